@@ -1,0 +1,52 @@
+"""Numerical baselines for ML models and kernels, kept in git.
+
+Each name is imported on first use, so that a hook with nothing to do pays for none of them.
+"""
+
+__version__ = "0.1.0"
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from baselinekit.api import Baseline, compare_outputs, read_baseline
+    from baselinekit.errors import BaselineError
+    from baselinekit.fixtures.case import Case
+    from baselinekit.fixtures.declare import fixture, matrix
+    from baselinekit.fixtures.modules import capture
+    from baselinekit.fixtures.ops import op_cases
+    from baselinekit.tolerance import Tolerance
+
+__all__ = [
+    "Baseline",
+    "BaselineError",
+    "Case",
+    "Tolerance",
+    "capture",
+    "compare_outputs",
+    "fixture",
+    "matrix",
+    "op_cases",
+    "read_baseline",
+]
+
+_HOMES = {
+    "Baseline": "api",
+    "BaselineError": "errors",
+    "Case": "fixtures.case",
+    "Tolerance": "tolerance",
+    "capture": "fixtures.modules",
+    "compare_outputs": "api",
+    "fixture": "fixtures.declare",
+    "matrix": "fixtures.declare",
+    "op_cases": "fixtures.ops",
+    "read_baseline": "api",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'baselinekit' has no attribute {name!r}")
+    return getattr(__import__(f"baselinekit.{_HOMES[name]}", fromlist=[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

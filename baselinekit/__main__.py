@@ -1,0 +1,3 @@
+from baselinekit.cli import main
+
+main()

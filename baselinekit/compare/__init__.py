@@ -1,0 +1,1 @@
+"""The rule, sketches, drift and hints: pure functions on arrays."""

@@ -1,0 +1,49 @@
+"""Where and how large a tensor's errors are, as counts and cells for a report to draw."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from baselinekit.compare import sketches
+from baselinekit.compare.tensors import Tensor, kinds
+
+DECADES = range(-4, 5)
+"""The histogram's bins: the error over its bound, in powers of ten."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    histogram: list[int]
+    """How many elements are equal, then how many fall in each decade."""
+    cells: list[list[float]]
+    """The largest error over its bound in each patch, with the last axis across."""
+    of_blocks: bool
+
+
+def picture(old: Tensor, new: Tensor, bound: float) -> Picture | None:
+    if old.describe() != new.describe() or old.dtype == "string" or old.size < 2:
+        return None
+    size, width = old.size, old.shape[-1] if old.shape else 1
+    if old.sketch or new.sketch:
+        if not (old.sketch and new.sketch and old.sketch.block == new.sketch.block):
+            return None
+        skip = sketches.positions(old.size, old.sketch.block).size
+        bound *= sketches.gain(old.sketch.block)
+        size, width = old.raw.size - skip, 48
+        old, new = (Tensor(sketches.storage(t.dtype), (size,), t.raw[skip:]) for t in (old, new))
+        of_blocks = True
+    else:
+        of_blocks = False
+    height = -(-size // width)
+    cells = np.zeros((min(height, 24), min(width, 48)))
+    histogram = np.zeros(len(DECADES) + 1, np.int64)
+    for (start, before), (_, after) in zip(old.chunks(), new.chunks(), strict=True):
+        with np.errstate(all="ignore"):
+            error = np.where(kinds(before) == 0, np.abs(after - before), 0.0)
+            error[kinds(before) != kinds(after)] = np.inf
+            ratio = np.where(error > 0, error / bound, 0.0)
+            decade = np.clip(np.floor(np.log10(ratio)), DECADES[0], DECADES[-1]) - DECADES[0] + 1
+        histogram += np.bincount(np.where(ratio > 0, decade, 0).astype(np.int64), minlength=histogram.size)
+        row, column = np.divmod(np.arange(start, start + before.size), width)
+        np.maximum.at(cells, (row * cells.shape[0] // height, column * cells.shape[1] // width), ratio)
+    return Picture(histogram.tolist(), cells.tolist(), of_blocks)

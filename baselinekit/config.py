@@ -1,0 +1,127 @@
+"""`[tool.baselinekit]` in pyproject.toml, or else baselinekit.toml."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from baselinekit.errors import BaselineError, suggestion
+from baselinekit.files import decode, read_if_present
+from baselinekit.keys import check_name
+
+FILES = ("pyproject.toml", "baselinekit.toml")
+MAX_BYTES = 1 << 20
+DEVICES = ("cpu", "cuda", "mps", "xpu")
+
+
+# Named tuples, because every hook loads this module and dataclasses would double its start-up.
+class Platform(NamedTuple):
+    device: str
+    env: Mapping[str, str] = {}
+    image: str = ""
+    available: str = ""
+    prepare: str = ""
+
+
+class Config(NamedTuple):
+    fixtures: tuple[str, ...] = ("baselines/fixtures/**/*.py",)
+    pythonpath: tuple[str, ...] = ()
+    preload: tuple[str, ...] = ()
+    hook_tags: tuple[str, ...] = ()
+    threads: int = 1
+    jobs: int = 0
+    timeout: float = 300.0
+    runner: str = "fork"
+    trace_native: bool = True
+    lfs: bool = False
+    max_object_mb: float = 50.0
+    memo_mb: float = 512.0
+    platforms: Mapping[str, Platform] = {}
+
+    def platform(self, name: str) -> Platform:
+        if name in self.platforms:
+            return self.platforms[name]
+        if name in DEVICES:
+            return Platform(name)
+        raise BaselineError(
+            f"there is no platform {name!r}. {suggestion(name, {*DEVICES, *self.platforms})} "
+            f"A new one goes under [tool.baselinekit.platforms.{name}]."
+        )
+
+
+def parse_toml(data: bytes, name: str) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    if len(data) > MAX_BYTES:
+        raise BaselineError(f"{name} is larger than 1 MiB, the limit for config. Make it smaller.")
+    try:
+        return dict(tomllib.loads(decode(data, name)))
+    except tomllib.TOMLDecodeError as error:
+        raise BaselineError(f"{name} is not valid TOML: {error}. Mend that line.") from error
+    except RecursionError as error:
+        raise BaselineError(f"{name} is nested too deeply to read. Flatten it.") from error
+
+
+def find_table(folder: Path) -> tuple[str, Any] | None:
+    """The file in `folder` that holds our settings, and the settings."""
+    for name in FILES:
+        data = read_if_present(folder / name)
+        # Dropping NULs finds our name in UTF-16 too, so that such a file is refused rather than ignored.
+        if data is None or (name == "pyproject.toml" and b"baselinekit" not in data.replace(b"\0", b"")):
+            continue
+        document = parse_toml(data, name)
+        tools = document.get("tool")
+        if isinstance(tools, dict) and "baselinekit" in tools:
+            return name, tools["baselinekit"]
+        if name == "baselinekit.toml":
+            return name, document
+    return None
+
+
+def load(folder: Path) -> Config:
+    name, table = find_table(folder) or ("", {})
+    values = _checked(table, Config(), name)
+    platforms = {}
+    for platform, given in values.get("platforms", {}).items():
+        check_name("platform", platform)
+        where = f"{name}, platform {platform}"
+        fields = _checked(given, Platform(""), where)
+        fields.setdefault("device", platform.partition("-")[0])
+        fields["env"] = {variable: str(value) for variable, value in fields.get("env", {}).items()}
+        for role in ("available", "prepare"):
+            if role in fields and fields[role].count(":") != 1:
+                raise BaselineError(f"{where}: {role} must be 'module:function', not {fields[role]!r}.")
+        platforms[platform] = Platform(**fields)
+    if values.get("runner", "fork") not in ("fork", "spawn"):
+        raise BaselineError(f"{name}: runner must be 'fork' or 'spawn', not {values['runner']!r}.")
+    return Config(**{**values, "platforms": platforms})
+
+
+def _checked(table: object, defaults: Config | Platform, where: str) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise BaselineError(f"{where}: expected a table of settings, found {table!r}.")
+    values = {}
+    for spelling, value in table.items():
+        name = spelling.replace("-", "_")
+        if name not in defaults._fields:
+            raise BaselineError(
+                f"{where}: unknown setting {spelling!r}. {suggestion(name, defaults._fields)}"
+            )
+        default = getattr(defaults, name)
+        if isinstance(default, tuple):
+            value = tuple(value) if isinstance(value, list) else (value,)
+            good, expected = all(isinstance(item, str) for item in value), "a list of strings"
+        elif type(default) is float:
+            good, expected = type(value) in (int, float) and 0 < value < 1e9, "a number above 0"
+        elif type(default) is int:
+            good, expected = type(value) is int and value >= default, f"a whole number from {default}"
+        else:
+            good = type(value) is type(default)
+            expected = {str: "a string", bool: "true or false", dict: "a table"}[type(default)]
+        if not good:
+            raise BaselineError(f"{where}: {spelling} must be {expected}, not {table[spelling]!r}.")
+        values[name] = value
+    return values

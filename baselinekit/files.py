@@ -1,0 +1,61 @@
+"""Writing, decoding and hashing files."""
+
+import os
+from pathlib import Path
+
+from baselinekit.errors import BaselineError
+
+
+def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
+    """Leave `path` wholly old or wholly new. A `durable` write also survives a power cut."""
+    beside = path.with_name(f".{os.getpid()}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(beside, "wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(beside, path)
+    except OSError as error:
+        raise BaselineError(
+            f"cannot write {path}: {error.strerror}. The file is as it was; mend that and run the command again."
+        ) from error
+    finally:
+        if os.path.lexists(beside):
+            beside.unlink()
+
+
+def read_if_present(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+
+
+def decode(data: bytes, name: str) -> str:
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BaselineError(f"{name} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+    if "\0" in text:
+        raise BaselineError(
+            f"{name} is not UTF-8 text (it holds NUL bytes, as UTF-16 does). Save it as UTF-8."
+        )
+    return text
+
+
+def sha256(data: bytes | str) -> str:
+    import hashlib
+
+    return hashlib.sha256(os.fsencode(data)).hexdigest()
+
+
+def sha256_of_file(path: Path) -> str:
+    import hashlib
+
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()

@@ -1,0 +1,50 @@
+"""Path globs: `*` stays in a folder, `**` crosses folders, `{a,b}` is either, a folder covers its files."""
+
+import os
+import re
+from functools import cache
+from pathlib import Path
+
+_TOKENS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+def _translate(pattern: str) -> str:
+    def piece(match: re.Match[str]) -> str:
+        token = match[0]
+        if len(token) > 1 and token[0] == "{":
+            return "(?:" + "|".join(map(_translate, token[1:-1].split(","))) + ")"
+        if len(token) > 1 and token[0] == "[":
+            return token.replace("[!", "[^", 1)
+        return _TOKENS.get(token) or re.escape(token)
+
+    return re.sub(r"\*\*/?|\{[^{}]*\}|\[!?[\w.-]+\]|.", piece, pattern)
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(_translate(pattern.rstrip("/")) + "(?:/.*)?", re.DOTALL)
+
+
+def matches(pattern: str, path: str) -> bool:
+    return _compiled(pattern).fullmatch(path) is not None
+
+
+def fixed_folder(pattern: str) -> str:
+    return re.split(r"[*?\[{]", pattern)[0].rpartition("/")[0]
+
+
+def expand(root: Path, pattern: str) -> list[str]:
+    """The matching files below `root`, outside git's own folder and virtual environments."""
+    if not re.search(r"[*?\[{]", pattern) and (root / pattern).is_file():
+        return [pattern]
+    found = []
+    for folder, subfolders, names in os.walk(root / fixed_folder(pattern), followlinks=True):
+        real = os.path.realpath(folder)
+        is_loop = os.path.islink(folder) and Path(folder).parent.resolve().is_relative_to(real)
+        if is_loop or "pyvenv.cfg" in names or "conda-meta" in subfolders:
+            subfolders.clear()
+            continue
+        subfolders[:] = [name for name in subfolders if name not in (".git", "__pycache__", "node_modules")]
+        prefix = os.path.relpath(folder, root) + "/"
+        found += [path for name in names if matches(pattern, path := (prefix + name).removeprefix("./"))]
+    return sorted(found)

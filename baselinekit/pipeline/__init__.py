@@ -1,0 +1,1 @@
+"""Change -> touched keys -> measurements -> results. `check`, `record` and `verify` are its three ends."""

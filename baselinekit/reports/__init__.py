@@ -1,0 +1,1 @@
+"""Reports are built here as text and printed elsewhere."""

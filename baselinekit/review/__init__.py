@@ -1,0 +1,1 @@
+"""The review block, and history as the refs tell it."""

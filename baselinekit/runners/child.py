@@ -1,0 +1,49 @@
+"""The process of one job. Run as a module, it is a spawned one."""
+
+import ctypes
+import faulthandler
+import os
+import pickle
+import resource
+import signal
+import socket
+import sys
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+from baselinekit.fixtures import readers
+from baselinekit.fixtures.execute import execute
+from baselinekit.measurements import Request
+from baselinekit.runners import syscalls
+
+WATCH_ME, STARTED = b"w", b"s"
+
+
+def run(request: Request, line: socket.socket) -> NoReturn:
+    """`line` leads to the parent."""
+    try:
+        if sys.platform == "linux":
+            die_with_parent = 1
+            ctypes.CDLL(None).prctl(die_with_parent, ctypes.c_long(signal.SIGKILL))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        faulthandler.enable()
+        if os.environ != request.variables:
+            os.environ.clear()
+            os.environ.update(request.variables)
+        wanted = request.config.trace_native and request.job.task != "time"
+        if wanted and (listener := syscalls.install()) is not None:
+            socket.send_fds(line, [WATCH_ME], [listener])
+            os.close(listener)
+        execute(request, lambda: line.send(STARTED))
+        sys.stdout.flush()
+    except BaseException as error:
+        print(*traceback.format_exception_only(error), end="", file=sys.stderr, flush=True)
+        os._exit(1)
+    # Skipping the interpreter's shutdown saves more time than a small key takes.
+    os._exit(0)
+
+
+def main() -> None:
+    readers.install()
+    run(pickle.loads(Path(sys.argv[1], "request").read_bytes()), socket.socket(fileno=int(sys.argv[2])))

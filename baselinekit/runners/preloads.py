@@ -1,0 +1,109 @@
+"""Choosing the third-party modules that the parent imports once for all its children."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+
+from baselinekit import environment
+from baselinekit.errors import BaselineError
+from baselinekit.files import read_if_present, write_atomically
+from baselinekit.fixtures.places import IMPORT
+from baselinekit.measurements import Job
+from baselinekit.project import Checkout
+
+# Importing these starts no thread and changes no result, so a key cannot tell whose import it inherited.
+HARMLESS = (
+    "torch",
+    "transformers",
+    "safetensors",
+    "scipy",
+    "sympy",
+    "torchvision",
+    "torchaudio",
+    "timm",
+    "einops",
+)
+_NEEDS_TORCH = rb"case\.(rand|init_weights|dtype|tensor)|baselinekit\.capture"
+# Importing transformers itself defers nearly all the work to the first model.
+_BULK = {"transformers": "transformers.modeling_utils"}
+
+
+class Preloads:
+    """Remembers, for each fixture file, which modules of the shared packages its keys went on to import."""
+
+    def __init__(self, checkout: Checkout) -> None:
+        self._checkout = checkout
+        self._path = checkout.cache / "imports.json"
+        self._names: dict[str, set[str]] = {}
+        self._this_run: dict[str, None] = {}
+
+    @cached_property
+    def _shared(self) -> set[str]:
+        def found(name: str, folders: Iterable[object]) -> bool:
+            return any(
+                os.path.exists(f"{at}/{name}{end}") for at in folders for end in ("/__init__.py", ".py")
+            )
+
+        roots = [self._checkout.root / root for root in self._checkout.import_roots]
+        names = {name.partition(".")[0] for name in (*HARMLESS, *self._checkout.config.preload)}
+        return {
+            name for name in names if found(name, environment.package_folders()) and not found(name, roots)
+        }
+
+    @cached_property
+    def _learnt(self) -> dict[str, list[str]]:
+        with suppress(ValueError, TypeError):
+            return dict(json.loads(read_if_present(self._path) or b"{}"))
+        return {}
+
+    def named(self, job: Job) -> list[str]:
+        """The shared packages that the job's files import by name."""
+        files, names = [job.file, *job.uses], set[str]()
+        for path in files:
+            if path not in self._names:
+                source = read_if_present(self._checkout.root / path) or b""
+                uses_torch = {"torch"} if re.search(_NEEDS_TORCH, source) else set()
+                self._names[path] = {name.decode() for name in re.findall(IMPORT, source)} | uses_torch
+            # A fixture with no footprint yet often leaves its imports to a helper beside it.
+            helpers = (
+                f"{os.path.dirname(path)}/{name}.py" for name in self._names[path] - names if name[0] == "_"
+            )
+            files += helpers
+            names |= self._names[path]
+        return sorted(names & self._shared)
+
+    def for_job(self, job: Job) -> list[str]:
+        if self._checkout.config.runner == "spawn":
+            return []
+        named = self.named(job)
+        # Without torch, a key gets nothing that another key taught us: it may be one that never imports torch.
+        learnt = (
+            [*self._learnt.get(job.file, ()), *self._this_run]
+            if {"torch", "transformers"} & set(named)
+            else []
+        )
+        wanted = dict.fromkeys(
+            [*(_BULK.get(name, name) for name in named), *self._checkout.config.preload, *learnt]
+        )
+        return [name for name in wanted if name.partition(".")[0] in self._shared]
+
+    def all_known(self) -> list[str]:
+        names = [
+            "torch",
+            *self._checkout.config.preload,
+            *(name for names in self._learnt.values() for name in names),
+        ]
+        return [name for name in dict.fromkeys(names) if name.partition(".")[0] in self._shared]
+
+    def learn(self, job: Job, imported: list[str]) -> None:
+        if new := [name for name in imported if name.partition(".")[0] in self._shared]:
+            self._this_run |= dict.fromkeys(new)
+            self._learnt[job.file] = list(dict.fromkeys([*self._learnt.get(job.file, ()), *new]))
+
+    def save(self) -> None:
+        if self._this_run:
+            with suppress(BaselineError):
+                write_atomically(self._path, json.dumps(self._learnt).encode(), durable=False)

@@ -1,0 +1,1 @@
+"""Which keys a change touches, and which of those need to run."""

@@ -1,0 +1,1 @@
+"""Objects, refs, footprints and bundles."""

@@ -1,0 +1,104 @@
+"""Objects: the outputs of one key as a safetensors file.
+
+The few lines of the writer are ours, because an object's name must not depend on the installed
+version of safetensors, whose writers also differ in the dtypes and strides that they take.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from baselinekit.compare import sketches
+from baselinekit.compare.dtypes import DTYPES
+from baselinekit.compare.tensors import Outputs, Sketch, Tensor
+from baselinekit.errors import Damage, NewerFormat
+
+_NAMES = {dtype.code: name for name, dtype in DTYPES.items() if name != "string"}
+
+
+def encode(outputs: Outputs) -> Iterator[bytes | memoryview]:
+    """The file, in pieces that share the tensors' memory."""
+    tensors = outputs.tensors
+    # The widest first, which keeps every tensor aligned.
+    widths = {
+        name: 8 if t.dtype == "complex64" and not t.sketch else t.raw.itemsize for name, t in tensors.items()
+    }
+    order = sorted(tensors, key=lambda name: (-widths[name], name))
+    about = {
+        "format": 1,
+        "precision": outputs.precision,
+        "layers": outputs.layers,
+        "strings": [name for name in order if tensors[name].dtype == "string"],
+        "sketches": {
+            name: {"dtype": tensor.dtype, "shape": tensor.shape, **vars(tensor.sketch)}
+            for name, tensor in tensors.items()
+            if tensor.sketch
+        },
+    }
+    header: dict[str, Any] = {"__metadata__": {"baselinekit": _compact(about)}}
+    end = 0
+    for name in order:
+        tensor = tensors[name]
+        dtype, shape = (
+            (sketches.storage(tensor.dtype), tensor.raw.shape)
+            if tensor.sketch
+            else (tensor.dtype, tensor.shape)
+        )
+        header[name] = {
+            "dtype": DTYPES[dtype].code,
+            "shape": shape,
+            "data_offsets": [end, end + tensor.raw.nbytes],
+        }
+        end += tensor.raw.nbytes
+    text = _compact(header).encode()
+    text += b" " * (-len(text) % 8)
+    yield len(text).to_bytes(8, "little") + text
+    yield from (tensors[name].raw.view("u1").data for name in order)
+
+
+def write(outputs: Outputs, folder: Path) -> str:
+    """Write the object into `folder` under its sha256, and return that."""
+    digest = hashlib.sha256()
+    with open(folder / "object", "wb") as file:
+        for piece in encode(outputs):
+            digest.update(piece)
+            file.write(piece)
+    (folder / "object").replace(folder / digest.hexdigest())
+    return digest.hexdigest()
+
+
+def decode(data: bytes, name: str = "the object") -> Outputs:
+    try:
+        entries = dict(safetensors.deserialize(data))
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        about = json.loads(header["__metadata__"]["baselinekit"])
+        if about["format"] != 1:
+            raise NewerFormat(name, about["format"])
+        tensors = {output: _tensor(output, entries[output], about) for output in sorted(entries)}
+        if about["precision"] not in DTYPES or not set(about["layers"]) <= set(tensors):
+            raise ValueError("its metadata does not fit its tensors")
+        return Outputs(tensors, about["precision"], tuple(about["layers"]))
+    except (safetensors.SafetensorError, ValueError, LookupError, TypeError, RecursionError) as error:
+        raise Damage(f"{name} is not a baselinekit object ({error}). Record its key again.") from error
+
+
+def _tensor(name: str, entry: dict[str, Any], about: dict[str, Any]) -> Tensor:
+    dtype = "string" if name in about["strings"] else _NAMES[entry["dtype"]]
+    raw = np.frombuffer(entry["data"], DTYPES[dtype].storage)
+    if name not in about["sketches"]:
+        return Tensor(dtype, tuple(entry["shape"]), raw)
+    fields = dict(about["sketches"][name])
+    tensor = Tensor(fields.pop("dtype"), tuple(fields.pop("shape")), raw, sketch := Sketch(**fields))
+    fits = 0 < sketch.block <= 1 << 20 and raw.size == sketches.length(tensor.size, sketch.block)
+    if not fits or dtype != sketches.storage(tensor.dtype):
+        raise ValueError(f"the sketch of {name} has the wrong size")
+    return tensor
+
+
+def _compact(value: object) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
