@@ -28,7 +28,7 @@ def check(session: Session, staged: Sequence[Change], touch: Touch, *, of_worktr
     store, site = Store(project, tree), session.site(tree)
     found = survey(site, [store, Store(project, git.head)], Scope(touch, in_hook=True), "use")
     measure(site, found, "use")
-    outcome = Outcome(judge_all(found, store), found.problems)
+    outcome = Outcome(judge_all(found, store), [*found.problems])
     causes = {path for paths in touch.fixtures.values() for path in paths} | touch.files
     code = sorted(path for path in causes if not (project.key_at(path) or project.fixture_at(path)))
     outcome.headline = (

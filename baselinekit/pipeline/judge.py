@@ -102,7 +102,9 @@ def judge_all(found: Survey, store: Store) -> list[Result]:
             results.append(Result(key, Verdict.ERROR, measurement.ran, detail=str(damage)))
         else:
             results.append(judge(key, measurement, refs.get(key), store))
-    results += [Result(key, Verdict.REMOVED, sha256=refs[key].sha256) for key in found.removed if key in refs]
+    results += [
+        Result(key, Verdict.REMOVED, sha256=refs[key].sha256) for key in found.removed if live(refs.get(key))
+    ]
     return sorted(results, key=lambda result: result.key)
 
 

@@ -86,6 +86,7 @@ def record(session: Session, wish: Wish) -> Outcome:
     if not wish.bundles:
         footprints = _footprints(site, found, [store, *bases], plan, wish, tree, outcome)
         recorded = {fixture_of(key) for key, result in plan.results.items() if result.verdict.moves_ref}
+        recorded |= footprints.keys() - bases[0].footprints.keys()
         if not wish.staged:
             own_files = [
                 f

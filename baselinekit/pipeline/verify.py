@@ -39,7 +39,7 @@ def conclude(site: Site, store: Store, found: Survey, bundle: Path | None = None
     reads = Reads(site, found, WORKTREE)
     if bundle:
         bundling.send(site, found, store, reads, bundle)
-    outcome = Outcome(judge_all(found, store), found.problems)
+    outcome = Outcome(judge_all(found, store), [*found.problems])
     unrecorded = {fixture_of(result.key) for result in outcome.having(Verdict.NEW, Verdict.ERROR)}
     mine = {fixture_of(result.key) for result in outcome.results} - unrecorded
     gaps = {fixture: gap for fixture, gap in reads.gaps(store.footprints, probes=False) if fixture in mine}

@@ -73,7 +73,7 @@ def parse(message: str) -> list[Entry]:
 
 
 def _entries(body: str) -> Iterator[Entry]:
-    parts = re.split(r'(?s)"((?:[^"\\]|\\.)*)"', body)
+    parts = re.split(r'(?s)"((?:[^"\\]|\\\s*.)*)"', body)
     strings = map(_unquote, parts[1::2])
     said: dict[str, str | None] = {}
     bare = '"'.join("".join(part.split()) for part in parts[::2])

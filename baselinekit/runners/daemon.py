@@ -24,7 +24,7 @@ PATIENCE = 20.0
 """Seconds to wait for a daemon's answer before going on without it."""
 
 
-def _address(checkout: Checkout) -> Path:
+def address_of(checkout: Checkout) -> Path:
     # Not in the repository: a socket's path may have only about 100 bytes. Not in TMPDIR, which GUI clients lack.
     return Path(f"/tmp/baselinekit-{os.getuid()}", sha256(str(checkout.origin))[:16])
 
@@ -35,7 +35,7 @@ def _is_private(folder: Path) -> bool:
 
 
 def _ask(checkout: Checkout, question: str) -> tuple[Any, dict[str, Any]] | None:
-    address = _address(checkout)
+    address = address_of(checkout)
     with suppress(OSError, EOFError, ValueError), socket.socket(socket.AF_UNIX) as line:
         if _is_private(address.parent):
             line.connect(str(address))
@@ -48,7 +48,7 @@ def _ask(checkout: Checkout, question: str) -> tuple[Any, dict[str, Any]] | None
 
 def attach(checkout: Checkout, variables: Mapping[str, str]) -> Any:
     """A connection that takes requests, if a daemon is running in the same environment."""
-    if not _address(checkout).exists():
+    if not address_of(checkout).exists():
         return None
     fingerprint = environment.fingerprint(variables)
     answer = _ask(checkout, fingerprint)
@@ -69,7 +69,7 @@ def stop(checkout: Checkout) -> bool:
 
 
 def start(checkout: Checkout, idle: float) -> None:
-    address = _address(checkout)
+    address = address_of(checkout)
     address.parent.mkdir(mode=0o700, exist_ok=True)
     if not _is_private(address.parent):
         raise BaselineError(f"{address.parent} is not a folder of yours alone. Remove it, and start again.")

@@ -26,6 +26,7 @@ HARMLESS = (
     "timm",
     "einops",
 )
+_ENDINGS = ("/__init__.py", ".py")
 _NEEDS_TORCH = rb"case\.(rand|init_weights|dtype|tensor)|baselinekit\.capture"
 # Importing transformers itself defers nearly all the work to the first model.
 _BULK = {"transformers": "transformers.modeling_utils"}
@@ -43,9 +44,7 @@ class Preloads:
     @cached_property
     def _shared(self) -> set[str]:
         def found(name: str, folders: Iterable[object]) -> bool:
-            return any(
-                os.path.exists(f"{at}/{name}{end}") for at in folders for end in ("/__init__.py", ".py")
-            )
+            return any(os.path.exists(f"{at}/{name}{end}") for at in folders for end in _ENDINGS)
 
         roots = [self._checkout.root / root for root in self._checkout.import_roots]
         names = {name.partition(".")[0] for name in (*HARMLESS, *self._checkout.config.preload)}
@@ -67,24 +66,21 @@ class Preloads:
                 source = read_if_present(self._checkout.root / path) or b""
                 uses_torch = {"torch"} if re.search(_NEEDS_TORCH, source) else set()
                 self._names[path] = {name.decode() for name in re.findall(IMPORT, source)} | uses_torch
-            # A fixture with no footprint yet often leaves its imports to a helper beside it.
-            helpers = (
-                f"{os.path.dirname(path)}/{name}.py" for name in self._names[path] - names if name[0] == "_"
-            )
-            files += helpers
+            # With no footprint to go by, follow the imports into the project.
+            for name in () if job.uses else self._names[path] - names:
+                files += (
+                    f"{root}/{name.replace('.', '/')}{end}"
+                    for root in self._checkout.import_roots
+                    for end in _ENDINGS
+                )
             names |= self._names[path]
-        return sorted(names & self._shared)
+        return sorted({name.partition(".")[0] for name in names} & self._shared)
 
     def for_job(self, job: Job) -> list[str]:
-        if self._checkout.config.runner == "spawn":
-            return []
         named = self.named(job)
-        # Without torch, a key gets nothing that another key taught us: it may be one that never imports torch.
-        learnt = (
-            [*self._learnt.get(job.file, ()), *self._this_run]
-            if {"torch", "transformers"} & set(named)
-            else []
-        )
+        # A key whose footprint shows no torch gets nothing that other keys taught us.
+        may_use_torch = {"torch", "transformers"} & set(named) or not job.uses
+        learnt = [*self._learnt.get(job.file, ()), *self._this_run] if may_use_torch else []
         wanted = dict.fromkeys(
             [*(_BULK.get(name, name) for name in named), *self._checkout.config.preload, *learnt]
         )

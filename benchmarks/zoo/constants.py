@@ -1,0 +1,2 @@
+EPSILON = 0.01
+GAIN = 1.5

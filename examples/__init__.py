@@ -1,0 +1,1 @@
+"""Models and a kernel that this repository keeps baselines of."""

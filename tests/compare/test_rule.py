@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+import torch
+
+from baselinekit import BaselineError, Tolerance, compare_outputs
+from baselinekit.compare.strength import weaknesses
+from baselinekit.fixtures.outputs import flatten
+
+EPS = 2.0**-23
+
+
+def f32(*values):
+    return np.array(values, np.float32)
+
+
+def passes(*sides, **options):
+    return compare_outputs(*sides, **options).passed
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "bound"),
+    [
+        ("y", "float32", 256 * EPS),
+        ("grads", "float32", 4096 * EPS),
+        ("y", "bfloat16", 16 / 128),
+        ("grads", "bfloat16", 64 / 128),
+        ("y", "float16", 16 / 1024),
+    ],
+)
+def test_the_bound_is_k_eps_scale_of_the_compute_dtype(name, dtype, bound):
+    assert passes({name: f32(8, 0)}, {name: f32(8, 8 * bound)}, dtype=dtype)
+    assert not passes({name: f32(8, 0)}, {name: f32(8, 8.1 * bound)}, dtype=dtype)
+
+
+def test_a_coarser_tensor_uses_its_own_constants_and_a_finer_one_does_not():
+    assert passes(torch.tensor([1.0]).bfloat16(), torch.tensor([1.1]).bfloat16())
+    assert passes(1.0, 1 + 100 * EPS)
+    assert not passes(1.0, 1 + 100 * EPS, dtype="float64")
+
+
+def test_a_small_gradient_is_judged_against_the_largest():
+    def grads(small):
+        return {"grads": {"large": f32(100), "small": f32(small)}}
+
+    assert passes(grads(0), grads(4000 * EPS))
+    assert not passes(grads(0), grads(4200 * EPS))
+    assert not passes({"large": f32(100), "small": f32(0)}, {"large": f32(100), "small": f32(1e-20)})
+
+
+@pytest.mark.parametrize("special", [np.inf, -np.inf, np.nan, 1e30, -3e38])
+def test_special_values_match_in_place_and_sign_and_do_not_widen_the_scale(special):
+    assert passes(f32(special, 1), f32(special, 1 + EPS))
+    assert not passes(f32(special, 1), f32(special, 1.001))
+    assert not passes(f32(special, 1), f32(1, special))
+    assert passes(f32(special, 1), f32(-special, 1)) == bool(np.isnan(special))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        (2**62, 2**62 + 1, "output"),
+        (True, False, "1 -> 0"),
+        ("a cat", "a bat", "was 'a cat', is 'a bat'"),
+        (f32(1, 1), f32(1), "was float32[2], is float32[1]"),
+        (f32(1), np.ones(1), "is float64[1]"),
+        ({"a": 1}, {"a": 1, "b": 1}, "b is added"),
+        ({"a": 1, "b": 1}, {"a": 1}, "b is missing"),
+    ],
+)
+def test_what_must_be_equal(old, new, said):
+    comparison = compare_outputs(old, new, tolerance=Tolerance(atol=9))
+    assert not comparison.passed
+    assert said in comparison.summary()
+
+
+def test_atol_and_rtol_agree_with_numpy():
+    rng, outcomes = np.random.default_rng(0), set()
+    for _ in range(200):
+        old = rng.normal(size=5)
+        new = old + rng.normal(size=5) * 1e-3
+        outcomes.add(close := np.allclose(new, old, atol=1e-3, rtol=1e-3))
+        assert passes(old, new, tolerance=Tolerance(atol=1e-3, rtol=1e-3)) == close
+    assert outcomes == {True, False}
+
+
+def test_the_most_specific_override_wins():
+    old, new = (
+        {"text": text, "grads": {"a": f32(value), "b": f32(value)}} for text, value in (("x", 1), ("y", 1.01))
+    )
+    table = {"*": Tolerance(report_only=True), "grads": Tolerance(k=1e6), "grads.b": Tolerance(exact=True)}
+    drifts = compare_outputs(old, new, tolerance=table).tensors
+    assert {d.name: (d.moved, d.passed) for d in drifts} == {
+        "text": (True, True),
+        "grads.a": (True, True),
+        "grads.b": (True, False),
+    }
+
+
+@pytest.mark.parametrize(
+    "fields", [{"atol": -1}, {"rtol": np.nan}, {"k": 1, "atol": 1}, {"exact": True, "report_only": True}]
+)
+def test_a_senseless_tolerance_is_refused(fields):
+    with pytest.raises(BaselineError, match="Tolerance"):
+        Tolerance(**fields)
+
+
+def test_a_matmul_with_tf32_inputs_gets_the_hint_and_still_fails():
+    a, b = np.random.default_rng(0).normal(size=(2, 64, 64)).astype(np.float32)
+    a10, b10 = (((x.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32) for x in (a, b))
+    comparison = compare_outputs(a @ b, a10 @ b10)
+    assert not comparison.passed
+    assert "TF32" in comparison.hint
+    assert "torch.backends.cuda.matmul.allow_tf32" in comparison.hint
+    assert "bfloat16 rounding" in compare_outputs(f32(1), f32(1.01)).hint
+    assert "too large for rounding" in compare_outputs(f32(1), f32(2)).hint
+    assert compare_outputs(f32(1), f32(2), dtype="bfloat16").hint is None
+
+
+@pytest.mark.parametrize(
+    ("outputs", "table", "said"),
+    [
+        ({"y": f32(0, 0)}, {}, "all zero: y"),
+        ({"y": f32(1), "grads": [f32(0)]}, {}, "every gradient"),
+        ({"y": f32(1e-3)}, {"*": Tolerance(atol=0.01)}, "zeros would pass for y"),
+        ({"y": f32(1)}, {"*": Tolerance(report_only=True)}, "nothing can fail"),
+        ({"logits": f32(1)}, {"logit": Tolerance(k=1)}, "Did you mean 'logits'"),
+        ({"y": f32(1), "grads": [f32(1), f32(1e-9), f32(0)]}, {}, None),
+    ],
+)
+def test_a_baseline_that_can_hardly_fail_is_spotted(outputs, table, said):
+    found = weaknesses(flatten(outputs, "float32", allow_nonfinite=False), table)
+    assert said in found[0] if said else not found

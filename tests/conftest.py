@@ -1,0 +1,39 @@
+import pytest
+
+from benchmarks import workload
+from tests.support import TWO_MODELS, Repo
+
+
+@pytest.fixture(scope="session")
+def template(tmp_path_factory):
+    return Repo.new(tmp_path_factory.mktemp("template") / "repo", TWO_MODELS).adopt()
+
+
+@pytest.fixture
+def repo(template, tmp_path):
+    """Two NumPy models, `a` and `b`, with committed baselines and the hooks installed."""
+    return template.copy(tmp_path / "repo")
+
+
+@pytest.fixture
+def empty(tmp_path):
+    """A repository with no commit, and a folder for fixtures."""
+    repo = Repo.new(tmp_path / "repo")
+    (repo.path / "baselines/fixtures").mkdir(parents=True)
+    return repo
+
+
+@pytest.fixture(scope="session")
+def warm_zoo(tmp_path_factory):
+    repo = workload.build(Repo.new(tmp_path_factory.mktemp("zoo") / "repo"))
+    repo.kit("daemon", "start")
+    yield repo
+    repo.kit("daemon", "stop")
+
+
+@pytest.fixture
+def zoo(warm_zoo):
+    """Eight torch models with a daemon. Its users share one repository, and so one xdist group."""
+    yield warm_zoo
+    warm_zoo.git("reset", "-q", "--hard")
+    warm_zoo.git("clean", "-qfdx")

@@ -1,0 +1,142 @@
+import os
+import pty
+import re
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+from tests.support import TWO_MODELS, A, B, Repo, needs
+
+NASTY = "<img src=x onerror=\"document.title='run'\"> | **bold** [link](http://example.com) @team `x` \x1b[2J\n</td> ]]>"
+LAYERED = """
+    x, layers = case.draw.normal((6, 10)), {}
+    for at in range(5):
+        x = layers[f"<b>{at}"] = np.tanh(x) * (model_a.SCALE if at == 2 else 1)
+    return {"logits": x, "layers": layers, "large": case.draw.normal(200_000) * model_a.SCALE}
+"""
+
+
+@pytest.fixture(scope="module")
+def reported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reports")
+    repo = Repo.new(folder / "repo", TWO_MODELS).fixture("c", LAYERED, imports="import model_a").adopt()
+    repo.change("a", 3, NASTY)
+    repo.kit("diff", "HEAD~", "--markdown", "../diff.md", "--junit", "../diff.xml", "--html", "../diff.html")
+    return repo, folder
+
+
+def test_markdown_renders_reasons_as_text(reported):
+    html = MarkdownIt().enable("table").render((reported[1] / "diff.md").read_text())
+    assert set(re.findall(r"<(\w+)", html)) == {
+        "h3",
+        "table",
+        "thead",
+        "tbody",
+        "tr",
+        "th",
+        "td",
+        "br",
+        "details",
+        "summary",
+        "ul",
+        "li",
+    }
+    assert "| **bold** [link](http://example.com) @team `x` \\x1b[2J" in html
+    assert "First diverging layer: &lt;b&gt;2" in html
+
+
+def test_the_terminal_gets_no_control_character(reported):
+    for words in (["diff", "HEAD~"], ["log"], ["show", A], ["message", "HEAD"]):
+        said = reported[0].kit(*words).stdout
+        assert "**bold**" in said
+        assert "\x1b" not in said
+
+
+def test_json_and_junit_name_the_layer_and_the_sketch(reported):
+    result = reported[0].results("diff", "HEAD~")["cpu/c/default"]
+    assert result["first_divergence"] == "<b>2"
+    assert [tensor["name"] for tensor in result["tensors"] if tensor["smallest_visible"]] == ["large"]
+    failure = ElementTree.parse(reported[1] / "diff.xml").find(".//testcase[@name='cpu/c/default']/failure")
+    assert "First diverging layer: <b>2" in failure.text
+    assert "sketch: sees one element off by" in failure.text
+
+
+@needs("chromium")
+def test_the_page_draws_its_charts_in_chromium_and_runs_nothing(reported):
+    folder = reported[1]
+    # The page allows no script, so a frame around it does the measuring.
+    (folder / "frame.html").write_text(
+        """<iframe src="diff.html" width="1100" onload="const page = this.contentDocument;
+        const drawn = [...page.querySelectorAll('svg')].filter(chart => chart.getBBox().width > 99 && chart.getBBox().height > 99);
+        document.body.textContent = JSON.stringify([page.title, page.querySelectorAll('img, b, script, a, [src]').length,
+            [...new Set(drawn.map(chart => chart.ariaLabel))].sort(), page.body.innerText.includes('onerror')])"></iframe>"""
+    )
+    quiet = [
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+    ]
+    flags = [
+        "--headless",
+        *quiet,
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+        "--allow-file-access-from-files",
+        f"--user-data-dir={folder}/profile",
+    ]
+    page = reported[0].run(
+        "chromium",
+        *flags,
+        *["--no-sandbox"] * (os.geteuid() == 0),
+        "--dump-dom",
+        (folder / "frame.html").as_uri(),
+    )
+    assert '["Baselines",0,["Error by layer","Heat map of errors","Histogram of errors"],true]' in page.stdout
+
+
+def test_verify_writes_junit_and_appends_to_the_step_summary(repo, tmp_path):
+    (summary := tmp_path / "summary").write_text("Earlier.\n")
+    repo.scale("a", 3)
+    repo.fixture("c", "raise ValueError('\\0')").fixture("d", "return 1", "platforms=['mps'], image='none'")
+    repo.kit(
+        "verify",
+        "--junit",
+        "../junit.xml",
+        "--html",
+        "../page.html",
+        env={"GITHUB_STEP_SUMMARY": str(summary)},
+        code=1,
+    )
+    assert summary.read_text().startswith(
+        "Earlier.\n### Baselines: 1 error, 1 changed, 1 unchanged, 1 unmeasured"
+    )
+    cases = {
+        case.get("name"): case[0].tag for case in ElementTree.parse(tmp_path / "junit.xml").iter("testcase")
+    }
+    assert cases == {
+        A: "failure",
+        B: "system-out",
+        "cpu/c/default": "error",
+        "mps/d/default": "skipped",
+        "problem 1": "error",
+    }
+
+
+@pytest.mark.parametrize("colour", [True, False])
+def test_a_terminal_gets_a_progress_bar_and_colour_unless_it_declines(repo, colour):
+    ours, theirs = pty.openpty()
+    env = repo.env | {"TERM": "xterm", "NO_COLOR": "" if colour else "1"}
+    subprocess.run(
+        ["baselinekit", "verify"], cwd=repo.path, env=env, stdout=theirs, stderr=theirs, check=True
+    )
+    os.close(theirs)
+    shown = b""
+    while b" unchanged." not in shown:
+        shown += os.read(ours, 1 << 16)
+    os.close(ours)
+    assert b"Measuring" in shown
+    assert (b"\x1b[32munchanged" in shown) == colour

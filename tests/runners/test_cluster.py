@@ -1,0 +1,73 @@
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import A, wait_until
+
+pytestmark = pytest.mark.xdist_group("ray")
+
+# A cluster of one node, on loopback, that lasts until its standard input closes.
+CLUSTER = """
+import sys, ray
+context = ray.init(address="local", num_cpus=2, num_gpus=1, include_dashboard=False, _node_ip_address="127.0.0.1",
+                   object_store_memory=100 << 20, log_to_driver=False)
+print(context.address_info["gcs_address"], flush=True)
+sys.stdin.read()
+ray.shutdown()
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    local = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", CLUSTER], env=os.environ | local, **pipes) as head:
+        address = head.stdout.readline().strip()
+        assert address.startswith("127.0.0.1:")
+        yield local | {"RAY_ADDRESS": address}
+
+
+def test_ray_ships_the_working_tree_and_agrees_with_the_local_runner(repo, cluster, tmp_path):
+    repo.write(
+        {
+            "baselinekit.toml": "[platforms.gpu]\ndevice = 'cuda'\navailable = 'os:getpid'\n",
+            "untracked.txt": "5",
+        }
+    )
+    where = f"open({str(tmp_path / 'where')!r}, 'w').write(os.getcwd())"
+    repo.fixture("c", f"{where}\nreturn float(open('untracked.txt').read())")
+    repo.scale("a", 3)
+    remote = repo.results("record", "--all", "--reason", "three", "--runner", "ray", env=cluster)
+    assert (tmp_path / "where").read_text() != str(repo.path)
+    stored = repo.store()
+    repo.git("reset", "-q", "--", "baselines/refs")
+    repo.git("checkout", "baselines/refs")
+    (repo.path / "baselines/refs/cpu/c/default.json").unlink()
+    assert repo.results("record", "--all", "--reason", "three") == remote
+    assert (remote[A]["verdict"], repo.store()) == ("changed", stored)
+
+    repo.fixture(
+        "g", "raise ValueError('given GPU ' + os.environ['CUDA_VISIBLE_DEVICES'])", "platforms=['gpu']"
+    )
+    assert "given GPU 0" in repo.kit("verify", "g", "--runner", "ray", env=cluster, code=1).stdout
+
+
+def test_a_lost_worker_is_retried(repo, cluster, tmp_path):
+    mark, armed = tmp_path / "worker", tmp_path / "armed"
+    body = f"""
+        if os.path.exists({str(armed)!r}):
+            os.unlink({str(armed)!r})
+            os.system(f"ps -o ppid= -p {{os.getppid()}} > {mark}")
+            __import__('time').sleep(99)
+        return 1
+    """
+    repo.fixture("c", body).kit("record")
+    armed.touch()
+    command = repo.start("baselinekit", "verify", "--runner", "ray", env=cluster)
+    wait_until(lambda: mark.exists() and mark.read_text(), 120)
+    os.kill(int(mark.read_text()), signal.SIGKILL)
+    assert "3 unchanged" in command.communicate()[0]
+    assert command.returncode == 0

@@ -1,0 +1,70 @@
+import os
+import signal
+import stat
+from pathlib import Path
+
+import pytest
+
+from baselinekit.project import Project
+from baselinekit.runners.daemon import address_of
+from tests.support import A, B, is_running, wait_until
+
+
+@pytest.fixture
+def warm(repo):
+    yield repo
+    repo.kit("daemon", "stop")
+
+
+def start(repo, *words):
+    repo.kit("daemon", "start", *words)
+    return repo.json("daemon", "status")["pid"]
+
+
+def test_it_is_private_holds_no_project_code_and_stops(warm):
+    assert warm.json("daemon", "status") == {"running": False}
+    pid = start(warm)
+    address = address_of(Project.find(warm.path).worktree)
+    assert (stat.S_IMODE(address.parent.stat().st_mode), stat.S_IMODE(address.stat().st_mode)) == (
+        0o700,
+        0o600,
+    )
+    warm.kit("verify")
+    warm.scale("a", 3)
+    assert warm.verdicts("verify", code=1) == {A: "changed", B: "unchanged"}
+    warm.kit("verify", "b", env={"MKL_CBWR": "AUTO"})
+    assert warm.json("daemon", "status")["commands"] == 2
+    assert warm.json("daemon", "status", env={"MKL_CBWR": "AUTO"})["current"] is False
+    warm.kit("daemon", "stop")
+    wait_until(lambda: not is_running(pid))
+    assert not address.exists()
+
+
+def test_it_leaves_when_idle(warm):
+    pid = start(warm, "--idle", "2")
+    wait_until(lambda: not is_running(pid))
+    assert warm.json("daemon", "status") == {"running": False}
+
+
+def test_it_leaves_when_a_package_is_installed(warm, tmp_path):
+    warm.env["PYTHONPATH"] = str(tmp_path / "packages")
+    pid = start(warm)
+    (tmp_path / "packages/thing-1.0.dist-info").mkdir(parents=True)
+    warm.kit("verify")
+    wait_until(lambda: not is_running(pid))
+
+
+def test_if_it_dies_the_command_goes_on(warm, tmp_path):
+    mark = tmp_path / "running"
+    warm.fixture(
+        "c",
+        f"if os.getppid() == int(os.environ.get('DAEMON', 0)):\n    open({str(mark)!r}, 'w')\n    __import__('time').sleep(99)\nreturn 1",
+    )
+    warm.kit("record")
+    pid = start(warm)
+    command = warm.start("baselinekit", "verify", env={"DAEMON": str(pid)})
+    wait_until(Path(mark).exists)
+    os.kill(pid, signal.SIGKILL)
+    assert "3 unchanged" in command.communicate()[0]
+    warm.kit("verify")
+    address_of(Project.find(warm.path).worktree).unlink()

@@ -1,0 +1,39 @@
+import pytest
+
+from benchmarks import edits
+
+pytestmark = pytest.mark.xdist_group("zoo")
+
+
+@pytest.mark.parametrize("kind", edits.EDITS)
+def test_an_edit_runs_exactly_the_models_that_use_it_and_misses_nothing(zoo, kind):
+    edit, models = edits.EDITS[kind]
+    results, wrong = edits.trial(zoo, edit)
+    assert {key.split("/")[1] for key, result in results.items() if result["measured"]} == set(models.split())
+    assert bool(wrong) == bool(models)
+    assert not edits.missed(results, wrong)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_edit_misses_nothing(zoo, seed):
+    assert not edits.missed(*edits.trial(zoo, edits.at_random(seed)))
+
+
+def test_the_first_commit_in_a_fresh_clone_measures_only_the_edited_model(zoo):
+    clone = zoo.clone("fresh")
+    clone.run("pre-commit", "install")
+    clone.replace("zoo/mlp.py", "* 1.0)", "* 1.0 + 0)")
+    assert "2 of 16 keys touched by zoo/mlp.py" in clone.commit("Add nothing", "-a").text
+    assert clone.block() == {"cpu/mlp/narrow": ("unchanged", None), "cpu/mlp/wide": ("unchanged", None)}
+
+
+def test_fork_spawn_and_the_daemon_give_the_same_bits(zoo):
+    served = zoo.json("daemon", "status")["commands"]
+    warm = zoo.results("verify", "cpu/transformer/wide")
+    assert zoo.json("daemon", "status")["commands"] == served + 1
+    cold = zoo.clone("cold")
+    for results in (
+        warm,
+        *(cold.results("verify", "cpu/transformer/wide", "--runner", r) for r in ("fork", "spawn")),
+    ):
+        assert [(result["verdict"], result["drift"]) for result in results.values()] == [("unchanged", None)]

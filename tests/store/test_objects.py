@@ -1,0 +1,139 @@
+import dataclasses
+import hashlib
+import random
+from collections import namedtuple
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from baselinekit.compare.dtypes import DTYPES
+from baselinekit.errors import BaselineError, Damage
+from baselinekit.fixtures.outputs import flatten
+from baselinekit.store import objects
+
+
+def encoded(outputs):
+    return b"".join(objects.encode(flatten(outputs, "float32", allow_nonfinite=True)))
+
+
+def test_the_bytes_are_pinned_and_do_not_depend_on_order():
+    outputs = {"b": np.arange(6, dtype=np.float32).reshape(2, 3), "a": {"text": "é", "n": 3}, "ok": True}
+    assert hashlib.sha256(encoded(outputs)).hexdigest() == "998dcc23255f3a56835336ecca655a1920d803646c07fdf108edab95fd76c123"
+    assert encoded(dict(reversed(outputs.items()))) == encoded(outputs)
+
+
+@pytest.mark.parametrize("name", [name for name in DTYPES if name not in ("string", "bool")])
+def test_every_dtype_keeps_its_bits_and_values(name, tmp_path):
+    dtype = getattr(torch, name)
+    tensor = torch.arange(256, dtype=torch.uint8).view(dtype)
+    (tmp_path / "object").write_bytes(data := encoded({"x": tensor}))
+    back, ours = (
+        safetensors.torch.load_file(tmp_path / "object")["x"],
+        objects.decode(data).tensors["x"].to_python(),
+    )
+    assert (back.dtype, back.shape) == (dtype, tensor.shape)
+    if name.startswith("float4"):
+        assert ours[:32:2].tolist() == [0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6]
+    else:
+        widen = (lambda t: t.float()) if name.startswith(("float8", "bfloat")) else (lambda t: t)
+        np.testing.assert_array_equal(widen(back).numpy(), widen(tensor).numpy())
+        np.testing.assert_array_equal(ours, widen(tensor).numpy())
+
+
+def test_awkward_layouts_come_back_right():
+    base = torch.arange(24.0).reshape(4, 6)
+    views = {
+        "transposed": base.T,
+        "strided": base[::2, 1::3],
+        "one": base[1:2, 2],
+        "shared": base,
+        "expanded": base[0].expand(3, 6),
+        "empty": base[:0].T,
+        "scalar": base[2, 2],
+        "conjugate": torch.complex(base, base).conj(),
+        "negative": torch.complex(base, base).conj().imag,
+        "mask": (base > 3).T,
+    }
+    arrays = {f"np.{name}": view.resolve_conj().resolve_neg().numpy() for name, view in views.items()}
+    others = {
+        "big": base.numpy().astype(">f4"),
+        "reversed": base.numpy()[::-1],
+        "number": np.float32(2),
+        "sparse": base.to_sparse(),
+    }
+    back = safetensors.torch.load(encoded(views | arrays | others))
+    expected = views | {f"np.{name}": view for name, view in views.items()}
+    expected |= {"big": base, "reversed": base.flip(0), "number": torch.tensor(2.0), "sparse": base}
+    assert back.keys() == expected.keys()
+    for name, tensor in expected.items():
+        assert back[name].dtype == tensor.dtype and torch.equal(back[name], tensor), name
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16])
+def test_the_sign_of_nan_does_not_change_the_hash_nor_the_fixtures_tensor(dtype):
+    nan = torch.tensor([float("nan"), 1.0], dtype=dtype).abs()
+    other = torch.copysign(nan, torch.tensor([-1.0, 1.0], dtype=dtype))
+    before = other.view(torch.uint8).clone()
+    assert encoded(nan) == encoded(other)
+    assert torch.equal(other.view(torch.uint8), before)
+
+
+def test_nested_names_join_with_dots():
+    class Convertible:
+        def __array__(self, dtype=None, copy=None):
+            return np.ones(2)
+
+    record = dataclasses.make_dataclass("Record", ["pair", "nothing"])(
+        namedtuple("Pair", "x y")(1, "two"), None
+    )
+    tensors = objects.decode(encoded({"a": [record, (2.5, Convertible())]})).tensors
+    assert list(tensors) == ["a.0.pair.x", "a.0.pair.y", "a.1.0", "a.1.1"]
+    assert tensors["a.0.pair.y"].to_python() == "two"
+
+
+def cyclic():
+    (outputs := []).append(outputs)
+    return outputs
+
+
+@pytest.mark.parametrize(
+    ("outputs", "said"),
+    [
+        ({"z": np.zeros(1, np.complex128)}, "z is complex128"),
+        ({"__metadata__": 1}, "__metadata__"),
+        ({"a.b": 1, "a": {"b": 2}}, "both called 'a.b'"),
+        ({"s": {1, 2}}, "s is a set"),
+        ({"n": 2**80}, "up to 64 bits"),
+        ({"m": torch.ones(1, device="meta")}, "meta"),
+        ({"a": None}, "returned nothing"),
+        (cyclic(), "nested more than 32"),
+    ],
+)
+def test_what_cannot_be_stored_is_named(outputs, said):
+    with pytest.raises(BaselineError, match=said):
+        encoded(outputs)
+
+
+def test_random_outputs_round_trip_and_random_damage_is_only_ever_damage():
+    rng, refused = random.Random(0), 0
+    for _ in range(300):
+        outputs = {}
+        for at in range(rng.randrange(1, 5)):
+            dtype, shape = (
+                np.dtype(rng.choice(["u1", "i2", "f2", "f4", "i8", "f8"])),
+                rng.choices(range(4), k=rng.randrange(4)),
+            )
+            outputs[rng.choice(['"', "é", "a b", "\\"]) + str(at)] = (
+                np.arange(np.prod(shape, dtype=int)).astype(dtype).reshape(shape)
+            )
+        data = bytearray(encoded(outputs))
+        for name, tensor in objects.decode(bytes(data)).tensors.items():
+            np.testing.assert_array_equal(tensor.to_python(), outputs[name], strict=True)
+        data[rng.randrange(len(data))] = rng.randrange(256)
+        try:
+            objects.decode(bytes(data))
+        except Damage:
+            refused += 1
+    assert refused > 100
