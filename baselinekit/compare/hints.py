@@ -11,7 +11,8 @@ _BANDS = (
     (2**8, "the size of reordered float32 arithmetic: another kernel, thread count or processor"),
     (
         2**15,
-        "the size of TF32 or float16 rounding, or of a small bug. TF32 is switched by torch.backends.cuda.matmul.allow_tf32 "
+        "the size of TF32 or float16 rounding, or of a small bug. TF32 is switched by "
+        "torch.backends.cuda.matmul.allow_tf32 "
         "and torch.backends.cudnn.allow_tf32, and in Triton by tl.dot's input_precision",
     ),
     (2**18, "the size of bfloat16 rounding: look for an autocast or a cast"),

@@ -66,8 +66,7 @@ class LocalRunner:
 
     def run(self, jobs: Sequence[Job], *, fresh: bool = False) -> Iterator[tuple[Job, Measurement]]:
         queues: dict[str, deque[Job]] = {}
-        # Jobs that need no torch go first, while the parent does not hold it.
-        for job in sorted(jobs, key=lambda job: bool(self._preloads.named(job))):
+        for job in jobs:
             queues.setdefault(platform_for(self._config, job).device, deque()).append(job)
         while any(queues.values()) or self._busy():
             for device, queue in queues.items():
@@ -103,15 +102,19 @@ class LocalRunner:
 
     def _send(self, job: Job, slot: str, fresh: bool) -> None:
         checkout = self._checkout
-        name = fresh, tuple(sorted(platform_for(self._config, job).env.items()))
+        config = self._config if sys.platform == "linux" else self._config._replace(runner="spawn")
+        extra = tuple(sorted(platform_for(config, job).env.items()))
+        wanted = self._preloads.for_job(job) if config.runner == "fork" else []
+        # Jobs that need only NumPy have a parent of their own, which never holds torch.
+        name = fresh, extra, bool(wanted)
         if name not in self._lines:
             variables = variables_for(self._config, job, fresh=fresh)
-            self._lines[name] = self._connect(variables, may_share=name == (False, ()))
+            self._lines[name] = self._connect(variables, may_share=not fresh and not extra)
         line = self._lines[name]
         gpu = {"CUDA_VISIBLE_DEVICES": slot.removeprefix("gpu ")} if slot.startswith("gpu ") else {}
         request = Request(
             job,
-            self._config._replace(runner="spawn") if sys.platform != "linux" else self._config,
+            config,
             root=str(checkout.root),
             origin=str(checkout.origin),
             prefix=checkout.prefix,
@@ -120,7 +123,6 @@ class LocalRunner:
             scratch=tempfile.mkdtemp(dir=self._scratch),
             variables={**line.variables, **gpu},
         )
-        wanted = self._preloads.for_job(job) if request.config.runner == "fork" else []
         imports = [module for module in wanted if module not in line.preloaded]
         line.preloaded.update(imports)
         line.running[request.scratch] = job, slot

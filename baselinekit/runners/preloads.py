@@ -40,6 +40,8 @@ class Preloads:
         self._path = checkout.cache / "imports.json"
         self._names: dict[str, set[str]] = {}
         self._this_run: dict[str, None] = {}
+        self._surprised = False
+        """Whether a job has imported torch although its files do not show it."""
 
     @cached_property
     def _shared(self) -> set[str]:
@@ -78,8 +80,7 @@ class Preloads:
 
     def for_job(self, job: Job) -> list[str]:
         named = self.named(job)
-        # A key whose footprint shows no torch gets nothing that other keys taught us.
-        may_use_torch = {"torch", "transformers"} & set(named) or not job.uses
+        may_use_torch = {"torch", "transformers"} & set(named) or (self._surprised and not job.uses)
         learnt = [*self._learnt.get(job.file, ()), *self._this_run] if may_use_torch else []
         wanted = dict.fromkeys(
             [*(_BULK.get(name, name) for name in named), *self._checkout.config.preload, *learnt]
@@ -95,6 +96,7 @@ class Preloads:
         return [name for name in dict.fromkeys(names) if name.partition(".")[0] in self._shared]
 
     def learn(self, job: Job, imported: list[str]) -> None:
+        self._surprised |= "torch" in imported
         if new := [name for name in imported if name.partition(".")[0] in self._shared]:
             self._this_run |= dict.fromkeys(new)
             self._learnt[job.file] = list(dict.fromkeys([*self._learnt.get(job.file, ()), *new]))

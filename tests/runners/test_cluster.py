@@ -21,8 +21,9 @@ ray.shutdown()
 
 
 @pytest.fixture(scope="module")
-def cluster():
+def cluster(tmp_path_factory):
     local = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    local["HOME"] = str(tmp_path_factory.mktemp("ray"))  # Where Ray keeps the token that its clients need.
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", CLUSTER], env=os.environ | local, **pipes) as head:
         address = head.stdout.readline().strip()
@@ -67,7 +68,7 @@ def test_a_lost_worker_is_retried(repo, cluster, tmp_path):
     repo.fixture("c", body).kit("record")
     armed.touch()
     command = repo.start("baselinekit", "verify", "--runner", "ray", env=cluster)
-    wait_until(lambda: mark.exists() and mark.read_text(), 120)
+    wait_until(lambda: mark.exists() and mark.read_text(), 60)
     os.kill(int(mark.read_text()), signal.SIGKILL)
     assert "3 unchanged" in command.communicate()[0]
     assert command.returncode == 0

@@ -94,12 +94,10 @@ def test_lfs_is_an_opt_in_for_full_objects(empty):
     empty.assert_true()
 
 
-def test_the_store_and_history_of_format_1_still_open(tmp_path):
+def test_the_store_and_history_of_format_1_still_open(empty):
     """tests/format1/ is what the first release wrote. It must never be made anew."""
-    Repo(tmp_path / "any").run(
-        "git", "clone", "-q", "-b", "main", CHECKOUT / "tests/format1/history.bundle", "old", cwd="../home"
-    )
-    old = Repo(tmp_path / "home/old")
+    empty.git("clone", "-q", "-b", "main", CHECKOUT / "tests/format1/history.bundle", "../old")
+    old = Repo(empty.path.with_name("old"))
     assert set(old.verdicts("verify", env={"CUDA_VISIBLE_DEVICES": ""}).values()) == {
         "unchanged",
         "unmeasured",

@@ -20,7 +20,10 @@ def encoded(outputs):
 
 def test_the_bytes_are_pinned_and_do_not_depend_on_order():
     outputs = {"b": np.arange(6, dtype=np.float32).reshape(2, 3), "a": {"text": "é", "n": 3}, "ok": True}
-    assert hashlib.sha256(encoded(outputs)).hexdigest() == "998dcc23255f3a56835336ecca655a1920d803646c07fdf108edab95fd76c123"
+    assert (
+        hashlib.sha256(encoded(outputs)).hexdigest()
+        == "998dcc23255f3a56835336ecca655a1920d803646c07fdf108edab95fd76c123"
+    )
     assert encoded(dict(reversed(outputs.items()))) == encoded(outputs)
 
 
