@@ -39,11 +39,8 @@ def rows(folder):
     scaled = whole({"grads": {name: value * 1.01 for name, value in grads.items()}})
     full = whole({"grads": grads})
     by_full = {d.name for d in compare(full, scaled, {}).tensors if not d.passed}
-    by_sketch = {
-        d.name
-        for d in compare(kept := within_budget(full), within_budget(scaled), {}).tensors
-        if not d.passed
-    }
+    kept = within_budget(full)
+    by_sketch = {d.name for d in compare(kept, within_budget(scaled), {}).tensors if not d.passed}
     yield f"All {len(grads)} gradients of distilgpt2, {size(full) / 1e6:.0f} MB", f"{size(kept) / 1e3:.0f} KB"
     yield (
         "Of those, each scaled by 1%",

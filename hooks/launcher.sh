@@ -3,9 +3,12 @@
 # PATH, and a linked worktree has no .venv of its own. Set BASELINEKIT_PYTHON to choose.
 
 stage=$1
-common=.git
-[ -d .git ] || common=$(git rev-parse --git-common-dir)
+own=.git common=.git
+[ -d .git ] || { own=$(git rev-parse --git-dir); common=$(git rev-parse --git-common-dir); }
 case $0 in /*) project=. ;; *) project=${0%/*}/.. ;; esac
+
+# Nothing is left to do if the message is as prepare-commit-msg left it.
+[ "$stage" = commit-msg ] && cmp -s "${2:-$own/COMMIT_EDITMSG}" "$own/baselinekit/settled" && exit 0
 
 beside() { [ -x "$1/baselinekit" ] && [ -x "$1/python" ] && python=$1/python; }
 remembered() { [ -f "$common/baselinekit/python" ] && read -r found <"$common/baselinekit/python" && [ -x "$found" ] && python=$found; }

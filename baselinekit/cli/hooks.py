@@ -58,14 +58,17 @@ def _prepare(args: Sequence[str]) -> int:
     ]
     try:
         project = Project.find()
-        amending = source == ["commit", "HEAD"] or project.git.is_doing("rebase-merge/current-fixups")
-        # commit-msg is not told of an amend.
-        marker = project.state / "amending"
-        marker.unlink(missing_ok=True)
-        if amending:
-            project.state.mkdir(exist_ok=True)
+        project.state.mkdir(exist_ok=True)
+        # Notes for commit-msg: git does not tell it of an amend, and the launcher skips it for a settled message.
+        marker, settled = project.state / "amending", project.state / "settled"
+        for note in (marker, settled):
+            note.unlink(missing_ok=True)
+        if source == ["commit", "HEAD"] or project.git.is_doing("rebase-merge/current-fixups"):
             marker.touch()
-        _write_block(project, args, amending=amending, may_be_edited=source[:1] != ["template"])
+        if _write_block(
+            project, path := _message_file(project, args), may_be_edited=source[:1] != ["template"]
+        ):
+            settled.write_bytes(path.read_bytes())
     except Exception as error:
         print(f"warning: baselinekit could not write the review block: {error}", file=sys.stderr)
     return 0
@@ -73,22 +76,28 @@ def _prepare(args: Sequence[str]) -> int:
 
 def _finalise(args: Sequence[str]) -> int:
     project = Project.find()
-    _write_block(project, args, amending=(project.state / "amending").exists(), may_be_edited=False)
+    _write_block(project, _message_file(project, args), may_be_edited=False)
     return 0
 
 
-def _write_block(project: Project, args: Sequence[str], *, amending: bool, may_be_edited: bool) -> None:
-    git = project.git
-    # A top-level `files:` in the framework's config hides the message file's name.
-    usual = [path for name in ("COMMIT_EDITMSG", "MERGE_MSG") if (path := git.folder / name).exists()]
-    if not args and not usual:
-        return
-    path = Path(args[0]) if args else max(usual, key=lambda file: file.stat().st_mtime_ns)
+def _message_file(project: Project, args: Sequence[str]) -> Path:
+    # A top-level `files:` in the framework's config hides the name.
+    usual = [project.git.folder / name for name in ("COMMIT_EDITMSG", "MERGE_MSG")]
+    return (
+        Path(args[0])
+        if args
+        else max(usual, key=lambda file: file.stat().st_mtime_ns if file.exists() else 0)
+    )
+
+
+def _write_block(project: Project, path: Path, *, may_be_edited: bool) -> bool:
+    """Returns whether the message can be committed as it now stands."""
+    git, amending = project.git, (project.state / "amending").exists()
     text = path.read_bytes().decode(errors="surrogateescape")
     staged = git.changes(git.head, INDEX)
     touch = touched(project, git.head, INDEX, staged)
     if not (touch or amending or "[baselinekit:v1]" in text or (project.state / "imported").exists()):
-        return
+        return True
 
     from baselinekit.files import write_atomically
     from baselinekit.review import block, entries
@@ -110,6 +119,7 @@ def _write_block(project: Project, args: Sequence[str], *, amending: bool, may_b
         write_atomically(
             path, message.with_block(block.render(found)).encode(errors="surrogateescape"), durable=False
         )
+    return bool(message.subject)
 
 
 def _push(_: Sequence[str]) -> int:

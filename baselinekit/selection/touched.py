@@ -59,7 +59,10 @@ def touched(
             continue
         if path.startswith(project.objects + "/"):
             continue
-        facts, declares = list(edit.facts(change, watched)), project.worktree.is_fixture_file(path)
+        facts, declares = (
+            list(edit.facts(change, watched)),
+            path.endswith(".py") and project.worktree.is_fixture_file(path),
+        )
         if edit.changes_settings(path):
             everything.append(path)
         elif (facts or declares) and edit.matters(change):

@@ -21,8 +21,8 @@ def test_an_edit_without_meaning_touches_nothing_and_imports_nothing_heavy(repo,
     repo.replace(path, old, new)
     repo.git("add", "-A")
     message = repo.path / ".git/COMMIT_EDITMSG"
-    message.write_text("Tidy\n")
     for words in (["check", path], ["prepare-commit-msg", message], ["commit-msg", message]):
+        message.write_text(f"Tidy before {words[0]}\n")
         done = repo.run("sh", "baselines/hook.sh", *words, env={"PYTHONPROFILEIMPORTTIME": "1"})
         imported = set(re.findall(r"\|\s+(\S+)$", done.stderr, re.MULTILINE))
         assert "baselinekit.selection.touched" in imported
