@@ -43,7 +43,7 @@ def rows(folder):
             f"{times[keys] / times[16]:.2f} of 16 keys",
         )
     yield (
-        "The same, first commit after footprints change",
+        "The same, once, on a clone's first commit",
         f"{first:.3f} s",
         "",
         f"{first / times[16]:.2f} of 16 keys",

@@ -70,9 +70,11 @@ def check(session: Session, staged: Sequence[Change], touch: Touch, *, of_worktr
         outcome.advice.append(f"Add it to the commit, or to .gitignore: git add {_typed(project, extra)}")
     needs_reason = bool(unexplained or outcome.having(Verdict.CHANGED, Verdict.REMOVED))
     if needs_reason or gaps or damage or outcome.having(Verdict.NEW):
-        flags = " --staged" * (
-            not of_worktree and _leaves_edits_out(project, site.checkout.root, bool(changes))
-        )
+        if of_worktree:
+            # A named file may have no uncommitted change for a plain `record` to find.
+            flags = " " + shlex.join(sorted(touch.fixtures.keys() | found.declared.keys()))
+        else:
+            flags = " --staged" * _leaves_edits_out(project, site.checkout.root, bool(changes))
         flags += ' --reason "..."' * needs_reason
         outcome.advice.append(
             f"{'If this is intended' if needs_reason else 'Run'}: baselinekit record{flags}"

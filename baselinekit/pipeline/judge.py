@@ -122,6 +122,9 @@ def repeat(site: Site, jobs: Mapping[str, Job], first: Mapping[str, Measurement]
         if error:
             settled[key] = replace(found, error=f"it does not repeat in a fresh process: {error}", ran=True)
         else:
-            settled[key] = replace(found, repeated=True, ran=True)
+            # The memo's trace counts lines in the source as it was then.
+            settled[key] = replace(
+                found, repeated=True, ran=True, trace=found.trace if found.ran else again.trace
+            )
             site.remember(jobs[key], settled[key])
     return settled

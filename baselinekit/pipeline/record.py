@@ -1,7 +1,7 @@
 """Storing measurements as baselines."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from baselinekit.errors import Damage, NewerFormat, count, some
@@ -10,14 +10,15 @@ from baselinekit.keys import Verdict, fixture_of
 from baselinekit.measurements import Measurement
 from baselinekit.pipeline import bundling
 from baselinekit.pipeline.check import staged_tree
+from baselinekit.pipeline.deciding import Plan, decide
 from baselinekit.pipeline.footprinting import Reads
-from baselinekit.pipeline.judge import decode, judge, repeat, where
+from baselinekit.pipeline.judge import decode, repeat, where
 from baselinekit.pipeline.session import Session, Site
 from baselinekit.pipeline.survey import MemoUse, Scope, Survey, measure, survey, why_not_here
 from baselinekit.results import Outcome, Result
-from baselinekit.review import entries, notes
+from baselinekit.review import notes
 from baselinekit.review.block import Entry
-from baselinekit.review.changes import RefChange, keys_in, ref_changes
+from baselinekit.review.changes import keys_in
 from baselinekit.selection.touched import Touch, in_worktree, touched
 from baselinekit.store import writing
 from baselinekit.store.footprints import READ, Footprint
@@ -42,15 +43,6 @@ class Wish:
         )
 
 
-@dataclass
-class _Plan:
-    results: dict[str, Result] = field(default_factory=dict)
-    refs: dict[str, Ref | None] = field(default_factory=dict)
-    """The refs that stand as they are, or go back to the base."""
-    fresh: set[str] = field(default_factory=set)
-    """The keys that get a new ref."""
-
-
 def record(session: Session, wish: Wish) -> Outcome:
     project, git = session.project, session.project.git
     tree = staged_tree(project) if wish.staged else WORKTREE
@@ -70,12 +62,15 @@ def record(session: Session, wish: Wish) -> Outcome:
         found = survey(site, [store, *bases], scope, memo)
         measure(site, found, memo)
 
-    plan = _decide(found, store, bases, wish)
+    plan = decide(found, store, bases, force=wish.force)
+    # An earlier `record`'s reason stands, unless the new one can only be meant to replace it.
+    if wish.reason and (wish.scope.patterns or not plan.fresh):
+        plan.restate(wish.reason, new_keys_too=bool(wish.scope.patterns))
     outcome = Outcome(problems=found.problems, accepted=True)
     if not wish.reason and (
         unexplained := sorted(k for k in plan.fresh if plan.results[k].verdict.needs_reason)
     ):
-        outcome.results, outcome.accepted = _sorted(plan), False
+        outcome.results, outcome.accepted = plan.sorted_results(), False
         outcome.problems.append(f"nothing was written: a reason is needed for {some(unexplained)}.")
         return outcome
     again = {key: found.jobs[key] for key in plan.fresh & found.jobs.keys()}
@@ -94,7 +89,7 @@ def record(session: Session, wish: Wish) -> Outcome:
                 for f in found.declared[name].of("defined", "cases")
             ]
     writing.apply(project, objects, footprints, plan.refs, own_files)
-    outcome.results = _sorted(plan)
+    outcome.results = plan.sorted_results()
     if wish.bundles:
         same = outcome.having(Verdict.UNCHANGED)
         notes.keep_imported(
@@ -112,10 +107,6 @@ def record(session: Session, wish: Wish) -> Outcome:
 class _Salvaging(Store):
     def object(self, name: str) -> bytes:
         return self.recovered(name)
-
-
-def _sorted(plan: _Plan) -> list[Result]:
-    return [result for _, result in sorted(plan.results.items())]
 
 
 def _refuse_newer(store: Store) -> None:
@@ -154,100 +145,7 @@ def _touch(site: Site, store: Store, refs: Mapping[str, Ref], tree: str) -> Touc
     )
 
 
-def _decide(found: Survey, store: Store, bases: Sequence[Store], wish: Wish) -> _Plan:
-    git, keys, plan = store.project.git, [*found.measurements, *found.removed], _Plan()
-    base_refs = [base.refs(keys) for base in bases]
-    changes = ref_changes(store, [base.tree for base in bases], keys, reverting=git.is_doing("REVERT_HEAD"))
-    pending = {change.key: change for change in changes if change.origin != "unexplained"}
-    standing, kept = store.refs(keys), []
-    for key in keys:
-        committed = [
-            (ref, base) for refs, base in zip(base_refs, bases, strict=True) if (ref := live(refs.get(key)))
-        ]
-        change, measurement = pending.get(key), found.measurements.get(key)
-        if measurement is None and not committed:
-            plan.refs[key] = base_refs[0].get(key)
-            continue
-        if measurement is None:
-            result, keep = (
-                Result(key, Verdict.REMOVED, sha256=committed[0][0].sha256),
-                change and not change.sha256,
-            )
-        elif not measurement.ok:
-            plan.results[key] = judge(key, measurement, standing.get(key), store)
-            continue
-        else:
-            result, base = _against_bases(key, measurement, committed, bases[0])
-            keep = change and _still_holds(change, measurement, result, store, force=wish.force)
-            if not keep and result.verdict is Verdict.UNCHANGED and not wish.force:
-                plan.refs[key], plan.results[key] = base, result
-                continue
-        if keep and change and result.verdict is not Verdict.ERROR:
-            kept.append(key)
-            plan.refs[key] = change.after
-            reason = entries.for_change(change, None, "").reason
-            result = replace(result, verdict=change.verdict, sha256=change.sha256, reason=reason)
-        elif result.verdict is not Verdict.ERROR:
-            plan.fresh.add(key)
-            result = (
-                replace(result, verdict=Verdict.CHANGED, reason=None)
-                if result.verdict is Verdict.UNCHANGED
-                else result
-            )
-        plan.results[key] = result
-    # An earlier `record`'s reason stands, unless the new one can only be meant to replace it.
-    if wish.reason and (wish.scope.patterns or not plan.fresh):
-        for key in kept:
-            if (
-                (ref := plan.refs[key])
-                and pending[key].origin == "recorded"
-                and (ref.reason or wish.scope.patterns)
-            ):
-                plan.refs[key] = replace(ref, reason=wish.reason)
-                plan.results[key] = replace(plan.results[key], reason=wish.reason)
-    return plan
-
-
-def _against_bases(
-    key: str, found: Measurement, committed: Sequence[tuple[Ref, Store]], head: Store
-) -> tuple[Result, Ref | None]:
-    """The verdict against whichever parent's ref the measurement fits, or else the first."""
-    judged = []
-    for ref, base in sorted(committed, key=lambda pair: pair[0].sha256 != found.sha256):
-        if base.salvage(str(ref.sha256)):
-            judged.append((judge(key, found, ref, base), ref))
-        else:
-            same = (ref.sha256, ref.tolerance) == (found.sha256, found.tolerance)
-            result = judge(key, found, None, base)
-            detail = "" if same else "its object was lost, so the drift is unknown"
-            if result.verdict is Verdict.NEW:
-                result = replace(
-                    result, verdict=Verdict.UNCHANGED if same else Verdict.CHANGED, detail=detail
-                )
-            judged.append((replace(result, sha256=ref.sha256), ref))
-    if judged:
-        return min(judged, key=lambda pair: pair[0].verdict is not Verdict.UNCHANGED)
-    result = judge(key, found, None, head)
-    if result.verdict is Verdict.NEW and head.project.ref_path(key) in head.damaged:
-        result = replace(result, verdict=Verdict.CHANGED, detail="its committed ref is unreadable")
-    return result, None
-
-
-def _still_holds(
-    change: RefChange, found: Measurement, against_base: Result, store: Store, *, force: bool
-) -> bool:
-    """Whether a ref that was recorded and is not yet committed fits this measurement better than the base."""
-    ref = live(change.after)
-    if ref is None or ref.tolerance != found.tolerance:
-        return False
-    if ref.sha256 == found.sha256:
-        return not force or (change.origin == "recorded" and ref.environment == found.environment)
-    if force or against_base.sha256 == found.sha256:
-        return False
-    return judge(change.key, found, ref, store).verdict is Verdict.UNCHANGED
-
-
-def _settle(plan: _Plan, found: Survey, reason: str | None, outcome: Outcome) -> dict[str, Path]:
+def _settle(plan: Plan, found: Survey, reason: str | None, outcome: Outcome) -> dict[str, Path]:
     """Make the new refs, and return their objects."""
     objects = {}
     for key in sorted(plan.fresh):
@@ -285,7 +183,7 @@ def _lost_objects(
     session: Session,
     store: Store,
     refs: Mapping[str, Ref | None],
-    plan: _Plan,
+    plan: Plan,
     found: Survey,
     outcome: Outcome,
 ) -> dict[str, Path]:
@@ -312,7 +210,7 @@ def _lost_objects(
 
 
 def _footprints(
-    site: Site, found: Survey, stores: Sequence[Store], plan: _Plan, wish: Wish, tree: str, outcome: Outcome
+    site: Site, found: Survey, stores: Sequence[Store], plan: Plan, wish: Wish, tree: str, outcome: Outcome
 ) -> dict[str, Footprint | None]:
     reads, by_fixture = Reads(site, found, tree), dict[str, list[Result]]()
     for result in plan.results.values():

@@ -113,8 +113,7 @@ class Site:
 
     def remember(self, job: Job, found: Measurement) -> None:
         if not self._remote:
-            started = self._started.get(job.name) or time.time_ns()
-            self.memo.keep(job, variables_for(self.config, job), found, started)
+            self.memo.keep(job, variables_for(self.config, job), found, self._started[job.name])
 
     def run(
         self,
@@ -129,8 +128,8 @@ class Site:
         todo = [job for job in jobs if job.name not in found]
         if not todo:
             return found
+        self._started = dict.fromkeys((job.name for job in todo), time.time_ns()) | self._started
         if remember:
-            self._started |= dict.fromkeys((job.name for job in todo), time.time_ns())
             self.memo.look_again()
         for job, measurement in self.session.options.progress(
             self.runner.run(todo, fresh=fresh), len(todo), label

@@ -81,9 +81,7 @@ def survey(site: Site, stores: Sequence[Store], scope: Scope, memo: MemoUse) -> 
     names, files, idle = _reach(site, scope, known, {*known, *stored})
     found = Survey(declared={name: Footprint(known[name].only(DECLARED)) for name in idle})
     uses = {name: _sources(known.get(name, Footprint())) for name in names}
-    timeouts, failures = _discover(
-        site, files, known, found, recall=memo == "use" or bool(scope.patterns), remember=memo != "ignore"
-    )
+    timeouts, failures = _discover(site, files, known, found, memo=memo != "ignore")
 
     claimed = {file for footprint in known.values() for file in footprint.of("defined")}
     strays = [error for file, error in failures.items() if file not in claimed]
@@ -169,20 +167,14 @@ def _reach(
 
 
 def _discover(
-    site: Site,
-    files: Collection[str],
-    known: Mapping[str, Footprint],
-    found: Survey,
-    *,
-    recall: bool,
-    remember: bool,
+    site: Site, files: Collection[str], known: Mapping[str, Footprint], found: Survey, *, memo: bool
 ) -> tuple[dict[str, float | None], dict[str, str]]:
     """Add what the files declare to `found`. Returns each fixture's timeout and each file's error."""
     uses = {file: _sources(footprint) for footprint in known.values() for file in footprint.of("defined")}
     imports: dict[str, Measurement] = {}
     while wanted := sorted(set(files) - imports.keys()):
         jobs = [Job("discover", file, uses=uses.get(file, frozenset())) for file in wanted]
-        imports |= site.run(jobs, "Importing", recall=recall, remember=remember)
+        imports |= site.run(jobs, "Importing", recall=memo, remember=memo)
         # The file that declared a name before may still do so.
         names = {declaration.name for result in imports.values() for declaration in result.declarations}
         files = {file for name in names & known.keys() for file in known[name].of("defined")} & set(

@@ -45,7 +45,8 @@ def report(outcome: Outcome, *, detailed: bool = False) -> list[str]:
         lines += these[:1] if result.detail in seen_errors else these
         seen_errors.update([result.detail] * (result.verdict is Verdict.ERROR))
     lines += _quiet([result for result in outcome.results if not text.is_notable(result)])
-    lines += dict.fromkeys(filter(None, map(text.environment_line, outcome.having(Verdict.CHANGED))))
+    changed = [r for r in outcome.having(Verdict.CHANGED) if r.environment_changes or not outcome.accepted]
+    lines += dict.fromkeys(filter(None, map(text.environment_line, changed)))
     return [*lines, *([f"{summary}."] if (summary := text.closing(outcome)) else [])]
 
 

@@ -1,29 +1,23 @@
 """Which fixtures a change touches, from their footprints. Every hook runs this, so it imports little."""
 
-import marshal
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
 from baselinekit import config, globs
 from baselinekit.errors import BaselineError
-from baselinekit.files import read_if_present, write_atomically
 from baselinekit.git import WORKTREE, Change
 from baselinekit.keys import fixture_of
 from baselinekit.project import Project
-from baselinekit.selection import rivals
+from baselinekit.selection import rivals, watchlist
+from baselinekit.selection.watchlist import Watched
 
 _LOCK_FILE = (
     r"(^|/)((uv|poetry|pdm|pixi|Pipfile)\.lock|pylock[^/]*\.toml|(conda-lock|environment)\.ya?ml"
     r"|([^/]*(requirements|constraints)[^/]*|requirements/[^/]*)\.(txt|in|lock))$"
 )
-_WATCHED = ("defined", "file", "cases", "folder", "probe", "glob")
-
-Watched = dict[str, set[str]]
-"""The values of every footprint's facts, by kind."""
 
 
 class Touch(NamedTuple):
@@ -47,7 +41,7 @@ def touched(
     """What `changes` between two trees touch. The `named` paths count as edited, whatever they hold."""
     edit = _Edit(project, old, new, set(named))
     touch = Touch({}, set())
-    watched = _watched(project, old) if changes or edit.named else {}
+    watched = watchlist.of(project, old) if changes or edit.named else {}
     # Nothing is known of what a fixture with an unreadable footprint reads.
     touch.fixtures.update({name: [project.footprint_path(name)] for name in watched.get("damaged", ())})
     hits: dict[tuple[str, str], list[str]] = {}
@@ -160,23 +154,3 @@ def _settings(data: bytes, path: str) -> object:
         package.get("optional-dependencies"),
         document.get("dependency-groups"),
     ]
-
-
-def _watched(project: Project, tree: str) -> Watched:
-    """Kept between commands, so that a commit that touches nothing reads no footprint."""
-    version, path = project.git.object_id(f"{tree}:{project.footprints}"), project.state / "watched"
-    with suppress(EOFError, ValueError, TypeError):
-        kept_version, kept = marshal.loads(read_if_present(path) or b"")
-        if kept_version == version:
-            return {kind: set(kept[kind].split("\n")) - {""} for kind in kept}
-
-    from baselinekit.store.view import Store
-
-    store = Store(project, tree)
-    facts = {fact for footprint in store.footprints.values() for fact in footprint.facts}
-    watched = {kind: {value for other, value in facts if other == kind} for kind in _WATCHED}
-    watched["damaged"] = {str(project.fixture_at(damaged)) for damaged in store.damaged}
-    with suppress(BaselineError):
-        kept = {kind: "\n".join(values) for kind, values in watched.items()}
-        write_atomically(path, marshal.dumps((version, kept)), durable=False)
-    return watched

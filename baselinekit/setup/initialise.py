@@ -29,12 +29,10 @@ def mlp(case):
 def initialise(project: Project, *, install: bool) -> list[str]:
     """Returns what to tell the user. Everything is worked out before anything is written."""
     git, launcher = project.git, f"{project.store}/hook.sh"
-    hooks = _text(git.root / hook_config.FILE)
-    files = {
-        hook_config.FILE: hook_config.with_hooks(hooks, launcher),
-        launcher: _launcher(),
-        **_settings(project),
-    }
+    hooks = hook_config.with_hooks(_text(git.root / hook_config.FILE), launcher)
+    # The published hooks bring their own launcher.
+    ours = {hook_config.FILE: hooks, **({launcher: _launcher()} if "hook.sh" in hooks else {})}
+    files = ours | _settings(project)
     if not project.worktree.fixture_files() and not git.paths(WORKTREE, project.refs):
         example = f"{project.store}/fixtures/example.py"
         files |= {example: _EXAMPLE} if project.worktree.is_fixture_file(example) else {}
@@ -45,7 +43,7 @@ def initialise(project: Project, *, install: bool) -> list[str]:
     } & files.keys()
     for path, text in files.items():
         write_atomically((git.root / path).resolve(), text.encode())
-    git.stage({*files, hook_config.FILE, launcher, *write_guards(project)} - edited)
+    git.stage({*files, *ours, *write_guards(project)} - edited)
     interpreter.remember(project)
     lines = [
         f"Wrote {project.from_here(path)}" + " (not staged: it has other edits)" * (path in edited)

@@ -189,6 +189,9 @@ def test_a_key_that_cannot_run_here_is_never_passed_failed_or_pruned(repo):
     assert repo.json("status")["left_behind"] == {key: A}
     assert "was not pruned" in repo.kit("record", "--prune").stderr
     assert "no key of the platform ipu was measured" in repo.kit("verify", "--platform", "ipu", code=1).stderr
+    repo.edit_ref(key, tolerance={"*": {"atol": 9}})
+    repo.follow(repo.commit("Loosen by hand", "-a", code=1))
+    assert repo.ref(key) == ref
     repo.kit("record", "ipu", "--reason", "catch up", env={"IPU": "1"})
     repo.commit("Catch up")
     assert repo.json("status")["left_behind"] == {}

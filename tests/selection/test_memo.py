@@ -35,6 +35,16 @@ def test_a_function_that_never_ran_does_not_run_the_key(repo):
     assert [(r["verdict"], r["measured"]) for r in repo.results("check").values()] == [("unchanged", False)]
 
 
+def test_a_repeat_after_lines_have_moved_still_knows_which_functions_ran(repo):
+    repo.scale("a", 3)
+    repo.commit("Triple", "-a", code=1)
+    repo.write({"model_a.py": "\n" * 50 + repo.read("model_a.py")})
+    repo.kit("record", "--reason", "three")
+    repo.replace("model_a.py", "tanh", "sin")
+    repo.git("add", "-A")
+    assert repo.verdicts("check", code=1) == {A: "changed"}
+
+
 def test_verify_and_globs_bypass_the_memo(repo):
     assert repo.ran("verify") == repo.ran("record", "--all") == {A, B}
     assert repo.ran("record", "a") == {A}
