@@ -185,8 +185,8 @@ def _case(fixture: str, case: _Field, points: tuple[Mapping[str, Any], ...]) -> 
         provenance=case.get("provenance", {}).table(),
         points=points,
         metrics=tuple(metrics),
-        # Inputs reach the function in the file's order, which sorting the fields would hide.
-        digest=sha256(json.dumps([case.value, list(inputs.value), points], sort_keys=True)),
+        # Inputs and outputs go by the file's order, which sorting the fields would hide.
+        digest=sha256(json.dumps([case.value, [*inputs.value, *outputs.value], points], sort_keys=True)),
     )
 
 

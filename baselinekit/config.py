@@ -89,7 +89,10 @@ def load(folder: Path) -> Config:
         check_name("platform", platform)
         where = f"{name}, platform {platform}"
         fields = _checked(given, Platform(""), where)
-        fields.setdefault("device", platform.partition("-")[0])
+        device = fields.setdefault("device", platform.partition("-")[0])
+        # Any other string is a device of the user's own, which is taken to be available.
+        if (meant := device.lower().strip(" .") or "cpu") in DEVICES and meant != device:
+            raise BaselineError(f"{where}: {device!r} is no device. Did you mean {meant!r}?")
         fields["env"] = {variable: str(value) for variable, value in fields.get("env", {}).items()}
         for role in ("available", "prepare"):
             if role in fields and fields[role].count(":") != 1:

@@ -15,7 +15,7 @@ _BANDS = (
         "torch.backends.cuda.matmul.allow_tf32 "
         "and torch.backends.cudnn.allow_tf32, and in Triton by tl.dot's input_precision",
     ),
-    (2**18, "the size of bfloat16 rounding: look for an autocast or a cast"),
+    (2**18, "the size of bfloat16 rounding, or of a bug. Look for an autocast or a cast"),
     (math.inf, "too large for rounding: the computation, its weights or its inputs differ"),
 )
 

@@ -80,10 +80,10 @@ def histogram(picture: Picture) -> str:
         colour = EQUAL if decade is None else OUTSIDE if decade >= 0 else WITHIN
         parts.append(_rect(at * step + 2, 14 + height - bar, step - 4, bar, colour))
         parts += [_text((at + 0.5) * step, 10 + height - bar, f"{number:,}")] * bool(number)
-        if decade is None or decade % 2 == 0:
+        if decade is None or (decade % 2 == 0 and decade > LOWEST):
             label = "equal" if decade is None else "allowed" if decade == 0 else f"{10.0**decade:g} x"
             parts.append(
-                _text((at + (0.5 if decade is None else 0.0)) * step + 22 * (at == 1), height + 30, label)
+                _text((at + (0.5 if decade is None else 0.0)) * step, height + 30, label)
             )
     return _svg(step * len(picture.histogram), height + 36, "Histogram of errors", parts)
 

@@ -35,7 +35,7 @@ def tensor_row(drift: Drift, *, detailed: bool = False) -> list[str]:
     error, bound = (number(value) if sized else "" for value in (drift.error, drift.bound))
     if not detailed:
         return [drift.name, error, bound, place, ", ".join(remarks)]
-    ulps = f"{drift.ulps:,.3g}" if drift.ulps else ""
+    ulps = f"{drift.ulps:,.{0 if drift.ulps >= 10 else 1}f}" if drift.ulps else ""
     more = [number(drift.relative_error), ulps, f"{drift.share:.1%}"] if sized else [""] * 3
     return [drift.name, error, bound, *more, place, "yes" if drift.finite else "no", ", ".join(remarks)]
 

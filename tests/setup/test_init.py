@@ -81,6 +81,7 @@ def test_config_as_people_save_it(tmp_path):
         ("[platforms.ipu]\nimgae = 'x'", "platform ipu: unknown setting 'imgae'. Did you mean 'image'"),
         ("[platforms.ipu]\navailable = 'yes'", "module:function"),
         ("[platforms.'../x']", "cannot be stored"),
+        ("[platforms.gpu]\ndevice = 'CUDA'", "Did you mean 'cuda'"),
         ("threads = ", "not valid TOML"),
         ("x = " + "[" * 9999, "nested too deeply"),
         ("#" * (2 << 20), "1 MiB"),
