@@ -1,6 +1,7 @@
 """Pretrained models, with logits, loss and gradients."""
 
 import os
+import re
 from pathlib import Path
 
 from benchmarks.noise import OTHER_MACHINES
@@ -47,17 +48,33 @@ def rows(folder):
     repo = Repo.new(folder / "repo", {"baselines/fixtures/models.py": FIXTURES, "bugs.py": BUG.format(1)})
     repo.env["HF_HOME"] = os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface"))
     repo.adopt()
-    noisy = [repo.results("verify", *words, env=env, code=None) for env, words in OTHER_MACHINES]
-    repo.write({"bugs.py": BUG.format(1.01)})
-    planted = repo.results("verify", code=None)
-    yield "Model", "Object", "False alarms in 3 runs", "One norm's weight off by 1%", "Hint on a false alarm"
-    for key, result in planted.items():
-        alarms = [run[key] for run in noisy if run[key]["verdict"] != "unchanged"]
-        hints = "; ".join(str(alarm["hint"]).rpartition("set ")[2] for alarm in alarms)
-        yield (
-            key.split("/")[1],
-            f"{repo.object(key).stat().st_size / 1e3:.0f} KB",
-            len(alarms),
-            result["verdict"],
-            hints,
+
+    def alarms():
+        runs = [repo.results("verify", *words, env=env, code=None) for env, words in OTHER_MACHINES]
+        return [result for run in runs for result in run.values() if result["verdict"] != "unchanged"]
+
+    before, hinted = alarms(), {}
+    for alarm in before:
+        hinted[alarm["key"]] = max(hinted.get(alarm["key"], 0), int(re.search(r"k=(\d+)", alarm["hint"])[1]))
+    for key, k in hinted.items():
+        name = f'"{key.split("/")[1]}"'
+        repo.replace(
+            "baselines/fixtures/models.py",
+            name,
+            f'{name}, tolerance={{"grads": baselinekit.Tolerance(k={k})}}',
         )
+    repo.kit("record", "--reason", "as hinted")
+    after = alarms()
+    repo.write({"bugs.py": BUG.format(1.01)})
+    yield (
+        "Model",
+        "Object",
+        "False alarms in 3 runs",
+        "Hinted `k` for gradients",
+        "Alarms with it",
+        "One norm's weight off by 1%",
+    )
+    for key, result in repo.results("verify", code=None).items():
+        counts = [sum(alarm["key"] == key for alarm in found) for found in (before, after)]
+        size = f"{repo.object(key).stat().st_size / 1e3:.0f} KB"
+        yield key.split("/")[1], size, counts[0], hinted.get(key, ""), counts[1], result["verdict"]

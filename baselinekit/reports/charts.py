@@ -82,9 +82,7 @@ def histogram(picture: Picture) -> str:
         parts += [_text((at + 0.5) * step, 10 + height - bar, f"{number:,}")] * bool(number)
         if decade is None or (decade % 2 == 0 and decade > LOWEST):
             label = "equal" if decade is None else "allowed" if decade == 0 else f"{10.0**decade:g} x"
-            parts.append(
-                _text((at + (0.5 if decade is None else 0.0)) * step, height + 30, label)
-            )
+            parts.append(_text((at + (0.5 if decade is None else 0.0)) * step, height + 30, label))
     return _svg(step * len(picture.histogram), height + 36, "Histogram of errors", parts)
 
 

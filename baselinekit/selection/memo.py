@@ -108,14 +108,13 @@ class Memo:
 
     def _store(self, name: str, file: Path) -> None:
         try:
-            os.utime(self._folder / sha256(name))
-        except FileNotFoundError:
+            self._blob(name)
+        except (OSError, ValueError):
             write_atomically(self._folder / sha256(name), file.read_bytes(), durable=False)
 
     def _blob(self, name: str) -> bytes:
         path = self._folder / sha256(name)
         if sha256(data := path.read_bytes()) != name:
-            path.unlink()
             raise ValueError(name)
         os.utime(path)
         return data
