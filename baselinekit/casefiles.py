@@ -108,9 +108,9 @@ class _Field:
         self.expect(good, "a list of up to 16 whole numbers, none negative")
         return tuple(self.expect(math.prod(n or 1 for n in sizes) <= MAX_ELEMENTS, "at most 2^32 elements"))
 
-    def name(self) -> str:
+    def name(self, kind: str = "fixture") -> str:
         try:
-            keys.check_name("fixture", self.expect(isinstance(self.value, str), "a name"))
+            keys.check_name(kind, self.expect(isinstance(self.value, str), "a name"))
         except BaselineError as error:
             self.fail(str(error).rpartition(f"{self.path}: ")[2])
         return str(self.value)
@@ -167,7 +167,7 @@ def _case(fixture: str, case: _Field, points: tuple[Mapping[str, Any], ...]) -> 
     presets = [preset] if isinstance(preset.value, str) else preset.items()
     metrics = []
     for metric in case.get("bench", {}).get("metrics", []).items():
-        kind = metric.get("type").name()
+        kind = metric.get("type").name("metric")
         unit, factor = _UNITS.get(kind, ("1/s", 1.0))
         metrics.append((kind, unit, factor * _evaluate(metric.get("value"), params)))
     return OpCase(
@@ -181,7 +181,7 @@ def _case(fixture: str, case: _Field, points: tuple[Mapping[str, Any], ...]) -> 
             for name in outputs.table()
         },
         params=params,
-        tags=tuple(item.name() for item in presets),
+        tags=tuple(item.name("preset") for item in presets),
         provenance=case.get("provenance", {}).table(),
         points=points,
         metrics=tuple(metrics),

@@ -94,6 +94,9 @@ def load(folder: Path) -> Config:
         if (meant := device.lower().strip(" .") or "cpu") in DEVICES and meant != device:
             raise BaselineError(f"{where}: {device!r} is no device. Did you mean {meant!r}?")
         fields["env"] = {variable: str(value) for variable, value in fields.get("env", {}).items()}
+        for variable, value in fields["env"].items():
+            if not variable or "=" in variable or "\0" in variable + value:
+                raise BaselineError(f'{where}: env cannot set {variable!r}. Write NAME = "value".')
         for role in ("available", "prepare"):
             if role in fields and fields[role].count(":") != 1:
                 raise BaselineError(f"{where}: {role} must be 'module:function', not {fields[role]!r}.")

@@ -5,6 +5,8 @@ import re
 from functools import cache
 from pathlib import Path
 
+from baselinekit.errors import BaselineError
+
 _TOKENS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
@@ -23,6 +25,21 @@ def _translate(pattern: str) -> str:
 @cache
 def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(_translate(pattern.rstrip("/")) + "(?:/.*)?", re.DOTALL)
+
+
+def check(pattern: str, prefix: str, setting: str) -> None:
+    """Refuse a glob, given from the project's folder `prefix`, that is malformed or leaves the repository."""
+    try:
+        _compiled(pattern)
+    except re.error as error:
+        raise BaselineError(f"{setting}: {pattern!r} is not a valid glob ({error.msg}).") from None
+    if (
+        not pattern
+        or not pattern.isprintable()
+        or pattern[0] == "/"
+        or os.path.normpath(prefix + pattern).startswith("..")
+    ):
+        raise BaselineError(f"{setting}: {pattern!r} must be a relative path in the repository.")
 
 
 def matches(pattern: str, path: str) -> bool:

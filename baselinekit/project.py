@@ -26,6 +26,8 @@ class Checkout:
         """The working tree."""
         self.cache = cache
         self.config = settings or config.load(root / prefix)
+        for pattern in self.config.fixtures:
+            globs.check(pattern, prefix, "the config's fixtures")
 
     def path(self, within_project: str) -> str:
         return posixpath.normpath(self.prefix + within_project)

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from benchmarks import workload
@@ -26,6 +28,7 @@ def empty(tmp_path):
 @pytest.fixture(scope="session")
 def warm_zoo(tmp_path_factory):
     repo = workload.build(Repo.new(tmp_path_factory.mktemp("zoo") / "repo"))
+    shutil.copytree(repo.path / ".git/baselinekit/memo", repo.path / "../memo")
     repo.kit("daemon", "start")
     yield repo
     repo.kit("daemon", "stop")
@@ -37,3 +40,4 @@ def zoo(warm_zoo):
     yield warm_zoo
     warm_zoo.git("reset", "-q", "--hard")
     warm_zoo.git("clean", "-qfdx")
+    shutil.copytree(warm_zoo.path / "../memo", warm_zoo.path / ".git/baselinekit/memo", dirs_exist_ok=True)

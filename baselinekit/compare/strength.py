@@ -20,7 +20,7 @@ def weaknesses(outputs: Outputs, table: Tolerances) -> list[str]:
     floats = [name for name in judged if DTYPES[outputs.tensors[name].dtype].constants]
     gradients = [name for name in floats if is_gradient(name)]
     results = [name for name in floats if name not in gradients and name not in outputs.layers]
-    zero = [name for name in results if not judged[name].scale]
+    zero = [name for name in results if outputs.tensors[name].extremes() == (0, 0, 0)]
     if gradients and not any(judged[name].scale for name in gradients):
         zero.append("every gradient")
     if not floats and not any(limit.scale for limit in judged.values()):

@@ -56,6 +56,11 @@ def check(session: Session, staged: Sequence[Change], touch: Touch, *, of_worktr
     ]
     damage = list(_damage(store, staged, {result.key for result in outcome.having(Verdict.ERROR)}))
     outcome.problems += [*gaps, *unexplained, *damage]
+    if strays := [stray for stray in reads.strays() if stray[1] not in untracked]:
+        fixtures, paths = (some(dict.fromkeys(column)) for column in zip(*strays, strict=True))
+        outcome.warnings.append(
+            f"{fixtures} lists a folder that holds {paths}, which no other clone will have."
+        )
     if not outcome.failed:
         if not of_worktree:
             entries = (
@@ -84,8 +89,8 @@ def check(session: Session, staged: Sequence[Change], touch: Touch, *, of_worktr
     if outcome.having(Verdict.ERROR) or found.problems:
         outcome.advice.append("Mend the errors above, stage the fix and commit again.")
     if _is_partial_commit() and extra:
-        paths = dict.fromkeys([*(change.path for change in staged), *extra])
-        outcome.advice.append(f"Then commit them together: git commit {_typed(project, list(paths))}")
+        together = dict.fromkeys([*(change.path for change in staged), *extra])
+        outcome.advice.append(f"Then commit them together: git commit {_typed(project, list(together))}")
     _note_what_was_measured(project)
     return outcome
 

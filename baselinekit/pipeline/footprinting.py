@@ -65,9 +65,28 @@ class Reads:
     def untracked(self, fixture: str) -> list[str]:
         """The files that it reads, which git neither tracks nor ignores."""
         facts = self.of(fixture) | self._found.declared[fixture].facts
+        root = self._site.checkout.root
+        named = {
+            name
+            for kind, name in facts
+            if kind in ("file", "cases") or (kind == "probe" and (root / name).is_file())
+        }
+        return sorted(name for name in named - self._ignored if not self._holder(name))
+
+    def strays(self) -> list[tuple[str, str]]:
+        """Each fixture and untracked file that it may have seen in a listing. It need not have minded."""
+        listed = {
+            (name, fixture)
+            for fixture, facts in self._seen.items()
+            for kind, name in facts
+            if kind == "folder"
+        }
+        paths = self._site.project.git.untracked() if listed else []
         return sorted(
-            {name for kind, name in facts if kind in ("file", "cases") and not self._holder(name)}
-            - self._ignored
+            (fixture, path)
+            for folder, fixture in listed
+            for path in paths
+            if (posixpath.dirname(path) or ".") == folder
         )
 
     def updated(self, fixture: str, stored: Footprint | None, *, prune: bool = False) -> Footprint:

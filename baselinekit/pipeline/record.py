@@ -202,6 +202,8 @@ def _lost_objects(
                 measured[name] = session.scratch / name
                 measured[name].write_bytes(store.object(name))
             objects[name] = measured[name]
+            if key not in plan.fresh and not (project.git.root / path).exists():
+                outcome.warnings.append(f"{key}: its object was missing, and is restored and staged.")
         except Damage:
             del measured[name]
             cure = f"Fetch the commit that has it, or run `baselinekit record {key}` where that key runs."

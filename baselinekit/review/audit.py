@@ -24,26 +24,35 @@ def audit(project: Project, last: str, excluded: Sequence[str]) -> Outcome:
         )
     changing = {commit.id: commit for commit in git.log(*span, paths=[project.refs, project.objects])}
     outcome = Outcome(headline=f"{count(len(commits), 'commit')} audited")
-    untrue = []
+    untrue, doubted = [], set[str]()
     for commit in reversed(commits):
         if commit.id not in changing and block.OPEN not in commit.message:
             continue
         commit = changing.get(commit.id, commit)
         store, changes = entries.changes_of(project, commit)
         false = list(_falsehoods(commit, store, changes))
-        found = [*false, *_damage(commit, store, changes)]
+        found = [*false, *map(str, store.damaged.values())]
+        for key, name, damage in _damage(commit, store, changes):
+            doubted.add(name)
+            # A revert can take an object away that other commits have. Only one that none has is lost.
+            if not any(
+                Store(project, other.id).has(name)
+                for other in git.log(last, paths=[project.object_path(name)])
+            ):
+                found.append(f"{key}: {damage}")
         outcome.problems += [f"{commit.id[:12]} ({commit.subject}): {problem}" for problem in found]
         untrue += [commit] * bool(false)
         if any(change.origin == "unexplained" for change in changes):
             outcome.advice = [
                 'Give each a reason: edit that commit, and run `baselinekit record KEY --force --reason "..."`.'
             ]
-    present = git.entries(last, project.objects)
-    outcome.problems += [
-        f"{last[:12]}: {key}: its object {ref.sha256} is missing. Run `baselinekit record` and commit."
-        for key, ref in Store(project, last).refs().items()
-        if ref.sha256 and project.object_path(ref.sha256) not in present
-    ]
+    tip, present = Store(project, last), git.entries(last, project.objects)
+    for key, ref in tip.refs().items():
+        try:
+            if ref.sha256 and (ref.sha256 in doubted or project.object_path(ref.sha256) not in present):
+                tip.object(ref.sha256)
+        except Damage as damage:
+            outcome.problems.append(f"{last[:12]}: {key}: {damage} Then commit it.")
     if untrue:
         outcome.advice.append(
             f"To write the block again, with the hooks installed: {_repair(untrue[0], git.head)}"
@@ -96,7 +105,7 @@ def _fault(change: RefChange, entry: Entry) -> str:
     return ""
 
 
-def _damage(commit: Commit, store: Store, changes: Sequence[RefChange]) -> Iterator[str]:
+def _damage(commit: Commit, store: Store, changes: Sequence[RefChange]) -> Iterator[tuple[str, str, Damage]]:
     project = store.project
     needed = {change.key: change.sha256 for change in changes if change.sha256}
     if altered := {c.path for c in commit.changes if c.old and c.path.startswith(project.objects)}:
@@ -105,9 +114,8 @@ def _damage(commit: Commit, store: Store, changes: Sequence[RefChange]) -> Itera
             for k, r in store.refs().items()
             if r.sha256 and project.object_path(r.sha256) in altered
         }
-    yield from map(str, store.damaged.values())
     for key, name in needed.items():
         try:
             store.object(name)
         except Damage as damage:
-            yield f"{key}: {damage}"
+            yield key, name, damage

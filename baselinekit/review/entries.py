@@ -15,7 +15,9 @@ REVERTS = ("This reverts commit ", 'Revert "', 'Reapply "')
 
 
 def is_revert(message: str) -> bool:
-    return any(words in message for words in REVERTS)
+    """Whether the commit may delete a ref and leave no tombstone, as reverting a new key does."""
+    explained = any(entry.verdict is Verdict.REMOVED and entry.reason for entry in block.parse(message))
+    return explained or any(words in message for words in REVERTS)
 
 
 def standing(store: Store, entries: Iterable[Entry]) -> dict[str, Entry]:
@@ -91,7 +93,7 @@ def of_index(
     keys = keys_in(
         project, staged if parents[0] == git.head else git.changes(parents[0], INDEX, project.refs)
     )
-    reverting = is_revert(message) or git.is_doing("REVERT_HEAD")
+    reverting = amending or is_revert(message) or git.is_doing("REVERT_HEAD")
 
     affected = [
         key for name in touch.fixtures if name in store.footprints for key in store.footprints[name].of("key")

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from baselinekit.fixtures.places import Places
-from baselinekit.fixtures.tracing import Journal, writes
+from baselinekit.fixtures.tracing import Journal, access
 
 
 class _Numbers(NamedTuple):
@@ -77,8 +77,8 @@ def answer(listener: int, process: int, places: Places, journal: Journal) -> Non
         path, flags = _opening(thread, number, args)
         if not places.is_system(path):
             own = os.path.exists(f"/proc/{process}/task/{thread}")
-            if writes(flags):
-                journal.note("write", path)
+            if (use := access(path, flags)) != "read":
+                journal.note(use, path)
             elif not own:
                 journal.note("list" if flags & os.O_DIRECTORY else "foreign", path)
             elif not flags & os.O_DIRECTORY and not path.endswith((".py", ".pyc")):

@@ -20,7 +20,7 @@ from baselinekit.project import Checkout
 from baselinekit.selection import source
 from baselinekit.selection.inputs import Inputs
 
-ENTRIES_PER_KEY = 4
+ENTRIES_PER_KEY = 8
 _BROKEN = (OSError, ValueError, LookupError, TypeError, AttributeError, BaselineError)
 
 

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 
-from baselinekit.errors import BaselineError, Damage, suggestion
+from baselinekit.errors import BaselineError, Damage, some, suggestion
 from baselinekit.files import read_if_present, sha256
 from baselinekit.git import INDEX, WORKTREE
+from baselinekit.keys import selected
 from baselinekit.project import Project
 from baselinekit.store import footprints, refs
 from baselinekit.store.footprints import Footprint
@@ -42,7 +43,9 @@ class Store:
         if damage := self.damaged.get(self.project.ref_path(key)):
             raise damage
         if ref is None:
-            raise BaselineError(f"{key} has no baseline. {suggestion(key, self.keys)}")
+            meant = [other for other in self.keys if selected(other, [key])]
+            cure = f"Name one key: {some(meant)}." if meant else suggestion(key, self.keys)
+            raise BaselineError(f"{key} has no baseline{' of its own' * bool(meant)}. {cure}")
         if ref.sha256 is None:
             raise BaselineError(
                 f"{key} was removed ({ref.reason}). `baselinekit log {key}` shows its history."
@@ -72,6 +75,12 @@ class Store:
                 f"{path} is not part of the commit. Run `git add -f {self.project.from_here(path)}`."
             )
         return checked(data, name, path)
+
+    def has(self, name: str) -> bool:
+        try:
+            return bool(self.object(name))
+        except Damage:
+            return False
 
     def recovered(self, name: str) -> bytes:
         """As `object`, but a copy from elsewhere will do."""

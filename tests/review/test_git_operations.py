@@ -180,6 +180,28 @@ def test_reverting_a_new_key_removes_it(repo):
     repo.assert_true()
 
 
+def test_reverting_a_new_key_under_a_message_of_ones_own(repo):
+    repo.fixture("c", "return 1").kit("record")
+    repo.commit("Add c")
+    repo.git("revert", "--no-commit", "HEAD")
+    repo.commit("Drop c")
+    repo.kit("audit")
+    repo.commit("Drop it", "--amend")
+    repo.run("sh", "-c", repo.kit("audit", code=1).stderr.partition("with the hooks installed: ")[2])
+    assert repo.block() == {"cpu/c/default": ("removed", "Drop it")}
+    repo.kit("audit")
+
+
+def test_a_revert_that_takes_a_shared_object_away_is_mended_by_record(repo):
+    repo.change("a", 3)
+    repo.change("b", 3)
+    repo.git("revert", "--no-edit", "HEAD~")
+    assert "is missing" in repo.kit("audit", code=1).stderr
+    assert "restored and staged" in repo.kit("record").stderr
+    repo.commit("Restore an object")
+    repo.assert_true()
+
+
 def test_branches_that_record_different_keys_merge_cleanly(branched):
     branched.git("merge", "side", "--no-edit")
     assert branched.block() == {A: ("unchanged", None)}

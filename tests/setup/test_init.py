@@ -82,6 +82,7 @@ def test_config_as_people_save_it(tmp_path):
         ("[platforms.ipu]\navailable = 'yes'", "module:function"),
         ("[platforms.'../x']", "cannot be stored"),
         ("[platforms.gpu]\ndevice = 'CUDA'", "Did you mean 'cuda'"),
+        ("[platforms.cpu]\nenv = {'A=B' = 'x'}", "env cannot set"),
         ("threads = ", "not valid TOML"),
         ("x = " + "[" * 9999, "nested too deeply"),
         ("#" * (2 << 20), "1 MiB"),
