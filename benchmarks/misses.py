@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 
 from benchmarks import edits, workload
 from benchmarks.measuring import PEER, with_peer
@@ -17,17 +18,25 @@ def rows(folder):
     repo.env["PYTHONDONTWRITEBYTECODE"] = "1"
     shutil.copy(repo.path / ".testmondata", folder / "selection")
     groups = {
-        f"{len(edits.EDITS)} kinds of edit": [edit for edit, _ in edits.EDITS.values()],
-        f"{RANDOM_EDITS} random edits": [edits.at_random(seed) for seed in range(RANDOM_EDITS)],
+        f"{len(edits.EDITS)} kinds of edit": {kind: edit for kind, (edit, _) in edits.EDITS.items()},
+        f"{RANDOM_EDITS} random edits": {
+            f"seed {seed}": edits.at_random(seed) for seed in range(RANDOM_EDITS)
+        },
     }
     yield "Edits", "Changed results", "We missed", "The peer missed", "Keys that we ran"
     repo.kit("daemon", "start")
     try:
         for name, group in groups.items():
             changed = ours = theirs = ran = 0
-            for edit in group:
+            for kind, edit in group.items():
                 results, wrong = edits.trial(repo, edit)
                 changed, ours = changed + len(wrong), ours + len(edits.missed(results, wrong))
+                for key in sorted(edits.missed(results, wrong)):
+                    print(
+                        f"Missed after {kind}: {key}",
+                        repo.kit("verify", key, code=None).text,
+                        file=sys.stderr,
+                    )
                 ran += sum(result["measured"] for result in results.values())
                 theirs += len(wrong - _run_by_peer(repo)) if wrong else 0
                 repo.git("reset", "-q", "--hard")
