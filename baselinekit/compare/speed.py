@@ -17,6 +17,10 @@ class Ratio:
     high: float
     verdict: str
 
+    def is_vague(self, threshold: float) -> bool:
+        """Whether `same` may only mean that the machine was too noisy to tell."""
+        return self.verdict == "same" and max(self.high, 1 / self.low) > 1 + 2 * threshold
+
 
 def ratio(pairs: Sequence[tuple[float, float]], threshold: float) -> Ratio:
     """`pairs` are old and new times that were taken next to each other.

@@ -17,6 +17,8 @@ from baselinekit.pipeline.survey import Scope, measure, survey
 from baselinekit.results import Outcome
 from baselinekit.store.view import Store
 
+MOST_BATCHES = 4
+
 
 @dataclass(frozen=True)
 class Speed:
@@ -99,15 +101,18 @@ def _interleaved(
     old: tuple[Site, Job], new: tuple[Site, Job], seconds: float, rounds: int, threshold: float
 ) -> Speed:
     runs: tuple[list[Measurement], list[Measurement]] = [], []
-    for turn in range(rounds):
-        # Swapping who goes first cancels a machine that is warming up or slowing down.
-        for side in (0, 1) if turn % 2 else (1, 0):
-            runs[side].append(_time(*(old, new)[side], seconds))
-    before, after = (_speed(new[1].key, side) for side in runs)
+    for _ in range(MOST_BATCHES):
+        for turn in range(rounds):
+            # Swapping who goes first cancels a machine that is warming up or slowing down.
+            for side in (0, 1) if turn % 2 else (1, 0):
+                runs[side].append(_time(*(old, new)[side], seconds))
+        before, after = (_speed(new[1].key, side) for side in runs)
+        pairs = [(_quickest(a, before), _quickest(b, after)) for a, b in zip(*runs, strict=True)]
+        if not (ratio := speed.ratio(pairs, threshold)).is_vague(threshold):
+            break
+    return replace(after, ratio=ratio, against_seconds=before.seconds)
 
-    def quickest(run: Measurement, of: Speed) -> float:
-        """Noise only ever adds time."""
-        return min(next(timing for timing in run.timings if timing.point == of.points[0].point).seconds)
 
-    pairs = [(quickest(a, before), quickest(b, after)) for a, b in zip(*runs, strict=True)]
-    return replace(after, ratio=speed.ratio(pairs, threshold), against_seconds=before.seconds)
+def _quickest(run: Measurement, of: Speed) -> float:
+    """Noise only ever adds time."""
+    return min(next(timing for timing in run.timings if timing.point == of.points[0].point).seconds)

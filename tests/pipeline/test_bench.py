@@ -17,6 +17,11 @@ def test_a_few_disturbed_rounds_do_not_sway_the_verdict(factor, verdict):
     assert ratio([(1, factor)] * 14 + [(1, 5), (5, 1)], 0.05).verdict == verdict
 
 
+def test_only_a_wide_interval_calls_for_more_rounds():
+    assert ratio([(1, 0.8), (1, 1.4)] * 8, 0.05).is_vague(0.05)
+    assert not ratio([(1, 0.98), (1, 1.02)] * 8, 0.05).is_vague(0.05)
+
+
 def test_against_times_both_revisions_and_fails_on_a_slowdown(repo, tmp_path):
     # The fixture's clock is its own, so that the verdict does not depend on this machine's load.
     clock = "import baselinekit.fixtures.timing as timing\nimport model_a\nnow = [0.0]\ntiming.perf_counter = lambda: now[0]"
