@@ -101,7 +101,8 @@ def test_the_training_matrix_gives_flat_rows(copy):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_the_cuda_baselines_verify(copy):
+def test_the_examples_record_and_verify_on_cuda(copy):
+    copy.kit("record", "--platform", "cuda")
     assert set(copy.verdicts("verify", "--platform", "cuda").values()) == {"unchanged"}
 
 

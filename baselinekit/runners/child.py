@@ -28,9 +28,9 @@ def run(request: Request, line: socket.socket) -> NoReturn:
             ctypes.CDLL(None).prctl(die_with_parent, ctypes.c_long(signal.SIGKILL))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         faulthandler.enable()
-        if os.environ != request.variables:
-            os.environ.clear()
-            os.environ.update(request.variables)
+        for name in os.environ.keys() - request.variables.keys():
+            del os.environ[name]
+        os.environ.update(request.variables.items() - os.environ.items())
         wanted = request.config.trace_native and request.job.task != "time"
         if wanted and (listener := syscalls.install()) is not None:
             socket.send_fds(line, [WATCH_ME], [listener])

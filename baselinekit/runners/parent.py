@@ -27,6 +27,8 @@ class Parent:
     def __init__(self) -> None:
         # Collecting during imports is wasted time, and afterwards it would touch pages that children share.
         gc.disable()
+        # Some imports ask whether CUDA is there. Asking the driver would leave it unusable in every child.
+        os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
         readers.install()
         from baselinekit.fixtures import draws
         from baselinekit.runners.process import Process
@@ -68,7 +70,7 @@ class Parent:
                 len(sys.modules),
                 {name: file for name, file in files.items() if isinstance(file, str)},
             )
-        held, places, torch = self._held[1], Places(request), sys.modules.get("torch")
+        held, places = self._held[1], Places(request)
         roots = [
             path for root in request.import_roots if os.path.isdir(path := os.path.join(request.root, root))
         ]
@@ -83,7 +85,7 @@ class Parent:
             request.config.runner == "spawn"
             or shadowed
             or threading.active_count() > 1
-            or (torch and torch.cuda.is_initialized())
+            or _holds_a_gpu()
             or any(os.path.isabs(file) and not places.is_system(file) for file in held.values())
         )
 
@@ -151,6 +153,15 @@ class Parent:
     def close(self) -> None:
         for client in list(self.clients.values()):
             self.drop(client)
+
+
+def _holds_a_gpu() -> bool:
+    """Any library may have started the driver, and torch would not know."""
+    for number in os.listdir("/proc/self/fd"):
+        with suppress(OSError):
+            if os.readlink(f"/proc/self/fd/{number}") in ("/dev/nvidia-uvm", "/dev/kfd", "/dev/dxg"):
+                return True
+    return False
 
 
 def _tell(client: Client, request: Request, measurement: Measurement, imported: list[str]) -> None:
