@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import math
 import os
 import re
 from collections.abc import Callable
@@ -20,6 +21,15 @@ from baselinekit.store.view import Store
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+class Number(click.FloatRange):
+    """NaN is within any range as click tests it."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"expected a number, not {value!r}.", param, ctx)
+        return number
 
 
 def complete_keys(_: click.Context, __: click.Parameter, start: str) -> list[str]:

@@ -17,8 +17,6 @@ from baselinekit.pipeline.survey import Scope, measure, survey
 from baselinekit.results import Outcome
 from baselinekit.store.view import Store
 
-MOST_BATCHES = 4
-
 
 @dataclass(frozen=True)
 class Speed:
@@ -78,6 +76,12 @@ def bench(
                 speeds.append(_speed(key, [_time(site, found.jobs[key], seconds)]))
         except BaselineError as error:
             outcome.problems.append(f"{key} could not be timed: {error}")
+    outcome.warnings += [
+        f"{each.key} is too noisy here to rule out a change: its ratio is between {each.ratio.low:.2f} "
+        f"and {each.ratio.high:.2f}. Raise --rounds, or use a quieter machine."
+        for each in speeds
+        if each.ratio and each.ratio.is_vague(threshold)
+    ]
     return speeds, outcome
 
 
@@ -101,15 +105,17 @@ def _interleaved(
     old: tuple[Site, Job], new: tuple[Site, Job], seconds: float, rounds: int, threshold: float
 ) -> Speed:
     runs: tuple[list[Measurement], list[Measurement]] = [], []
-    for _ in range(MOST_BATCHES):
+
+    def extend() -> speed.Pairs:
         for turn in range(rounds):
             # Swapping who goes first cancels a machine that is warming up or slowing down.
             for side in (0, 1) if turn % 2 else (1, 0):
                 runs[side].append(_time(*(old, new)[side], seconds))
         before, after = (_speed(new[1].key, side) for side in runs)
-        pairs = [(_quickest(a, before), _quickest(b, after)) for a, b in zip(*runs, strict=True)]
-        if not (ratio := speed.ratio(pairs, threshold)).is_vague(threshold):
-            break
+        return [(_quickest(a, before), _quickest(b, after)) for a, b in zip(*runs, strict=True)]
+
+    ratio = speed.settle(extend, threshold)
+    before, after = (_speed(new[1].key, side) for side in runs)
     return replace(after, ratio=ratio, against_seconds=before.seconds)
 
 

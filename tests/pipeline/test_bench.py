@@ -2,8 +2,11 @@ import random
 
 import pytest
 
-from baselinekit.compare.speed import ratio
+from baselinekit.compare.speed import ratio, settle
 from tests.support import A
+
+# The fixture's clock is its own, so that the verdict does not depend on this machine's load.
+CLOCK = "import baselinekit.fixtures.timing as timing\nimport model_a\nnow = [0.0]\ntiming.perf_counter = lambda: now[0]"
 
 
 def test_the_interval_covers_the_true_ratio_as_often_as_it_says():
@@ -22,13 +25,43 @@ def test_only_a_wide_interval_calls_for_more_rounds():
     assert not ratio([(1, 0.98), (1, 1.02)] * 8, 0.05).is_vague(0.05)
 
 
+def on_a_shared_machine(factor, rng):
+    """Its neighbours come and go, so that each round finds it at one of several speeds."""
+    pairs, speeds = [], (430, 505, 505, 650, 670, 700, 750)
+
+    def extend():
+        took = [rng.choice(speeds) * rng.uniform(0.98, 1.02) for _ in range(32)]
+        pairs.extend((old, new * factor) for old, new in zip(took[:16], took[16:], strict=True))
+        return pairs
+
+    return settle(extend, 0.05).verdict
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "same"), (1.2, "slower"), (1 / 1.2, "faster")])
+def test_a_noisy_machine_seldom_gives_a_wrong_verdict(factor, verdict):
+    rng = random.Random(0)
+    assert [on_a_shared_machine(factor, rng) for _ in range(400)].count(verdict) >= 380
+
+
+def test_against_warns_when_it_cannot_tell(repo, tmp_path):
+    turns = tmp_path / "turns"
+    body = f"""
+        with open({str(turns)!r}, "a") as file:
+            cost = (1, 3, 2)[file.tell() % 3] / 1000
+            file.write(".")
+        case.timed(lambda: now.append(now.pop() + cost))
+        return 1
+    """
+    repo.fixture("c", body, imports=CLOCK).adopt()
+    said = repo.kit("bench", "c", "--against", "HEAD", "--rounds", "6", "--seconds", "0.1")
+    assert "cpu/c/default is too noisy here to rule out a change" in said.stderr
+
+
 def test_against_times_both_revisions_and_fails_on_a_slowdown(repo, tmp_path):
-    # The fixture's clock is its own, so that the verdict does not depend on this machine's load.
-    clock = "import baselinekit.fixtures.timing as timing\nimport model_a\nnow = [0.0]\ntiming.perf_counter = lambda: now[0]"
     repo.fixture(
         "c",
         "case.timed(lambda: now.append(now.pop() + model_a.SCALE / 1000), items=4)\nreturn 1",
-        imports=clock,
+        imports=CLOCK,
     ).adopt()
     repo.scale("a", 2.4)
     words = ("bench", "c", "--against", "HEAD", "--rounds", "6", "--seconds", "0.1")
@@ -46,3 +79,8 @@ def test_wrong_outputs_are_not_timed(repo):
     repo.scale("a", 3)
     found = repo.json("bench", "--seconds", "0.01", code=1)
     assert ([row["key"] for row in found["results"]], found["untimed"][0]["key"]) == (["cpu/b/default"], A)
+
+
+@pytest.mark.parametrize("option", ["--seconds", "--threshold"])
+def test_nan_is_refused(repo, option):
+    assert "expected a number, not 'nan'" in repo.kit("bench", option, "nan", code=2).stderr

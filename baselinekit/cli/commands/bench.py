@@ -16,14 +16,14 @@ from baselinekit.reports import markdown as markdown_report
 @shared.choice_of_keys
 @click.option("--against", metavar="REV", help="Time REV too, in turns, and fail if a key is slower.")
 @click.option(
-    "--seconds", type=click.FloatRange(0, 3600), default=2.0, show_default=True, help="Time for each key."
+    "--seconds", type=shared.Number(0, 3600), default=2.0, show_default=True, help="Time for each key."
 )
 @click.option(
     "--rounds", type=click.IntRange(6, 200), default=16, show_default=True, help="Turns, with --against."
 )
 @click.option(
     "--threshold",
-    type=click.FloatRange(0),
+    type=shared.Number(0),
     default=0.05,
     show_default=True,
     help="The least change that counts.",

@@ -15,7 +15,7 @@ def command() -> None:
 @command.command()
 @click.option(
     "--idle",
-    type=click.FloatRange(0, min_open=True),
+    type=shared.Number(0, min_open=True),
     default=1800.0,
     help="Seconds without use before it leaves.",
 )
