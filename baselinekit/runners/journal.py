@@ -59,8 +59,10 @@ def read(folder: str, places: Places) -> Trace:
     inputs = {("variable", name) for name in events["variable"]} | {("glob", glob) for glob in events["glob"]}
     for kind, paths in (("file", files), ("folder", folders), ("probe", probes), ("cases", events["cases"])):
         inputs.update(fact for path in paths for fact in _facts(kind, path, places))
-    if not events["glob"] and any(kind == "file" and _LIBRARY.search(name) for kind, name in inputs):
-        inputs.add(("glob", NATIVE_SOURCES))
+    if any(kind == "file" and _LIBRARY.search(name) for kind, name in inputs):
+        inputs.add(("variable", "*"))
+        if not events["glob"]:
+            inputs.add(("glob", NATIVE_SOURCES))
     imported = events["import"] - whole - events["read"] if not events["opaque"] else set()
     names = [places.relative(os.path.realpath(path)) for path in imported]
     ran = {

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from baselinekit.selection.source import edited_functions
-from tests.support import A, B
+from tests.support import A, B, needs
 
 C = "cpu/c/default"
 
@@ -55,6 +55,24 @@ def test_a_steering_variable_is_another_environment(repo, variable):
     touch(repo)
     assert repo.ran("check", env={"UNRELATED": "1"}) == set()
     assert repo.ran("check", env={variable: "1"}) == {A}
+
+
+def test_a_variable_that_no_key_read_may_change_or_go(repo):
+    touch(repo)
+    assert repo.ran("check", env={"MKL_CBWR": "AUTO", "SSH_AUTH_SOCK": "one"}) == {A}
+    assert repo.ran("check", env={"MKL_CBWR": "AUTO", "SSH_AUTH_SOCK": "two"}) == set()
+    assert repo.ran("check", env={"MKL_CBWR": "AUTO"}) == set()
+
+
+@needs("cc")
+def test_a_native_library_of_the_project_may_read_any_variable(repo):
+    source = '#include <stdlib.h>\nint gain(void) { return getenv("GAIN") ? 2 : 1; }\n'
+    repo.write({".gitignore": "*.so\n", "gain.c": source}).run("cc", "-shared", "-fPIC", "gain.c", "-o", "gain.so")
+    repo.fixture("c", "return ctypes.CDLL('./gain.so').gain()", imports="import ctypes")
+    repo.git("add", "-A")
+    repo.kit("record")
+    assert repo.ran("check") == set()
+    assert repo.verdicts("check", env={"GAIN": "2"}, code=1) == {C: "changed"}
 
 
 def test_other_config_or_packages_are_another_environment(repo, tmp_path):
