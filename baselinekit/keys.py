@@ -8,6 +8,8 @@ from fnmatch import fnmatchcase
 from baselinekit.errors import BaselineError
 
 MAX_KEY_BYTES = 180
+_PART = re.compile(r"\w[\w.=,+@-]*")
+_RESERVED = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d|git~1)(\..*)?")
 
 
 class Verdict(str, Enum):
@@ -47,12 +49,12 @@ def check_name(kind: str, name: object) -> None:
     if not isinstance(name, str):
         raise BaselineError(f"a {kind} name must be a string, not {name!r}.")
     for part in name.split("/") if kind in ("fixture", "key") else [name]:
-        if not re.fullmatch(r"\w[\w.=,+@-]*", part) or part.endswith("."):
+        if not _PART.fullmatch(part) or part.endswith("."):
             raise BaselineError(
                 f"the {kind} name {name!r} cannot be stored. Each part must start with a letter, digit or "
                 "underscore, go on with those or . = , + @ - and not end in a dot. Rename it."
             )
-        if re.fullmatch(r"(?i)(con|prn|aux|nul|com\d|lpt\d|git~1)(\..*)?", part):
+        if _RESERVED.fullmatch(part):
             raise BaselineError(
                 f"the {kind} name {name!r} cannot be checked out on Windows. Rename {part!r}."
             )

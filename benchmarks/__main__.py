@@ -8,7 +8,17 @@ from pathlib import Path
 from baselinekit.environment import processor
 from baselinekit.runners.hardware import cores
 
-NAMES = ("speed", "misses", "scale", "source_tree", "noise", "sketches", "against", "pretrained")
+NAMES = (
+    "speed",
+    "misses",
+    "scale",
+    "small_keys",
+    "source_tree",
+    "noise",
+    "sketches",
+    "against",
+    "pretrained",
+)
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"There is no benchmark {unknown.pop()!r}. Choose from: {', '.join(NAMES)}.")

@@ -3,10 +3,9 @@
 from statistics import median
 
 from benchmarks.measuring import HOOKS, all_hooks, megabytes, seconds
-from tests.support import MODEL, A, Repo, fixture_file, model_fixture
+from tests.support import MODEL, A, Repo, model_fixture
 
 TWO = "variants={'one': {}, 'two': {}}"
-SMALL = "return baselinekit.capture(case.init_weights(torch.nn.Linear(16, 16)), case.randn(4, 16))"
 
 
 def library(folder, keys):
@@ -63,14 +62,6 @@ def rows(folder):
             growth = f"{found[keys][0] / found[500][0]:.1f} x the time of 500" * (keys > 500)
             yield f"{keys:,} keys, {name}", f"{found[keys][0]:.2f} s", f"{memory[0]:.0f} MB", growth
 
-    many, one = (_torch_keys(folder, files) for files in (100, 1))
-    each = median((seconds(many.kit, "verify") - seconds(one.kit, "verify")) / 198 for _ in range(3))
-    yield (
-        "`verify` of 200 small torch keys, after start-up",
-        f"{each * 1e3:.1f} ms a key",
-        "",
-        f"{each / 0.04:.2f} of 40 ms",
-    )
     history = _history(folder, 5000)
     yield (
         "`log` over 5,000 commits that each change a ref",
@@ -78,14 +69,6 @@ def rows(folder):
         "",
         "",
     )
-
-
-def _torch_keys(folder, files):
-    texts = {
-        f"baselines/fixtures/m{at}.py": fixture_file(f"m{at}", SMALL, TWO, "import torch")
-        for at in range(files)
-    }
-    return Repo.new(folder / f"torch-{files}", texts).adopt()
 
 
 def _history(folder, commits):

@@ -1,11 +1,9 @@
 """The process of one job. Run as a module, it is a spawned one."""
 
-import ctypes
 import faulthandler
 import os
 import pickle
 import resource
-import signal
 import socket
 import sys
 import traceback
@@ -14,28 +12,29 @@ from typing import NoReturn
 
 from baselinekit.fixtures import readers
 from baselinekit.fixtures.execute import execute
+from baselinekit.fixtures.places import Places
 from baselinekit.measurements import Request
 from baselinekit.runners import syscalls
 
 WATCH_ME, STARTED = b"w", b"s"
 
 
-def run(request: Request, line: socket.socket) -> NoReturn:
+def run(request: Request, places: Places, line: socket.socket) -> NoReturn:
     """`line` leads to the parent."""
     try:
         if sys.platform == "linux":
-            die_with_parent = 1
-            ctypes.CDLL(None).prctl(die_with_parent, ctypes.c_long(signal.SIGKILL))
+            syscalls.die_with_parent()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         faulthandler.enable()
-        for name in os.environ.keys() - request.variables.keys():
+        inherited = dict(os.environ)
+        for name in inherited.keys() - request.variables.keys():
             del os.environ[name]
-        os.environ.update(request.variables.items() - os.environ.items())
+        os.environ.update(request.variables.items() - inherited.items())
         wanted = request.config.trace_native and request.job.task != "time"
         if wanted and (listener := syscalls.install()) is not None:
             socket.send_fds(line, [WATCH_ME], [listener])
             os.close(listener)
-        execute(request, lambda: line.send(STARTED))
+        execute(request, places, lambda: line.send(STARTED))
         sys.stdout.flush()
     except BaseException as error:
         print(*traceback.format_exception_only(error), end="", file=sys.stderr, flush=True)
@@ -46,4 +45,5 @@ def run(request: Request, line: socket.socket) -> NoReturn:
 
 def main() -> None:
     readers.install()
-    run(pickle.loads(Path(sys.argv[1], "request").read_bytes()), socket.socket(fileno=int(sys.argv[2])))
+    request = pickle.loads(Path(sys.argv[1], "request").read_bytes())
+    run(request, Places(request), socket.socket(fileno=int(sys.argv[2])))

@@ -16,11 +16,16 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
+from baselinekit import environment
 from baselinekit.fixtures import readers
+from baselinekit.fixtures.places import Places
 from baselinekit.measurements import Measurement, Request
 
 Client = Any
 """A `multiprocessing.connection.Connection`, which is generic only to type checkers."""
+
+_WITH_TORCH = ("baselinekit.fixtures.modules",)
+"""Our own modules that import torch."""
 
 
 class Parent:
@@ -33,7 +38,9 @@ class Parent:
         from baselinekit.fixtures import draws
         from baselinekit.runners.process import Process
 
+        # Each child would otherwise work these out for itself.
         draws.quantiles()
+        environment.processor()
         self._start = Process
         self.clients: dict[int, Client] = {}
         self.processes: dict[int, tuple[Process, Client]] = {}
@@ -50,7 +57,7 @@ class Parent:
 
     def preload(self, names: Sequence[str]) -> None:
         began = time.monotonic()
-        for name in names:
+        for name in [*names, *(_WITH_TORCH if "torch" in names else ())]:
             if name not in self._tried and name not in sys.modules:
                 self._tried.add(name)
                 with suppress(Exception):  # The child meets the same error, and reports it.
@@ -59,10 +66,8 @@ class Parent:
             process.deadline += time.monotonic() - began
         gc.freeze()
 
-    def _can_fork(self, request: Request) -> bool:
+    def _can_fork(self, request: Request, places: Places) -> bool:
         """Not with threads, a CUDA context, or a module that the project has its own version of."""
-        from baselinekit.fixtures.places import Places
-
         if self._held[0] != len(sys.modules):
             tops = {name: module for name, module in list(sys.modules.items()) if "." not in name}
             files = {name: vars(tops[name]).get("__file__") for name in tops.keys() - self._own if tops[name]}
@@ -70,7 +75,7 @@ class Parent:
                 len(sys.modules),
                 {name: file for name, file in files.items() if isinstance(file, str)},
             )
-        held, places = self._held[1], Places(request)
+        held = self._held[1]
         roots = [
             path for root in request.import_roots if os.path.isdir(path := os.path.join(request.root, root))
         ]
@@ -126,7 +131,8 @@ class Parent:
         others = [number for process, _ in self.processes.values() for number in process.descriptors()]
         try:
             inherited = [self._wakeup, self._waker, *self.clients, *self.extra, *others]
-            process = self._start(request, fork=self._can_fork(request), inherited=inherited)
+            places = Places(request)
+            process = self._start(request, places, fork=self._can_fork(request, places), inherited=inherited)
         except OSError as error:
             _tell(client, request, Measurement(error=f"its process could not be started: {error}."), [])
         else:

@@ -67,7 +67,7 @@ class Preloads:
             if path not in self._names:
                 source = read_if_present(self._checkout.root / path) or b""
                 uses_torch = {"torch"} if re.search(_NEEDS_TORCH, source) else set()
-                self._names[path] = {name.decode() for name in re.findall(IMPORT, source)} | uses_torch
+                self._names[path] = {name.decode() for name in IMPORT.findall(source)} | uses_torch
             # With no footprint to go by, follow the imports into the project.
             for name in () if job.uses else self._names[path] - names:
                 files += (

@@ -23,10 +23,10 @@ IMPORT_SECONDS = 60.0
 
 
 class Process:
-    def __init__(self, request: Request, *, fork: bool, inherited: list[int]) -> None:
+    def __init__(self, request: Request, places: Places, *, fork: bool, inherited: list[int]) -> None:
         self.request = request
         self.folder = Path(request.scratch)
-        self.places = Places(request)
+        self.places = places
         self.listener: int | None = None
         self.timed_out = False
         self.timeout = request.job.timeout or request.config.timeout
@@ -60,7 +60,7 @@ class Process:
         os.dup2(output, 2)
         if fork:
             gc.enable()
-            child.run(self.request, line)
+            child.run(self.request, self.places, line)
         line.set_inheritable(True)
         words = launch.command("child", self.folder, line.fileno())
         os.execve(words[0], words, self.request.variables)

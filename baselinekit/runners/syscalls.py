@@ -8,6 +8,7 @@ import ctypes
 import fcntl
 import os
 import re
+import signal
 import struct
 import sys
 from contextlib import suppress
@@ -33,12 +34,18 @@ _NUMBERS = _MACHINES.get(os.uname().machine)
 _OPENAT2 = 437
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _AT_FDCWD = -100
+_RELEASE = tuple(int(part) for part in re.findall(r"\d+", os.uname().release)[:2])
+_LIBC = ctypes.CDLL(None)
+
+
+def die_with_parent() -> None:
+    set_parent_death_signal = 1
+    _LIBC.prctl(set_parent_death_signal, ctypes.c_long(signal.SIGKILL))
 
 
 def install() -> int | None:
     """Start pausing this process's calls. Returns the descriptor to `answer` on, or None where that is not possible."""
-    release = tuple(int(part) for part in re.findall(r"\d+", os.uname().release)[:2])
-    if sys.platform != "linux" or _NUMBERS is None or release < (5, 8):
+    if sys.platform != "linux" or _NUMBERS is None or _RELEASE < (5, 8):
         return None
     load, jump_if_equal, finish, allow, notify = 0x20, 0x15, 0x06, 0x7FFF0000, 0x7FC00000
     watched = [_NUMBERS.openat, _NUMBERS.open, _NUMBERS.execve, _OPENAT2]
@@ -52,11 +59,13 @@ def install() -> int | None:
     ]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    libc, word = ctypes.CDLL(None), ctypes.c_long
+    word = ctypes.c_long
     no_new_privileges, set_filter, keep_speculation, new_listener = 38, 1, 4, 8
-    libc.prctl(no_new_privileges, word(1), word(0), word(0), word(0))
+    _LIBC.prctl(no_new_privileges, word(1), word(0), word(0), word(0))
     listener = int(
-        libc.syscall(word(_NUMBERS.seccomp), word(set_filter), word(keep_speculation | new_listener), program)
+        _LIBC.syscall(
+            word(_NUMBERS.seccomp), word(set_filter), word(keep_speculation | new_listener), program
+        )
     )
     if listener < 0:
         return None
