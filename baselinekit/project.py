@@ -11,6 +11,7 @@ from baselinekit import config, globs
 from baselinekit.config import Config
 from baselinekit.errors import BaselineError
 from baselinekit.git import Git
+from baselinekit.keys import fixture_of
 
 
 class Checkout:
@@ -105,6 +106,10 @@ class Project:
     def fixture_at(self, path: str) -> str | None:
         is_footprint = path.startswith(self.footprints + "/") and path.endswith(".txt")
         return path[len(self.footprints) + 1 : -len(".txt")] if is_footprint else None
+
+    def owner_of(self, path: str) -> str | None:
+        """The fixture that `path` is a ref or the footprint of."""
+        return fixture_of(self.key_at(path) or "") or self.fixture_at(path)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

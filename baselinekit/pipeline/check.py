@@ -30,7 +30,7 @@ def check(session: Session, staged: Sequence[Change], touch: Touch, *, of_worktr
     measure(site, found, "use")
     outcome = Outcome(judge_all(found, store), [*found.problems])
     causes = {path for paths in touch.fixtures.values() for path in paths} | touch.files
-    code = sorted(path for path in causes if not (project.key_at(path) or project.fixture_at(path)))
+    code = sorted(path for path in causes if not project.owner_of(path))
     outcome.headline = (
         f"{len(outcome.results)} of {count(found.total, 'key')} touched by {some(code) or 'their refs'}"
     )

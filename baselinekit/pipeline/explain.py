@@ -68,7 +68,7 @@ def explain(session: Session, key: str) -> Explanation:
         noise = {"nondeterminism": chance} if chance.worst() else {}
         causes = causes or noise or {name: effect for name, effect in effects.items() if effect.worst()}
     files = in_worktree(project, commit.id).fixtures.get(fixture_of(key), [])
-    code = [path for path in files if not (project.key_at(path) or project.fixture_at(path))]
+    code = [path for path in files if not project.owner_of(path)]
     return Explanation(key, commit.id, commit.subject, causes, total.passed and chance.passed, code, changes)
 
 

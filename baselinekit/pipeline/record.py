@@ -18,10 +18,9 @@ from baselinekit.pipeline.survey import MemoUse, Scope, Survey, measure, survey,
 from baselinekit.results import Outcome, Result
 from baselinekit.review import notes
 from baselinekit.review.block import Entry
-from baselinekit.review.changes import keys_in
 from baselinekit.selection.touched import Touch, in_worktree, touched
 from baselinekit.store import writing
-from baselinekit.store.footprints import READ, Footprint
+from baselinekit.store.footprints import READ, Footprint, named
 from baselinekit.store.refs import Ref, live
 from baselinekit.store.view import Store
 
@@ -127,18 +126,14 @@ def _touch(site: Site, store: Store, refs: Mapping[str, Ref], tree: str) -> Touc
     staged = (
         git.changes(git.head, INDEX, project.refs, project.footprints) if tree in (WORKTREE, INDEX) else []
     )
-    names = {
-        *map(fixture_of, keys_in(project, staged)),
-        *(project.fixture_at(change.path) for change in staged),
-    }
-    names |= {fixture_of(project.key_at(path) or "") or project.fixture_at(path) for path in store.damaged}
+    names = set(map(project.owner_of, [*(change.path for change in staged), *store.damaged]))
     names |= {fixture_of(key) for key, ref in refs.items() if ref.sha256} - store.footprints.keys()
     for name, footprint in store.footprints.items():
         if any(
             not live(refs.get(key)) and not why_not_here(site, key, footprint) for key in footprint.of("key")
         ):
             names.add(name)
-    claimed = {file for footprint in store.footprints.values() for file in footprint.of("defined")}
+    claimed = named(store.footprints.values(), "defined")
     return Touch(
         {name: [] for name in names if name} | touch.fixtures,
         touch.files | (set(site.fixture_files) - claimed),

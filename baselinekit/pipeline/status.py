@@ -11,6 +11,7 @@ from baselinekit.review.block import Entry
 from baselinekit.review.changes import ref_changes
 from baselinekit.selection import source
 from baselinekit.selection.touched import in_worktree
+from baselinekit.store.footprints import named
 from baselinekit.store.view import Store
 
 
@@ -51,7 +52,7 @@ def status(session: Session) -> Status:
     touched = []
     for name in sorted(touch.fixtures.keys() & footprints.keys()):
         footprint, causes = footprints[name], touch.fixtures[name]
-        code = [path for path in causes if not (project.key_at(path) or project.fixture_at(path))]
+        code = [path for path in causes if not project.owner_of(path)]
         for key in footprint.of("key"):
             if why := why_not_here(site, key, footprint):
                 state = f"unmeasured: {why}"
@@ -59,11 +60,11 @@ def status(session: Session) -> Status:
                 known = any(site.recall(Job("measure", file, key)) for file in footprint.of("defined"))
                 state = "in the memo" if known else "will run"
             touched.append(Touched(key, list(map(cause, code or causes)), state))
-    claimed = {file for footprint in footprints.values() for file in footprint.of("defined")}
+    claimed = named(footprints.values(), "defined")
     changes = ref_changes(store, git.next_parents(), sorted(filter(None, map(project.key_at, paths))))
     baselines = {key: ref for key, ref in store.refs().items() if ref.sha256}
     return Status(
-        total=len({key for footprint in footprints.values() for key in footprint.of("key")}),
+        total=len(named(footprints.values(), "key")),
         touched=touched,
         unrecorded_files=sorted(touch.files.intersection(site.fixture_files) - claimed),
         recorded=[entries.for_change(change, None, "") for change in changes],

@@ -11,7 +11,7 @@ from baselinekit.keys import fixture_of, platform_of
 from baselinekit.measurements import Fact, Job, Measurement
 from baselinekit.pipeline.session import Site
 from baselinekit.selection.touched import Touch
-from baselinekit.store.footprints import DECLARED, Footprint
+from baselinekit.store.footprints import DECLARED, Footprint, named
 from baselinekit.store.view import Store
 
 MemoUse = Literal["use", "refresh", "ignore"]
@@ -83,7 +83,7 @@ def survey(site: Site, stores: Sequence[Store], scope: Scope, memo: MemoUse) -> 
     uses = {name: _sources(known.get(name, Footprint())) for name in names}
     timeouts, failures = _discover(site, files, known, found, memo=memo != "ignore")
 
-    claimed = {file for footprint in known.values() for file in footprint.of("defined")}
+    claimed = named(known.values(), "defined")
     strays = [error for file, error in failures.items() if file not in claimed]
     # A file that was imported may declare fixtures that are new, or that were another file's.
     names |= {
@@ -123,7 +123,7 @@ def survey(site: Site, stores: Sequence[Store], scope: Scope, memo: MemoUse) -> 
                 found.jobs[key] = Job("measure", file, key, timeouts[name], uses=uses.get(name, frozenset()))
     reported = {measurement.error for measurement in found.measurements.values()}
     found.problems += [e for file, e in failures.items() if e not in reported and file not in claimed]
-    every = {key for footprint in (*known.values(), *found.declared.values()) for key in footprint.of("key")}
+    every = named([*known.values(), *found.declared.values()], "key")
     found.total = len(every | set(admitted))
     _refuse_case_clashes(found, every - set(found.removed))
     if scope.touch is None and not found.problems:
@@ -141,15 +141,15 @@ def _reach(
 ) -> tuple[set[str], set[str], set[str]]:
     """The fixtures to look at, the files to import for them, and the fixtures that need no import."""
     present, touch = set(site.fixture_files), scope.touch
-    named = {fixture_of(pattern) for pattern in scope.patterns}
+    asked = {fixture_of(pattern) for pattern in scope.patterns}
     if (
         touch is None
-        and named
+        and asked
         and all(("key", p) in known.get(fixture_of(p), Footprint()).facts for p in scope.patterns)
     ):
-        homes = {file for name in named for file in known[name].of("defined")}
+        homes = named((known[name] for name in asked), "defined")
         if homes <= present:
-            return named, homes, set()
+            return asked, homes, set()
     if touch is None:
         return every, present, set()
     names = touch.fixtures.keys() & every
@@ -225,7 +225,7 @@ def _refuse_case_clashes(found: Survey, every: set[str]) -> None:
 def _require_matches(
     scope: Scope, admitted: Sequence[str], every: set[str], footprints: Mapping[str, Footprint]
 ) -> None:
-    tags = {tag for footprint in footprints.values() for tag in footprint.of("tag")}
+    tags = named(footprints.values(), "tag")
     for tag in set(scope.tags) - tags:
         raise BaselineError(f"no fixture has the tag {tag!r}. {suggestion(tag, tags)}")
     for pattern in scope.patterns:

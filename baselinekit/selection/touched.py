@@ -9,7 +9,6 @@ from typing import NamedTuple
 from baselinekit import config, globs
 from baselinekit.errors import BaselineError
 from baselinekit.git import WORKTREE, Change
-from baselinekit.keys import fixture_of
 from baselinekit.project import Project
 from baselinekit.selection import rivals, watchlist
 from baselinekit.selection.watchlist import Watched
@@ -48,7 +47,7 @@ def touched(
     everything = []
     for change in [*changes, *(Change(path, "0", "0") for path in sorted(edit.named))]:
         path = change.path
-        if fixture := fixture_of(project.key_at(path) or "") or project.fixture_at(path):
+        if fixture := project.owner_of(path):
             touch.fixtures.setdefault(fixture, []).append(path)
             continue
         if path.startswith(project.objects + "/"):
@@ -66,9 +65,11 @@ def touched(
     if not hits and not everything:
         return touch
 
+    from baselinekit.store import footprints
     from baselinekit.store.view import Store
 
-    for name, footprint in Store(project, old).footprints.items():
+    known = Store(project, old).footprints
+    for name, footprint in known.items():
         paths = list(everything)
         for kind, value in footprint.facts & hits.keys():
             if kind == "cases":
@@ -78,7 +79,7 @@ def touched(
         if paths:
             touch.fixtures[name] = sorted({*paths, *touch.fixtures.get(name, ())})
     if any(posixpath.basename(path) in config.FILES for path in everything):
-        claimed = {file for found in Store(project, old).footprints.values() for file in found.of("defined")}
+        claimed = footprints.named(known.values(), "defined")
         touch.files.update(set(project.worktree.fixture_files()) - claimed)
     return touch
 

@@ -29,6 +29,11 @@ class Footprint(NamedTuple):
         return os.fsencode("".join(f"{line}\n" for line in lines))
 
 
+def named(footprints: Iterable[Footprint], kind: str) -> set[str]:
+    """All that any of them lists under `kind`."""
+    return {value for footprint in footprints for value in footprint.of(kind)}
+
+
 def decode(data: bytes, path: str) -> Footprint:
     lines = os.fsdecode(data).removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
     facts = {line.partition(" ")[::2] for line in lines if line}

@@ -67,7 +67,9 @@ def test_a_variable_that_no_key_read_may_change_or_go(repo):
 @needs("cc")
 def test_a_native_library_of_the_project_may_read_any_variable(repo):
     source = '#include <stdlib.h>\nint gain(void) { return getenv("GAIN") ? 2 : 1; }\n'
-    repo.write({".gitignore": "*.so\n", "gain.c": source}).run("cc", "-shared", "-fPIC", "gain.c", "-o", "gain.so")
+    repo.write({".gitignore": "*.so\n", "gain.c": source}).run(
+        "cc", "-shared", "-fPIC", "gain.c", "-o", "gain.so"
+    )
     repo.fixture("c", "return ctypes.CDLL('./gain.so').gain()", imports="import ctypes")
     repo.git("add", "-A")
     repo.kit("record")
