@@ -19,11 +19,12 @@ class Job:
     task: Literal["discover", "measure", "time"]
     file: str
     key: str = ""
-    timeout: float | None = None
     seconds: float = 0.0
     """How long to time each step for."""
     uses: frozenset[str] = frozenset()
     """Project files that the job is expected to import."""
+    declares: bool = False
+    """Whether a key's measurement is also to say what its file declares."""
 
     @property
     def name(self) -> str:
@@ -36,14 +37,13 @@ class Declaration:
 
     name: str
     facts: frozenset[Fact]
-    timeout: float | None
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "facts": sorted(self.facts)}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Declaration":
-        return cls(data["name"], _facts(data["facts"]), data["timeout"])
+        return cls(data["name"], _facts(data["facts"]))
 
 
 @dataclass(frozen=True)

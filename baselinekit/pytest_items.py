@@ -11,7 +11,7 @@ from baselinekit.errors import BaselineError
 from baselinekit.git import WORKTREE
 from baselinekit.keys import Verdict, fixture_of
 from baselinekit.pipeline.session import Session
-from baselinekit.pipeline.survey import Scope, survey
+from baselinekit.pipeline.survey import Scope, measure, survey
 from baselinekit.pipeline.verify import conclude
 from baselinekit.project import Project
 from baselinekit.reports import terminal, text
@@ -54,6 +54,7 @@ class Baselines:
             removed=[key] if key in found.removed else [],
             problems=[],
         )
+        measure(self._site, one, "ignore")
         return conclude(self._site, self._store, one)
 
     @property

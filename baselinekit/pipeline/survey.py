@@ -8,7 +8,7 @@ from baselinekit import environment, keys
 from baselinekit.errors import BaselineError, suggestion
 from baselinekit.files import sha256
 from baselinekit.keys import fixture_of, platform_of
-from baselinekit.measurements import Fact, Job, Measurement
+from baselinekit.measurements import Declaration, Fact, Job, Measurement
 from baselinekit.pipeline.session import Site
 from baselinekit.selection.touched import Touch
 from baselinekit.store.footprints import DECLARED, Footprint, named
@@ -72,8 +72,10 @@ def pinned_image(site: Site, key: str, footprint: Footprint) -> str:
     return site.config.platform(platform_of(key)).image if own is None else own
 
 
-def survey(site: Site, stores: Sequence[Store], scope: Scope, memo: MemoUse) -> Survey:
-    """`stores` know what keys there were, the first of them best."""
+def survey(
+    site: Site, stores: Sequence[Store], scope: Scope, memo: MemoUse, presumed: Mapping[str, Declaration] = {}
+) -> Survey:
+    """`stores` know what keys there were, the first of them best. The `presumed` files are not imported."""
     known = {name: footprint for store in reversed(stores) for name, footprint in store.footprints.items()}
     stored: dict[str, set[str]] = {}
     for key in (key for store in stores for key in store.keys):
@@ -81,7 +83,7 @@ def survey(site: Site, stores: Sequence[Store], scope: Scope, memo: MemoUse) -> 
     names, files, idle = _reach(site, scope, known, {*known, *stored})
     found = Survey(declared={name: Footprint(known[name].only(DECLARED)) for name in idle})
     uses = {name: _sources(known.get(name, Footprint())) for name in names}
-    timeouts, failures = _discover(site, files, known, found, memo=memo != "ignore")
+    failures = _discover(site, files, presumed, known, found, memo=memo != "ignore")
 
     claimed = named(known.values(), "defined")
     strays = [error for file, error in failures.items() if file not in claimed]
@@ -120,7 +122,7 @@ def survey(site: Site, stores: Sequence[Store], scope: Scope, memo: MemoUse) -> 
                 found.measurements[key] = Measurement(unavailable=reason, ran=False)
             else:
                 file = declared.of("defined")[0]
-                found.jobs[key] = Job("measure", file, key, timeouts[name], uses=uses.get(name, frozenset()))
+                found.jobs[key] = Job("measure", file, key, uses=uses.get(name, frozenset()))
     reported = {measurement.error for measurement in found.measurements.values()}
     found.problems += [e for file, e in failures.items() if e not in reported and file not in claimed]
     every = named([*known.values(), *found.declared.values()], "key")
@@ -132,7 +134,7 @@ def survey(site: Site, stores: Sequence[Store], scope: Scope, memo: MemoUse) -> 
 
 
 def measure(site: Site, found: Survey, memo: MemoUse) -> None:
-    jobs = list(found.jobs.values())
+    jobs = [job for key, job in found.jobs.items() if key not in found.measurements]
     found.measurements |= site.run(jobs, "Measuring", recall=memo == "use", remember=memo != "ignore")
 
 
@@ -167,11 +169,17 @@ def _reach(
 
 
 def _discover(
-    site: Site, files: Collection[str], known: Mapping[str, Footprint], found: Survey, *, memo: bool
-) -> tuple[dict[str, float | None], dict[str, str]]:
-    """Add what the files declare to `found`. Returns each fixture's timeout and each file's error."""
+    site: Site,
+    files: Collection[str],
+    presumed: Mapping[str, Declaration],
+    known: Mapping[str, Footprint],
+    found: Survey,
+    *,
+    memo: bool,
+) -> dict[str, str]:
+    """Add what the files declare to `found`. Returns each file's error."""
     uses = {file: _sources(footprint) for footprint in known.values() for file in footprint.of("defined")}
-    imports: dict[str, Measurement] = {}
+    imports = {file: Measurement(declarations=(declaration,)) for file, declaration in presumed.items()}
     while wanted := sorted(set(files) - imports.keys()):
         jobs = [Job("discover", file, uses=uses.get(file, frozenset())) for file in wanted]
         imports |= site.run(jobs, "Importing", recall=memo, remember=memo)
@@ -183,13 +191,13 @@ def _discover(
     failures = {
         file: f"{file} cannot be imported: {result.error}" for file, result in imports.items() if result.error
     }
-    timeouts, homes = {}, dict[str, str]()
+    homes: dict[str, str] = {}
     for file, result in sorted(imports.items()):
         for declaration in result.declarations:
             if (name := declaration.name) in homes:
                 clash = f"the fixture {name} is declared twice, in {homes[name]} and in {file}. Rename one."
                 failures[file] = failures[homes[name]] = clash
-            homes[name], timeouts[name] = file, declaration.timeout
+            homes[name] = file
             found.declared[name] = Footprint(declaration.facts)
             cases = {
                 ("file", path)
@@ -200,7 +208,7 @@ def _discover(
             found.imported[name] = result.trace.inputs - cases
     for name in [name for name, file in homes.items() if file in failures]:
         del found.declared[name]
-    return timeouts, failures
+    return failures
 
 
 def _sources(footprint: Footprint) -> frozenset[str]:

@@ -6,11 +6,11 @@ from pathlib import Path
 from baselinekit.errors import count
 from baselinekit.git import WORKTREE
 from baselinekit.keys import Verdict, fixture_of, platform_of
-from baselinekit.pipeline import bundling
+from baselinekit.pipeline import bundling, presuming
 from baselinekit.pipeline.footprinting import Reads
 from baselinekit.pipeline.judge import judge_all
 from baselinekit.pipeline.session import Site
-from baselinekit.pipeline.survey import Scope, Survey, measure, survey
+from baselinekit.pipeline.survey import Scope, Survey
 from baselinekit.project import Project
 from baselinekit.results import Outcome
 from baselinekit.store import integrity
@@ -26,7 +26,7 @@ def verify(site: Site, scope: Scope, bundle: Path | None = None) -> Outcome:
     store = Store(site.project, WORKTREE)
     for name in scope.platforms:
         site.config.platform(name)
-    found = survey(site, [store], scope, "ignore")
+    found = presuming.survey_and_measure(site, store, scope)
     outcome = conclude(site, store, found, bundle)
     outcome.problems += _nothing_measured(site, scope, outcome)
     if scope.touch is not None:
@@ -35,7 +35,6 @@ def verify(site: Site, scope: Scope, bundle: Path | None = None) -> Outcome:
 
 
 def conclude(site: Site, store: Store, found: Survey, bundle: Path | None = None) -> Outcome:
-    measure(site, found, "ignore")
     reads = Reads(site, found, WORKTREE)
     if bundle:
         bundling.send(site, found, store, reads, bundle)

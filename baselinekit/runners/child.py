@@ -34,7 +34,7 @@ def run(request: Request, places: Places, line: socket.socket) -> NoReturn:
         if wanted and (listener := syscalls.install()) is not None:
             socket.send_fds(line, [WATCH_ME], [listener])
             os.close(listener)
-        execute(request, places, lambda: line.send(STARTED))
+        execute(request, places, lambda timeout: line.send(STARTED + b"%f" % timeout))
         sys.stdout.flush()
     except BaseException as error:
         print(*traceback.format_exception_only(error), end="", file=sys.stderr, flush=True)

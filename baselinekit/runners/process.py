@@ -19,7 +19,7 @@ from baselinekit.measurements import Measurement, Request
 from baselinekit.runners import child, journal, launch, syscalls
 
 IMPORT_SECONDS = 60.0
-"""The least time that importing a fixture file is given, however short the timeout of its keys."""
+"""The least time that importing a fixture file again is given, however short the config's timeout."""
 
 
 class Process:
@@ -29,10 +29,8 @@ class Process:
         self.places = places
         self.listener: int | None = None
         self.timed_out = False
-        self.timeout = request.job.timeout or request.config.timeout
-        self._allow(
-            request.config.timeout if request.job.task == "discover" else max(self.timeout, IMPORT_SECONDS)
-        )
+        first_import = request.job.task == "discover" or request.job.declares
+        self._allow(max(request.config.timeout, 0 if first_import else IMPORT_SECONDS))
         if not fork:
             (self.folder / "request").write_bytes(pickle.dumps(request))
         self.journal = Journal(request.scratch)
@@ -70,12 +68,12 @@ class Process:
 
     def attend(self, descriptor: int, *, readable: bool) -> None:
         if descriptor != self.listener:
-            message, received, _, _ = socket.recv_fds(self.line, 1, 1)
+            message, received, _, _ = socket.recv_fds(self.line, 64, 1)
             if message == child.WATCH_ME:
                 self.listener = received[0]
                 self.journal.note("watched")
-            elif message == child.STARTED:
-                self._allow(self.timeout)
+            elif message.startswith(child.STARTED):
+                self._allow(float(message.removeprefix(child.STARTED)))
         elif readable:
             syscalls.answer(descriptor, self.pid, self.places, self.journal)
         else:
