@@ -153,7 +153,7 @@ class Git:
     def blobs(self, names: Sequence[str]) -> list[bytes | None]:
         if not names:
             return []
-        output = self._run("cat-file", "--batch", stdin=os.fsencode("\n".join(names) + "\n"))
+        output = self._run("cat-file", "--batch", "--buffer", stdin=os.fsencode("\n".join(names) + "\n"))
         found: list[bytes | None] = []
         start = 0
         for _ in names:

@@ -30,7 +30,6 @@ def rows(folder):
     repos = {keys: library(folder, keys) for keys in (16, 500, 5000)}
     for repo in repos.values():
         repo.write({"README.md": "Edited.\n"}).git("add", "-A")
-    first = seconds(all_hooks, repos[5000])
     rounds = [{keys: seconds(all_hooks, repo) for keys, repo in repos.items()} for _ in range(15)]
     times = {keys: median(each[keys] for each in rounds) for keys in repos}
     for keys, repo in repos.items():
@@ -41,12 +40,15 @@ def rows(folder):
             f"{memory:.0f} MB",
             f"{times[keys] / times[16]:.2f} of 16 keys",
         )
-    yield (
-        "The same, once, on a clone's first commit",
-        f"{first:.3f} s",
-        "",
-        f"{first / times[16]:.2f} of 16 keys",
-    )
+    clones = {keys: repos[keys].clone(f"clone-{keys}") for keys in (16, 5000)}
+    for case, among in {
+        "a clone's first commit": clones,
+        "the first commit after adding them all": repos,
+    }.items():
+        small, large = map(
+            median, zip(*([_first_commit(among[n]) for n in (16, 5000)] for _ in range(9)), strict=True)
+        )
+        yield f"The same, on {case}", f"{large:.3f} s", "", f"{large / small:.2f} of 16 keys"
 
     for repo in repos.values():
         repo.replace("models/m0/model_0.py", "= 1.0", "= 1.0 + 0")
@@ -69,6 +71,13 @@ def rows(folder):
         "",
         "",
     )
+
+
+def _first_commit(repo):
+    """The hooks have yet to read any footprint."""
+    (repo.path / ".git/baselinekit/watched").unlink(missing_ok=True)
+    repo.write({"README.md": "Edited.\n"}).git("add", "-A")
+    return seconds(all_hooks, repo)
 
 
 def _history(folder, commits):
