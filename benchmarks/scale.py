@@ -40,15 +40,9 @@ def rows(folder):
             f"{memory:.0f} MB",
             f"{times[keys] / times[16]:.2f} of 16 keys",
         )
-    clones = {keys: repos[keys].clone(f"clone-{keys}") for keys in (16, 5000)}
-    for case, among in {
-        "a clone's first commit": clones,
-        "the first commit after adding them all": repos,
-    }.items():
-        small, large = map(
-            median, zip(*([_first_commit(among[n]) for n in (16, 5000)] for _ in range(9)), strict=True)
-        )
-        yield f"The same, on {case}", f"{large:.3f} s", "", f"{large / small:.2f} of 16 keys"
+    clones = [repos[keys].clone(f"clone-{keys}") for keys in (16, 5000)]
+    small, large = map(median, zip(*(list(map(_first_commit, clones)) for _ in range(9)), strict=True))
+    yield "The same, on a clone's first commit", f"{large:.3f} s", "", f"{large / small:.2f} of 16 keys"
 
     for repo in repos.values():
         repo.replace("models/m0/model_0.py", "= 1.0", "= 1.0 + 0")
