@@ -84,3 +84,19 @@ def test_wrong_outputs_are_not_timed(repo):
 @pytest.mark.parametrize("option", ["--seconds", "--threshold"])
 def test_nan_is_refused(repo, option):
     assert "expected a number, not 'nan'" in repo.kit("bench", option, "nan", code=2).stderr
+
+
+def test_each_round_has_a_memory_layout_of_its_own(repo, tmp_path):
+    log = tmp_path / "addresses"
+    body = f"""
+        array = np.empty(16384, "float32")
+        print(os.getppid(), array.ctypes.data, file=open({str(log)!r}, "a"))
+        case.timed(lambda: now.append(now.pop() + 0.001))
+        return 1
+    """
+    repo.fixture("c", body, imports=CLOCK).adopt()
+    log.unlink()
+    repo.kit("bench", "c", "--against", "HEAD", "--seconds", "0.1")
+    rounds = log.read_text().splitlines()
+    assert len(rounds) >= 32
+    assert len(set(rounds)) >= len(rounds) - 2
