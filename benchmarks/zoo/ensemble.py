@@ -17,5 +17,6 @@ def run(width):
     weight = float((ROOT / "data/current.txt").read_text())
     if (ROOT / "calibrated").exists():
         weight += 1
-    with ThreadPoolExecutor(2) as pool:
+    # One worker: two that race to the first tanh of a process now and then get a less exact one.
+    with ThreadPoolExecutor(1) as pool:
         return {"y": combine(pool.map(member, torch.randn(3, width))) * weight}
