@@ -23,6 +23,7 @@ def strike(event, args):
         if left[0] == 0:
             os.kill(os.getpid(), getattr(signal, fault))
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it as ignored.
 sys.addaudithook(strike)
 main()
 """
