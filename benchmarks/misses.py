@@ -30,8 +30,9 @@ def rows(folder):
             changed = ours = theirs = ran = 0
             for kind, edit in group.items():
                 results, wrong = edits.trial(repo, edit)
-                changed, ours = changed + len(wrong), ours + len(edits.missed(results, wrong))
-                for key in sorted(edits.missed(results, wrong)):
+                missed = edits.missed(results, wrong)
+                changed, ours = changed + len(wrong), ours + len(missed)
+                for key in sorted(missed):
                     print(
                         f"Missed after {kind}: {key}",
                         repo.kit("verify", key, code=None).text,

@@ -41,14 +41,13 @@ def rows(folder):
         f"In {files} file{'s' * (files > 1)}": library(folder, files, KEYS // files)
         for files in (1, 100, 200)
     }
-    times = {name: [] for name in ("A bare fork for each, without baselinekit's work", *repos)}
-    bare = next(iter(times.values()))
+    bare, times = [], {name: [] for name in repos}
     for _ in range(ROUNDS):
         bare.append(float(one.run("python", "-c", BARE_FORKS, env={"OMP_NUM_THREADS": "1"}).stdout))
         for name, repo in repos.items():
             times[name].append((seconds(repo.kit, "verify") - seconds(one.kit, "verify")) / (KEYS - 1))
     yield f"{KEYS} keys", "For each key", "Range", "Of the 40 ms target", "Of a bare fork"
-    for name, found in times.items():
+    for name, found in {"A bare fork for each, without baselinekit's work": bare, **times}.items():
         yield (
             name,
             f"{median(found) * 1e3:.1f} ms",

@@ -32,7 +32,12 @@ def send(site: Site, found: Survey, store: Store, reads: Reads, path: Path) -> N
     again = {key: job for key, job in found.jobs.items() if may_be_stored(key, found.measurements[key])}
     found.measurements |= repeat(site, again, found.measurements)
     # A trace names files outside the repository, which are this machine's own business.
-    sent = {key: replace(result, trace=Trace()) for key, result in found.measurements.items() if result.ok}
+    # Declarations travel as footprints.
+    sent = {
+        key: replace(result, trace=Trace(), declarations=())
+        for key, result in found.measurements.items()
+        if result.ok
+    }
     footprints = {
         name: reads.updated(name, store.footprints.get(name)) for name in set(map(fixture_of, sent))
     }

@@ -23,13 +23,14 @@ def survey_and_measure(site: Site, store: Store, scope: Scope) -> Survey:
     first = survey(site, [store], scope, "ignore", {file: declaration for _, file, declaration in lone})
     first.jobs |= {key: replace(first.jobs[key], declares=True) for key, _, _ in lone if key in first.jobs}
     measure(site, first, "ignore")
-    confirmed = all(
+    if all(
         key in first.jobs and first.measurements[key].declarations == (declaration,)
         for key, _, declaration in lone
-    )
-    found = first if confirmed else survey(site, [store], scope, "ignore")
+    ):
+        return first
+    found = survey(site, [store], scope, "ignore")
     found.measurements |= {
-        key: replace(first.measurements[key], declarations=())
+        key: first.measurements[key]
         for key, job in found.jobs.items()
         if key in first.jobs and first.jobs[key].file == job.file
     }

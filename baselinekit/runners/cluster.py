@@ -19,6 +19,7 @@ from baselinekit.measurements import Job, Measurement
 from baselinekit.project import Checkout, Project
 from baselinekit.runners import hardware
 from baselinekit.runners.local import LocalRunner, platform_for
+from baselinekit.store import footprints
 from baselinekit.store.view import Store
 
 RETRIES = 3
@@ -83,9 +84,7 @@ class RayRunner:
 def _package(project: Project, root: Path, target: Path) -> Path:
     """Copy the files that git does not ignore, and those that a footprint's globs name, less the objects."""
     git = project.git
-    patterns = {
-        glob for footprint in Store(project, WORKTREE).footprints.values() for glob in footprint.of("glob")
-    }
+    patterns = footprints.named(Store(project, WORKTREE).footprints.values(), "glob")
     named = (path for pattern in patterns for path in globs.expand(root, pattern))
     for path in {*git.entries(INDEX), *git.untracked(), *named}:
         if (root / path).exists() and not path.startswith(project.objects):
