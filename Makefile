@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint verify benchmark
+.PHONY: demo test quick lint verify benchmark
 
 demo: $(VENV)/.runtime
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto --dist loadgroup -q
+
+quick: $(VENV)/.dev
+	$(BIN)/pytest -n auto -q -m "not slow"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -9,11 +9,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from baselinekit.api import Baseline, compare_outputs, read_baseline
     from baselinekit.errors import BaselineError
-    from baselinekit.fixtures.case import Case
-    from baselinekit.fixtures.declare import fixture, matrix
-    from baselinekit.fixtures.modules import capture
-    from baselinekit.fixtures.ops import op_cases
-    from baselinekit.tolerance import Tolerance
+    from baselinekit.model.tolerance import Tolerance
+    from baselinekit.worker.capturing import capture
+    from baselinekit.worker.case import Case
+    from baselinekit.worker.declare import fixture, matrix
+    from baselinekit.worker.ops import op_cases
 
 __all__ = [
     "Baseline",
@@ -31,13 +31,13 @@ __all__ = [
 _HOMES = {
     "Baseline": "api",
     "BaselineError": "errors",
-    "Case": "fixtures.case",
-    "Tolerance": "tolerance",
-    "capture": "fixtures.modules",
+    "Case": "worker.case",
+    "Tolerance": "model.tolerance",
+    "capture": "worker.capturing",
     "compare_outputs": "api",
-    "fixture": "fixtures.declare",
-    "matrix": "fixtures.declare",
-    "op_cases": "fixtures.ops",
+    "fixture": "worker.declare",
+    "matrix": "worker.declare",
+    "op_cases": "worker.ops",
     "read_baseline": "api",
 }
 

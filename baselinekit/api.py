@@ -6,17 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from baselinekit.compare.drift import Comparison
+from baselinekit.commands.show import open_baseline
 from baselinekit.compare.rule import compare
 from baselinekit.compare.tensors import Outputs
-from baselinekit.fixtures.case import precision_of
-from baselinekit.fixtures.outputs import flatten
-from baselinekit.git import WORKTREE
+from baselinekit.model.comparison import Comparison
+from baselinekit.model.keys import Key
+from baselinekit.model.refs import Ref
+from baselinekit.model.tolerance import Tolerance, Tolerances, normalise
 from baselinekit.project import Project
-from baselinekit.review.difference import load
-from baselinekit.store.refs import Ref
-from baselinekit.store.view import Store
-from baselinekit.tolerance import Tolerance, Tolerances, normalise
+from baselinekit.worker.case import precision_of
+from baselinekit.worker.outputs import flatten
 
 
 def read_baseline(
@@ -32,10 +31,8 @@ def read_baseline(
     Raises:
         BaselineError: If the key has no baseline there, or its object is damaged.
     """
-    project = Project.find(Path(path))
-    store = Store(project, project.git.resolve(revision) if revision else WORKTREE)
-    ref = store.baseline(key)
-    return Baseline(key, ref, load(store, str(ref.sha256)))
+    opened = open_baseline(Project.find(Path(path)), Key(key), revision)
+    return Baseline(key, opened.ref, opened.outputs)
 
 
 class Baseline(Mapping[str, Any]):
@@ -80,11 +77,12 @@ def compare_outputs(
     """
     stored = [side for side in (expected, actual) if isinstance(side, Baseline)]
     precision = precision_of(dtype or (stored[0]._outputs.precision if stored else "float32"))
-    old, new = (
-        replace(side._outputs, precision=precision)
-        if isinstance(side, Baseline)
-        else flatten(side, precision, allow_nonfinite=True)
-        for side in (expected, actual)
-    )
-    own = expected.tolerance if isinstance(expected, Baseline) else None
-    return compare(old, new, normalise(own if tolerance is None else tolerance))
+
+    def as_outputs(side: object) -> Outputs:
+        if isinstance(side, Baseline):
+            return replace(side._outputs, precision=precision)
+        return flatten(side, precision, allow_nonfinite=True)
+
+    if tolerance is None and isinstance(expected, Baseline):
+        tolerance = expected.tolerance
+    return compare(as_outputs(expected), as_outputs(actual), normalise(tolerance))

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from baselinekit.errors import BaselineError, suggestion
+from baselinekit.errors import BaselineError
 from baselinekit.files import decode, read_if_present
-from baselinekit.keys import check_name
+from baselinekit.model.keys import check_name
+from baselinekit.wording import suggestion
 
 FILES = ("pyproject.toml", "baselinekit.toml")
 MAX_BYTES = 1 << 20
@@ -37,6 +38,9 @@ class Config(NamedTuple):
     max_object_mb: float = 50.0
     memo_mb: float = 512.0
     platforms: Mapping[str, Platform] = {}
+
+    def has_platform(self, name: str) -> bool:
+        return name in self.platforms or name in DEVICES
 
     def platform(self, name: str) -> Platform:
         if name in self.platforms:
@@ -82,31 +86,37 @@ def find_table(folder: Path) -> tuple[str, Any] | None:
 
 
 def load(folder: Path) -> Config:
-    name, table = find_table(folder) or ("", {})
-    values = _checked(table, Config(), name)
-    platforms = {}
-    for platform, given in values.get("platforms", {}).items():
-        check_name("platform", platform)
-        where = f"{name}, platform {platform}"
-        fields = _checked(given, Platform(""), where)
-        device = fields.setdefault("device", platform.partition("-")[0])
-        # Any other string is a device of the user's own, which is taken to be available.
-        if (meant := device.lower().strip(" .") or "cpu") in DEVICES and meant != device:
-            raise BaselineError(f"{where}: {device!r} is no device. Did you mean {meant!r}?")
-        fields["env"] = {variable: str(value) for variable, value in fields.get("env", {}).items()}
-        for variable, value in fields["env"].items():
-            if not variable or "=" in variable or "\0" in variable + value:
-                raise BaselineError(f'{where}: env cannot set {variable!r}. Write NAME = "value".')
-        for role in ("available", "prepare"):
-            if role in fields and fields[role].count(":") != 1:
-                raise BaselineError(f"{where}: {role} must be 'module:function', not {fields[role]!r}.")
-        platforms[platform] = Platform(**fields)
+    file, table = find_table(folder) or ("", {})
+    values = _checked(table, Config(), file)
     if values.get("runner", "fork") not in ("fork", "spawn"):
-        raise BaselineError(f"{name}: runner must be 'fork' or 'spawn', not {values['runner']!r}.")
-    return Config(**{**values, "platforms": platforms})
+        raise BaselineError(f"{file}: runner must be 'fork' or 'spawn', not {values['runner']!r}.")
+    values["platforms"] = {
+        name: _platform(name, given, file) for name, given in values.get("platforms", {}).items()
+    }
+    return Config(**values)
+
+
+def _platform(name: str, table: object, file: str) -> Platform:
+    check_name("platform", name)
+    where = f"{file}, platform {name}"
+    values = _checked(table, Platform(""), where)
+    device = values.setdefault("device", name.partition("-")[0])
+    # Any other string is a device of the user's own, which is taken to be available.
+    meant = device.lower().strip(" .") or "cpu"
+    if meant in DEVICES and meant != device:
+        raise BaselineError(f"{where}: {device!r} is no device. Did you mean {meant!r}?")
+    values["env"] = {variable: str(value) for variable, value in values.get("env", {}).items()}
+    for variable, value in values["env"].items():
+        if not variable or "=" in variable or "\0" in variable + value:
+            raise BaselineError(f'{where}: env cannot set {variable!r}. Write NAME = "value".')
+    for setting in ("available", "prepare"):
+        if setting in values and values[setting].count(":") != 1:
+            raise BaselineError(f"{where}: {setting} must be 'module:function', not {values[setting]!r}.")
+    return Platform(**values)
 
 
 def _checked(table: object, defaults: Config | Platform, where: str) -> dict[str, Any]:
+    """By hand, since every hook reads the config and a library would take longer to import than the hook runs."""
     if not isinstance(table, dict):
         raise BaselineError(f"{where}: expected a table of settings, found {table!r}.")
     values = {}
@@ -119,15 +129,15 @@ def _checked(table: object, defaults: Config | Platform, where: str) -> dict[str
         default = getattr(defaults, name)
         if isinstance(default, tuple):
             value = tuple(value) if isinstance(value, list) else (value,)
-            good, expected = all(isinstance(item, str) for item in value), "a list of strings"
+            is_valid, expected = all(isinstance(item, str) for item in value), "a list of strings"
         elif type(default) is float:
-            good, expected = type(value) in (int, float) and 0 < value < 1e9, "a number above 0"
+            is_valid, expected = type(value) in (int, float) and 0 < value < 1e9, "a number above 0"
         elif type(default) is int:
-            good, expected = type(value) is int and value >= default, f"a whole number from {default}"
+            is_valid, expected = type(value) is int and value >= default, f"a whole number from {default}"
         else:
-            good = type(value) is type(default)
+            is_valid = type(value) is type(default)
             expected = {str: "a string", bool: "true or false", dict: "a table"}[type(default)]
-        if not good:
+        if not is_valid:
             raise BaselineError(f"{where}: {spelling} must be {expected}, not {table[spelling]!r}.")
         values[name] = value
     return values

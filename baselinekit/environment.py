@@ -12,46 +12,33 @@ from baselinekit.files import sha256
 
 Environment = Mapping[str, str]
 
+# fmt: off
 _NUMERICS = (
-    *("ATEN_", "MKL_", "ONEDNN_", "DNNL_", "OPENBLAS_", "NPY_", "XLA_", "JAX_", "CUBLAS", "CUDNN_"),
-    *("NVIDIA_TF32", "TORCH_ALLOW", "TORCH_CUDNN", "TORCH_BLAS", "PYTORCH_JIT", "TORCHDYNAMO_DISABLE"),
+    "ATEN_", "MKL_", "ONEDNN_", "DNNL_", "OPENBLAS_", "NPY_", "XLA_", "JAX_", "CUBLAS", "CUDNN_",
+    "NVIDIA_TF32", "TORCH_ALLOW", "TORCH_CUDNN", "TORCH_BLAS", "PYTORCH_JIT", "TORCHDYNAMO_DISABLE",
 )
+"""How the names start of the variables that choose kernels. A ref keeps them."""
 _STEERING = (
     *_NUMERICS,
-    *("OMP_", "KMP_", "GOMP_", "VECLIB_", "CUDA", "NVIDIA_", "HIP_", "ROCM", "TORCH", "PYTORCH", "TRITON_"),
-    *(
-        "NUMBA_",
-        "NUMPY_",
-        "TF_",
-        "ORT_",
-        "HF_",
-        "TRANSFORMERS_",
-        "LD_",
-        "DYLD_",
-        "GLIBC_",
-        "BASELINEKIT_IMAGE",
-    ),
-    *("PYTHONPATH", "PYTHONHOME", "PYTHONOPTIMIZE", "PYTHONHASHSEED", "PYTHONWARNINGS", "PYTHONUTF8"),
+    "OMP_", "KMP_", "GOMP_", "VECLIB_", "CUDA", "NVIDIA_", "HIP_", "ROCM", "TORCH", "PYTORCH", "TRITON_",
+    "NUMBA_", "NUMPY_", "TF_", "ORT_", "HF_", "TRANSFORMERS_", "LD_", "DYLD_", "GLIBC_", "BASELINEKIT_IMAGE",
+    "PYTHONPATH", "PYTHONHOME", "PYTHONOPTIMIZE", "PYTHONHASHSEED", "PYTHONWARNINGS", "PYTHONUTF8",
 )
-# What git, hook frameworks, shells and terminals set for their own use.
-_PASSING = ("GIT_", "GITHEAD_", "PRE_COMMIT", "PREK_", "PYTEST_")
-_TERMINAL = {
-    "_",
-    "PWD",
-    "OLDPWD",
-    "SHLVL",
-    "TERM",
-    "COLORTERM",
-    "COLUMNS",
-    "LINES",
-    "NO_COLOR",
-    "FORCE_COLOR",
-}
+"""Likewise for all that native code may read unseen. The memo and the daemon depend on them."""
+_SET_BY_TOOLS = ("GIT_", "GITHEAD_", "PRE_COMMIT", "PREK_", "PYTEST_")
+_SET_BY_TERMINALS = {"_", "PWD", "OLDPWD", "SHLVL", "TERM", "COLORTERM", "COLUMNS", "LINES", "NO_COLOR", "FORCE_COLOR"}
+# fmt: on
+_PACKAGE_RECORDS = (".dist-info", ".pth", ".egg-link")
+_SET_BY_THE_CODE = {"tf32", "deterministic", "seed"}
 
 
 def for_fixtures(threads: int, hash_seed: int, extra: Mapping[str, str]) -> dict[str, str]:
     """The variables of a key's process, which are the same inside a git hook and outside it."""
-    kept = {n: v for n, v in os.environ.items() if not n.startswith(_PASSING) and n not in _TERMINAL}
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(_SET_BY_TOOLS) and name not in _SET_BY_TERMINALS
+    }
     folders = kept.get("PATH", os.defpath).split(os.pathsep)
     kept["PATH"] = os.pathsep.join(folder for folder in folders if not folder.endswith("/git-core"))
     for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
@@ -94,34 +81,55 @@ def fingerprint(variables: Mapping[str, str]) -> str:
     """Changes with the interpreter, any installed package, baselinekit, the hardware or a steering variable."""
     parts = [os.path.realpath(sys.executable), sys.prefix, sys.version, processor()]
     parts += sorted(f"{name}={value}" for name, value in variables.items() if name.startswith(_STEERING))
-    extra = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
-    installed = [
-        path
-        for folder in (*package_folders(), *extra)
-        if os.path.isdir(folder)
-        for path in os.scandir(folder)
-        if path.name.endswith((".dist-info", ".pth", ".egg-link"))
-        or (folder in package_folders() and path.name.endswith((".py", ".egg-info")))
-    ]
-    parts += sorted(f"{path.name} {path.stat().st_mtime_ns}" for path in installed)
-    parts += sorted(f"{path.name} {path.stat().st_mtime_ns}" for path in Path(__file__).parent.rglob("*.py"))
+    for folder in package_folders():
+        parts += _modification_times(folder, (*_PACKAGE_RECORDS, ".py", ".egg-info"))
+    for folder in filter(None, variables.get("PYTHONPATH", "").split(os.pathsep)):
+        parts += _modification_times(folder, _PACKAGE_RECORDS)
+    for folder, subfolders, _ in os.walk(os.path.dirname(__file__)):
+        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+        parts += _modification_times(folder, (".py",))
     with suppress(OSError):
         parts.append(Path("/proc/driver/nvidia/version").read_text())
     return sha256("\n".join(parts))
 
 
-def differences(recorded: Environment, here: Environment) -> list[str]:
-    return [
+def _modification_times(folder: str, endings: tuple[str, ...]) -> list[str]:
+    if not os.path.isdir(folder):
+        return []
+    entries = [entry for entry in os.scandir(folder) if entry.name.endswith(endings)]
+    return sorted(f"{entry.name} {entry.stat().st_mtime_ns}" for entry in entries)
+
+
+def differences(recorded: Environment, here: Environment) -> tuple[str, ...]:
+    return tuple(
         f"{name} {recorded.get(name, 'unset')} -> {here.get(name, 'unset')}"
         for name in sorted({*recorded, *here})
         if recorded.get(name) != here.get(name)
-    ]
+    )
+
+
+def is_same_machine(recorded: Environment, here: Environment) -> bool:
+    """Whether the same code must give the same bits in both, as `exact=True` demands.
+
+    No edit to the project may make this false. So a library that only one side imports does not count, and
+    neither do the settings that only the project's code can change.
+    """
+    for name in {*recorded, *here} - _SET_BY_THE_CODE:
+        is_on_both_sides = name in recorded and name in here
+        absence_counts = name == "image" or name.startswith(_NUMERICS)
+        if (is_on_both_sides or absence_counts) and recorded.get(name) != here.get(name):
+            return False
+    return True
 
 
 def summary(environment: Environment) -> str:
     """Such as `cpu x86_64 AVX2, torch 2.13.0`."""
-    names = ("device", "gpu") if "gpu" in environment else ("device", "machine", "instructions")
-    parts = [" ".join(environment[name] for name in names if name in environment)]
-    library = next((name for name in ("torch", "onnxruntime", "jax", "numpy") if name in environment), None)
-    parts += [f"{name} {environment[name]}" for name in (library, "image") if name and name in environment]
+    hardware = ("device", "gpu") if "gpu" in environment else ("device", "machine", "instructions")
+    parts = [" ".join(environment[name] for name in hardware if name in environment)]
+    for library in ("torch", "onnxruntime", "jax", "numpy"):
+        if library in environment:
+            parts.append(f"{library} {environment[library]}")
+            break
+    if "image" in environment:
+        parts.append(f"image {environment['image']}")
     return ", ".join(parts)

@@ -26,6 +26,15 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
             beside.unlink()
 
 
+def write_output(path: Path, data: bytes) -> None:
+    """Write where the user asked, as a shell's `>` would: through a symlink, and into a pipe or a device."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    except OSError as error:
+        raise BaselineError(f"cannot write {path}: {error.strerror}. Name another file.") from error
+
+
 def read_if_present(path: Path) -> bytes | None:
     try:
         return path.read_bytes()

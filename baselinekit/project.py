@@ -2,60 +2,29 @@
 
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from baselinekit import config, globs
-from baselinekit.config import Config
+from baselinekit import config
+from baselinekit.checkout import Checkout
 from baselinekit.errors import BaselineError
-from baselinekit.git import Git
-from baselinekit.keys import fixture_of
+from baselinekit.git.index import Git
+from baselinekit.git.trees import Change
+from baselinekit.model.keys import Key
+from baselinekit.state import Caches, WorktreeState
 
+if TYPE_CHECKING:
+    from baselinekit.git.history import History
 
-class Checkout:
-    """A project's files in some folder: the working tree, a snapshot, or a copy on another machine."""
-
-    def __init__(
-        self, root: Path, prefix: str, origin: Path, cache: Path, settings: Config | None = None
-    ) -> None:
-        self.root = root
-        self.prefix = prefix
-        """The project's folder in the repository, with a final slash unless it is empty."""
-        self.origin = origin
-        """The working tree."""
-        self.cache = cache
-        self.config = settings or config.load(root / prefix)
-        for pattern in self.config.fixtures:
-            globs.check(pattern, prefix, "the config's fixtures")
-
-    def path(self, within_project: str) -> str:
-        return posixpath.normpath(self.prefix + within_project)
-
-    @property
-    def fixture_folders(self) -> list[str]:
-        return [globs.fixed_folder(self.path(pattern)) or "." for pattern in self.config.fixtures]
-
-    @cached_property
-    def import_roots(self) -> list[str]:
-        roots = [self.path(folder) for folder in (".", "src", *self.config.pythonpath)]
-        return list(dict.fromkeys([*roots, *self.fixture_folders, "."]))
-
-    def is_fixture_file(self, path: str) -> bool:
-        return (
-            path.endswith(".py")
-            and not posixpath.basename(path).startswith(("_", "."))
-            and any(globs.matches(self.path(pattern), path) for pattern in self.config.fixtures)
-        )
-
-    def fixture_files(self) -> list[str]:
-        found = {path for glob in self.config.fixtures for path in globs.expand(self.root, self.path(glob))}
-        return sorted(filter(self.is_fixture_file, found))
+_SIGNS_OF_A_PROJECT = ("baselines/fixtures", "baselines/refs", "baselinekit.toml")
+_SIGN_OF_A_STORE = "baselines/.gitattributes"
 
 
 class Project:
-    def __init__(self, git: Git, folder: Path) -> None:
+    def __init__(self, git: Git, folder: Path, *, unguarded: Iterable[str] = ()) -> None:
         self.git = git
         self.folder = folder
         self.prefix = "" if folder == git.root else f"{folder.relative_to(git.root).as_posix()}/"
@@ -63,28 +32,55 @@ class Project:
         self.refs = f"{self.store}/refs"
         self.objects = f"{self.store}/objects"
         self.footprints = f"{self.store}/footprints"
-        self.cache = git.common / "baselinekit"
-        self.state = git.folder / "baselinekit"
+        self.caches = Caches(git.common_folder)
+        self.state = WorktreeState(git.folder)
+        self._unguarded = tuple(unguarded)
+        """The prefixes of other projects that a search from the same folder found too."""
 
     @classmethod
     def find(cls, start: Path | None = None, *, create: bool = False) -> "Project":
+        """The project around `start`, or else the one below the repository's root, where hooks run."""
         here = (start or Path.cwd()).resolve()
         git = Git(here)
         above = [folder for folder in (here, *here.parents) if folder.is_relative_to(git.root)]
         for folder in above:
-            marks = ("baselines/fixtures", "baselines/refs", "baselinekit.toml")
-            if any((folder / mark).exists() for mark in marks) or config.find_table(folder):
+            if any((folder / sign).exists() for sign in _SIGNS_OF_A_PROJECT) or config.find_table(folder):
                 return cls(git, folder)
-        if below := git.tracked_like("*/baselines/.gitattributes"):
-            return cls(git, (git.root / below[0]).parents[1])
+        if prefixes := _prefixes_of_stores(git):
+            return cls(git, git.root / prefixes[0], unguarded=prefixes[1:])
         if not create:
             raise BaselineError(f"{git.root} has no baselines. Run `baselinekit init`.")
-        packages = (at for at in above if (at / "pyproject.toml").exists() or (at / "setup.py").exists())
-        return cls(git, next(packages, git.root))
+        for folder in above:
+            if (folder / "pyproject.toml").exists() or (folder / "setup.py").exists():
+                return cls(git, folder)
+        return cls(git, git.root)
+
+    def refuse_second_store(self) -> None:
+        """Call before the first write to a store. The hooks would guard only one of two."""
+        prefixes = _prefixes_of_stores(self.git)
+        if prefixes and self.prefix not in prefixes:
+            raise _two_projects(guarded=prefixes[0], other=self.prefix)
+
+    def refuse_changes_to_other_projects(self, changes: Iterable[Change]) -> None:
+        """A second project can also arrive by a merge, and must not pass for guarded."""
+        for change in changes:
+            for other in self._unguarded:
+                if change.path.startswith(other):
+                    raise _two_projects(guarded=self.prefix, other=other)
+
+    @cached_property
+    def history(self) -> "History":
+        from baselinekit.git.history import History
+
+        return History(self.git.root)
 
     @cached_property
     def worktree(self) -> Checkout:
-        return Checkout(self.git.root, self.prefix, self.git.root, self.cache)
+        return self.checkout_at(self.git.root)
+
+    def checkout_at(self, root: Path) -> Checkout:
+        settings = config.load(root / self.prefix)
+        return Checkout(root, prefix=self.prefix, worktree=self.git.root, caches=self.caches, config=settings)
 
     def from_here(self, path: str) -> str:
         """`path` as the user would type it in the current directory."""
@@ -99,24 +95,47 @@ class Project:
     def footprint_path(self, fixture: str) -> str:
         return f"{self.footprints}/{fixture}.txt"
 
-    def key_at(self, path: str) -> str | None:
-        is_ref = path.startswith(self.refs + "/") and path.endswith(".json")
-        return path[len(self.refs) + 1 : -len(".json")] if is_ref else None
+    def is_object(self, path: str) -> bool:
+        return path.startswith(self.objects + "/")
 
-    def fixture_at(self, path: str) -> str | None:
-        is_footprint = path.startswith(self.footprints + "/") and path.endswith(".txt")
-        return path[len(self.footprints) + 1 : -len(".txt")] if is_footprint else None
+    def key_of_ref(self, path: str) -> Key | None:
+        """None if `path` is no ref."""
+        if path.startswith(self.refs + "/") and path.endswith(".json"):
+            return Key(path.removeprefix(self.refs + "/").removesuffix(".json"))
+        return None
 
-    def owner_of(self, path: str) -> str | None:
+    def keys_of_refs(self, paths: Iterable[str]) -> list[Key]:
+        return list(filter(None, map(self.key_of_ref, paths)))
+
+    def fixture_of_footprint(self, path: str) -> str | None:
+        """None if `path` is no footprint."""
+        if path.startswith(self.footprints + "/") and path.endswith(".txt"):
+            return path.removeprefix(self.footprints + "/").removesuffix(".txt")
+        return None
+
+    def fixture_stored_at(self, path: str) -> str | None:
         """The fixture that `path` is a ref or the footprint of."""
-        return fixture_of(self.key_at(path) or "") or self.fixture_at(path)
+        key = self.key_of_ref(path)
+        return key.fixture if key else self.fixture_of_footprint(path)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the only writer of this working tree's store. The lock goes with the process that holds it."""
-        import fcntl
+        from filelock import FileLock
 
-        self.state.mkdir(exist_ok=True)
-        with open(self.state / "lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        self.state.folder.mkdir(exist_ok=True)
+        with FileLock(self.state.lock):
             yield
+
+
+def _prefixes_of_stores(git: Git) -> list[str]:
+    paths = git.tracked_like(_SIGN_OF_A_STORE, posixpath.join("*", _SIGN_OF_A_STORE))
+    return sorted({path.removesuffix(_SIGN_OF_A_STORE) for path in paths})
+
+
+def _two_projects(*, guarded: str, other: str) -> BaselineError:
+    return BaselineError(
+        f"a repository holds one project, and the hooks guard the one in {guarded or './'}, not the one in "
+        f"{other or './'}. Keep one baselines/ folder, and name the other's code under `fixtures` and "
+        "`pythonpath` in its config."
+    )

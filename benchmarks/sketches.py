@@ -6,8 +6,8 @@ import transformers
 from baselinekit import Case, capture
 from baselinekit.compare.rule import compare
 from baselinekit.compare.sketches import within_budget
-from baselinekit.fixtures.outputs import flatten
 from baselinekit.store import objects
+from baselinekit.worker.outputs import flatten
 from benchmarks.measuring import megabytes
 from tests.support import Repo
 

@@ -1,9 +1,21 @@
 import shutil
 
 import pytest
+from hypothesis import settings
 
 from benchmarks import workload
 from tests.support import TWO_MODELS, Repo
+
+settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
+settings.load_profile("repeatable")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Whatever uses a repository is slow."""
+    for item in items:
+        if {"template", "empty", "warm_zoo"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")

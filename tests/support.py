@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from baselinekit.review import block
+
 CHECKOUT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 A, B = "cpu/a/default", "cpu/b/default"
@@ -59,6 +61,12 @@ def needs(program):
     return pytest.mark.skipif(
         not shutil.which(program) and not os.environ.get("CI"), reason=f"needs {program}"
     )
+
+
+def shows(expected, printed):
+    """Whether that is all that was printed, but for white space and what `...` stands for."""
+    pattern = ".*".join(re.escape("".join(part.split())) for part in expected.split("..."))
+    return re.fullmatch(pattern, "".join(printed.split())) is not None
 
 
 def wait_until(condition, seconds=30):
@@ -225,10 +233,24 @@ class Repo:
         return self.git("log", "-1", "--format=%B", revision)
 
     def block(self, revision="HEAD"):
-        """What the message itself says: each key's verdict and reason."""
-        from baselinekit.review.block import parse
+        """Each key's verdict and reason, as the message itself has them.
 
-        return {entry.key: (entry.verdict.value, entry.reason) for entry in parse(self.message(revision))}
+        The product's parser skips what it cannot read, so its answer is held against the text and the tree.
+        """
+        message = self.message(revision)
+        entries = block.parse(message)
+        assert message.count("[baselinekit:v1]") == (1 if entries else 0)
+        assert block.render(entries) in message
+        for entry in entries:
+            shown = self.run(
+                "git", "show", f"{revision}:{self.store_folder()}/refs/{entry.key}.json", code=None
+            )
+            sha256 = json.loads(shown.stdout)["sha256"] if shown.returncode == 0 else None
+            assert f"\n{entry.verdict} {entry.key}\n  {sha256 or '(none)'}\n" in message
+        return {entry.key: (entry.verdict.value, entry.reason) for entry in entries}
+
+    def store_folder(self):
+        return self.git("ls-files", "-z", "*baselines/.gitattributes").removesuffix("/.gitattributes\0")
 
     def assert_true(self):
         """HEAD, and nothing that lies around beside it, verifies and audits."""

@@ -1,14 +1,15 @@
 """This repository's own baselines: quiet under other kernels, and loud about small bugs."""
 
+import re
 import shutil
 
 import pytest
 import torch
 
 from baselinekit import compare_outputs, read_baseline
-from tests.support import CHECKOUT, Repo
+from tests.support import CHECKOUT, Repo, shows
 
-pytestmark = pytest.mark.xdist_group("examples")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("examples")]
 FLOAT32 = [
     f"cpu/{name}/default"
     for name in ("control/wav2vec2", "control/t5", "control/gpt2", "examples/encoder", "examples/pooler")
@@ -110,3 +111,7 @@ def test_the_demo_plays_the_loop(empty):
     said = empty.run("sh", CHECKOUT / "examples/demo.sh").text
     assert 'reason "GELU in its tanh form' in said
     assert "First diverging layer: blocks.0.down" in said
+    # The README quotes its last commit. Numbers, hashes and the machine may differ.
+    quoted = re.search(r"(?s)```text\n(Use the faster GELU.*?)```", (CHECKOUT / "README.md").read_text())[1]
+    pattern = re.sub(r'"cpu .*?repeated|[0-9a-f]{64}|\d[\d.e-]*', "...", quoted)
+    assert shows(pattern, said[said.index("    Use the faster GELU") :].partition("$ ")[0])

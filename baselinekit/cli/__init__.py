@@ -1,4 +1,4 @@
-"""The command line."""
+"""The command line: arguments only. Each command has a module of its name."""
 
 import os
 import signal
@@ -6,32 +6,36 @@ import sys
 
 from baselinekit.errors import BaselineError
 
+_BROKEN_PIPE, _INTERRUPTED = 141, 130
+
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        code = _run(sys.argv[1:])
+        status = _run(sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = 141
+        status = _BROKEN_PIPE
     except (BaselineError, OSError) as error:
-        from baselinekit.cli.output import complain
+        from baselinekit import console
 
-        complain([f"error: {error}"])
-        code = getattr(error, "exit_code", 2)
+        console.print_errors([f"error: {error}"])
+        status = getattr(error, "exit_code", BaselineError.exit_code)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
-        code = 130
-    sys.exit(code)
+        status = _INTERRUPTED
+    sys.exit(status)
 
 
 def _run(words: list[str]) -> int:
     # Hooks run on every commit, and importing click would take longer than all that they usually do.
-    if words[:1] == ["hook"] or words == ["check"]:
-        from baselinekit.cli import hooks
+    if words == ["check"]:
+        words = ["hook", "check"]
+    if words[:1] == ["hook"]:
+        from baselinekit import hooks
 
-        return hooks.run(*(words[1:] if words[0] == "hook" else words))
+        return hooks.run(words[1] if len(words) > 1 else "", words[2:])
     from baselinekit.cli import group
 
     return group.run(words)

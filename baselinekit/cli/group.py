@@ -5,11 +5,25 @@ import importlib
 import click
 
 import baselinekit
-from baselinekit.errors import suggestion
+from baselinekit.wording import suggestion
 
 COMMANDS = (
-    *("init", "list", "status", "show", "check", "record", "verify", "message"),
-    *("audit", "log", "diff", "explain", "mv", "bench", "gc", "daemon"),
+    "init",
+    "list",
+    "status",
+    "show",
+    "check",
+    "record",
+    "verify",
+    "message",
+    "audit",
+    "log",
+    "diff",
+    "explain",
+    "mv",
+    "bench",
+    "gc",
+    "daemon",
 )
 
 
@@ -22,7 +36,7 @@ class _Commands(click.Group):
             if ctx.resilient_parsing:
                 return None
             raise click.UsageError(f"there is no command {cmd_name!r}. {suggestion(cmd_name, COMMANDS)}", ctx)
-        command: click.Command = importlib.import_module(f"baselinekit.cli.commands.{cmd_name}").command
+        command: click.Command = importlib.import_module(f"baselinekit.cli.{cmd_name}").command
         return command
 
 

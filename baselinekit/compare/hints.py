@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from baselinekit.compare.drift import Drift
 from baselinekit.compare.dtypes import constants_for
 from baselinekit.compare.tensors import Outputs, is_gradient
+from baselinekit.model.comparison import Drift
 
 _BANDS = (
     (2**8, "the size of reordered float32 arithmetic: another kernel, thread count or processor"),
@@ -20,7 +20,7 @@ _BANDS = (
 )
 
 
-def hint(baseline: Outputs, drifts: Sequence[Drift], *, same_environment: bool) -> str | None:
+def hint(baseline: Outputs, drifts: Sequence[Drift], *, same_machine: bool) -> str | None:
     failures = [drift for drift in drifts if not drift.passed]
     if not failures or any(drift.note for drift in failures):
         return None
@@ -37,7 +37,7 @@ def hint(baseline: Outputs, drifts: Sequence[Drift], *, same_environment: bool) 
         return f"The error is {size:,.0f} x eps x scale, {words}." if size else None
     if not failures or any(not drift.passed and not is_gradient(drift.name) for drift in drifts):
         return None
-    if same_environment:
+    if same_machine:
         return "Only gradients moved: look at the backward pass, such as a detach() or a custom backward."
     severity = max(drift.severity for drift in failures)
     if not math.isfinite(severity):

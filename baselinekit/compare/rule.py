@@ -3,14 +3,16 @@
 import math
 import reprlib
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from baselinekit.compare import hints, sketches
-from baselinekit.compare.drift import Comparison, Drift
 from baselinekit.compare.dtypes import DTYPES, constants_for
-from baselinekit.compare.tensors import Outputs, Tensor, is_gradient, kinds
-from baselinekit.tolerance import Tolerance, Tolerances, tolerance_for
+from baselinekit.compare.tensors import Floats, Outputs, Tensor, is_gradient, kinds
+from baselinekit.model.comparison import Comparison, Drift
+from baselinekit.model.tolerance import Tolerance, Tolerances, tolerance_for
 
 
 @dataclass(frozen=True)
@@ -27,15 +29,17 @@ class Limit:
         return self.absolute + self.relative * self.scale
 
 
-def limits(baseline: Outputs, table: Tolerances, *, same_environment: bool) -> dict[str, Limit]:
+def limits(baseline: Outputs, table: Tolerances, *, same_machine: bool) -> dict[str, Limit]:
     scales = {name: tensor.scale() for name, tensor in baseline.tensors.items()}
     floats = {name for name, tensor in baseline.tensors.items() if DTYPES[tensor.dtype].constants}
     steepest = max((scales[name] for name in floats if is_gradient(name)), default=0.0)
 
     def limit(name: str, rule: Tolerance) -> Limit:
         constants, scale = constants_for(baseline.tensors[name].dtype, baseline.precision), scales[name]
-        if constants is None or (rule.exact and same_environment):
+        if rule.exact and same_machine:
             return Limit(0.0, 0.0, scale, exact=True)
+        if constants is None:
+            return _limit_of_integers(baseline.tensors[name], rule, scale)
         if rule.is_elementwise:
             return Limit(rule.atol or 0.0, rule.rtol or 0.0, scale, exact=False)
         k, floor = (constants.k_gradients, constants.floor) if is_gradient(name) else (constants.k_outputs, 0)
@@ -45,27 +49,35 @@ def limits(baseline: Outputs, table: Tolerances, *, same_environment: bool) -> d
     return {name: limit(name, tolerance_for(name, table)) for name in baseline.tensors}
 
 
-def compare(
-    baseline: Outputs, new: Outputs, table: Tolerances, *, same_environment: bool = True
-) -> Comparison:
-    allowed = limits(baseline, table, same_environment=same_environment)
+def _limit_of_integers(tensor: Tensor, rule: Tolerance, scale: float) -> Limit:
+    """`rtol` does not apply: one that is meant for a fixture's floats would let its token ids move."""
+    steps = math.floor(rule.atol or 0) if "int" in tensor.dtype else 0
+    if tensor.sketch and scale >= 2**53:  # A sketch's float64 cannot tell such integers apart.
+        steps = 0
+    return Limit(float(steps), 0.0, scale, exact=steps == 0)
+
+
+def compare(baseline: Outputs, new: Outputs, table: Tolerances, *, same_machine: bool = True) -> Comparison:
+    allowed = limits(baseline, table, same_machine=same_machine)
     drifts = {}
     for name in sorted({*baseline.tensors, *new.tensors}):
         drift = _compare(name, baseline.tensors.get(name), new.tensors.get(name), allowed.get(name))
-        drifts[name] = (
-            replace(drift, passed=True, report_only=True) if tolerance_for(name, table).report_only else drift
-        )
-    found = list(drifts.values())
+        if tolerance_for(name, table).report_only:
+            drift = replace(drift, passed=True, report_only=True)
+        drifts[name] = drift
+    rows = list(drifts.values())
     if baseline.precision != new.precision:
         note = f"was {baseline.precision}, is {new.precision}"
-        found.append(Drift("(compute dtype)", passed=False, moved=True, note=note))
+        rows.append(Drift("(compute dtype)", passed=False, moved=True, note=note))
     layers = (name for name in (*new.layers, *baseline.layers) if not drifts[name].passed)
-    relaxed = not same_environment and any(rule.exact for rule in table.values())
+    notes = []
+    if not same_machine and any(rule.exact for rule in table.values()):
+        notes.append("exact=True was not applied, because this is not the recorded environment")
     return Comparison(
-        tuple(found),
+        tuple(rows),
         first_divergence=next((name.removeprefix("layers.").partition(":")[0] for name in layers), None),
-        hint=hints.hint(baseline, found, same_environment=same_environment),
-        notes=("exact=True was not applied, because this is not the recorded environment",) * relaxed,
+        hint=hints.hint(baseline, rows, same_machine=same_machine),
+        notes=tuple(notes),
     )
 
 
@@ -102,9 +114,8 @@ def _elements(name: str, old: Tensor, new: Tensor, limit: Limit) -> Drift:
         ordinary = (old_kinds == 0) & (new_kinds == 0)
         error = np.where(ordinary, np.abs(after - before), 0.0)
         if constants is None:
-            # float64 cannot tell large integers apart.
             part = slice(start, start + before.size)
-            error = np.maximum(error, old.raw[part] != new.raw[part])
+            error = _distance_of_integers(old.raw[part], new.raw[part])
         size = np.where(ordinary, np.abs(before), 0.0)
         bound = limit.absolute + limit.relative * size
         wrong = old_kinds != new_kinds
@@ -138,6 +149,12 @@ def _elements(name: str, old: Tensor, new: Tensor, limit: Limit) -> Drift:
         share=outside / old.size,
         finite=finite,
     )
+
+
+def _distance_of_integers(old: NDArray[Any], new: NDArray[Any]) -> Floats:
+    """Exact where it is small, although float64 cannot tell large integers apart."""
+    larger, smaller = np.maximum(old, new).astype(np.uint64), np.minimum(old, new).astype(np.uint64)
+    return np.asarray(larger - smaller, np.float64)
 
 
 def _sketches(name: str, old: Tensor, new: Tensor, limit: Limit) -> Drift:

@@ -3,20 +3,20 @@
 from baselinekit.compare.dtypes import DTYPES
 from baselinekit.compare.rule import limits
 from baselinekit.compare.tensors import Outputs, is_gradient
-from baselinekit.errors import some, suggestion
-from baselinekit.tolerance import Tolerances, covers, tolerance_for
+from baselinekit.model.tolerance import Tolerances, covers, tolerance_for
+from baselinekit.wording import first_few, suggestion
 
 
 def weaknesses(outputs: Outputs, table: Tolerances) -> list[str]:
-    allowed = limits(outputs, table, same_environment=True)
+    allowed = limits(outputs, table, same_machine=True)
     judged = {name: limit for name, limit in allowed.items() if not tolerance_for(name, table).report_only}
-    found = [
+    warnings = [
         f"the tolerance for {pattern!r} matches no output. {suggestion(pattern, allowed)}"
         for pattern in table
         if not any(covers(pattern, name) for name in allowed)
     ]
     if not judged:
-        return [*found, "every output is report_only, so nothing can fail. Judge at least one."]
+        return [*warnings, "every output is report_only, so nothing can fail. Judge at least one."]
     floats = [name for name in judged if DTYPES[outputs.tensors[name].dtype].constants]
     gradients = [name for name in floats if is_gradient(name)]
     results = [name for name in floats if name not in gradients and name not in outputs.layers]
@@ -26,11 +26,15 @@ def weaknesses(outputs: Outputs, table: Tolerances) -> list[str]:
     if not floats and not any(limit.scale for limit in judged.values()):
         zero.append("every output")
     if zero:
-        found.append(f"all zero: {some(zero)}. Many bugs give zeros too; check the inputs and weights.")
+        warnings.append(
+            f"all zero: {first_few(zero)}. Many bugs give zeros too; check the inputs and weights."
+        )
     loose = [name for name in floats if 0 < judged[name].scale <= judged[name].widest]
     # The floor lets small gradients pass as zeros on purpose, as long as the large ones do not.
     if any(name not in loose and judged[name].scale for name in gradients):
         loose = [name for name in loose if name not in gradients]
     if loose:
-        found.append(f"zeros would pass for {some(loose)}. Tighten the tolerance or scale the inputs up.")
-    return found
+        warnings.append(
+            f"zeros would pass for {first_few(loose)}. Tighten the tolerance or scale the inputs up."
+        )
+    return warnings

@@ -1,130 +1,124 @@
-"""From a measurement and a ref to a verdict."""
+"""Stage 4: from a measurement and a ref to a verdict."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from baselinekit import environment, tolerance
-from baselinekit.compare.drift import Comparison
+from baselinekit import environment
 from baselinekit.errors import Damage
-from baselinekit.keys import Verdict
-from baselinekit.measurements import Job, Measurement
-from baselinekit.pipeline.session import Site
-from baselinekit.pipeline.survey import Survey
-from baselinekit.results import Result
-from baselinekit.store.refs import Ref, live
-from baselinekit.store.view import Store
-from baselinekit.tolerance import Tolerances
-
-if TYPE_CHECKING:
-    from baselinekit.compare.tensors import Outputs
+from baselinekit.model.comparison import Comparison
+from baselinekit.model.keys import Key
+from baselinekit.model.measurements import Failed, Measured, Measurement, Unmeasured
+from baselinekit.model.refs import Ref, live
+from baselinekit.model.results import Result
+from baselinekit.model.tolerance import Tolerances, describe_change
+from baselinekit.model.verdict import Verdict
+from baselinekit.store import headers
 
 
-def decode(data: bytes) -> "Outputs":
-    """NumPy is imported only now, since equal hashes need no comparison."""
-    from baselinekit.store import objects
+class Objects(NamedTuple):
+    """How to get an object's bytes from its sha256."""
 
-    return objects.decode(data)
-
-
-def compare_objects(
-    old: bytes, new: bytes, table: Tolerances, *, same_environment: bool = True
-) -> Comparison:
-    from baselinekit.compare.rule import compare
-
-    return compare(decode(old), decode(new), table, same_environment=same_environment)
+    stored: Callable[[str], bytes]
+    """Raises `Damage` if it is missing or corrupt."""
+    measured: Callable[[str], bytes]
 
 
-def where(found: Measurement) -> str:
-    run = [f"run {found.run_id}"] if found.run_id else []
-    return ", ".join(
-        [environment.summary(found.environment), *run, *["repeated in a fresh process"] * found.repeated]
-    )
+def judge(
+    measurements: Mapping[Key, Measurement],
+    removed: Iterable[Key],
+    refs: Mapping[Key, Ref],
+    damaged_refs: Mapping[Key, Damage],
+    objects: Objects,
+) -> tuple[Result, ...]:
+    results = []
+    for key, measurement in measurements.items():
+        if key in damaged_refs:
+            unjudged = judge_key(key, measurement, None, objects)
+            results.append(Result(key, Verdict.ERROR, unjudged.ran_now, detail=str(damaged_refs[key])))
+        else:
+            results.append(judge_key(key, measurement, refs.get(key), objects))
+    for key in removed:
+        if ref := live(refs.get(key)):
+            results.append(Result(key, Verdict.REMOVED, sha256=ref.sha256))
+    return tuple(sorted(results, key=lambda result: result.key))
 
 
-def judge(key: str, found: Measurement, ref: Ref | None, store: Store) -> Result:
-    ref = live(ref)
-    result = Result(key, Verdict.NEW, found.ran and not found.unavailable, ref.sha256 if ref else None)
-    if not found.ok:
-        verdict = Verdict.ERROR if found.error else Verdict.UNMEASURED
-        return replace(result, verdict=verdict, detail=found.error or found.unavailable)
-    result = replace(result, where=where(found))
-    if ref is None or ref.sha256 is None:
-        return _with_points(result, found, found.read(), found.tolerance, same_environment=True)
-    name = ref.sha256
+def judge_key(key: Key, measurement: Measurement, ref: Ref | None, objects: Objects) -> Result:
+    baseline = ref.sha256 if ref else None
+    if isinstance(measurement, Unmeasured):
+        return Result(key, Verdict.UNMEASURED, sha256=baseline, detail=measurement.why)
+    if isinstance(measurement, Failed):
+        return Result(key, Verdict.ERROR, measurement.ran_now, baseline, detail=measurement.error)
+    result = Result(key, Verdict.NEW, measurement.ran_now, baseline, where=where(measurement))
+    if ref is None or baseline is None:
+        return _check_points_agree(result, measurement, objects)
     try:
-        baseline = store.object(name)
-        changes = environment.differences(ref.environment, found.environment)
-        has_sketches = b'\\"sketches\\":{}' not in baseline[: 8 + int.from_bytes(baseline[:8], "little")]
-        comparison = None
-        if (
-            found.sha256 != name
-            or has_sketches
-            or (changes and any(rule.exact for rule in ref.tolerance.values()))
-        ):
-            comparison = compare_objects(baseline, found.read(), ref.tolerance, same_environment=not changes)
+        return _against_baseline(result, measurement, ref, baseline, objects)
     except Damage as damage:
         return replace(result, verdict=Verdict.ERROR, detail=str(damage))
-    detail = tolerance.change(ref.tolerance, found.tolerance)
-    passed = not detail and (comparison is None or comparison.passed)
+
+
+def _against_baseline(
+    result: Result, measured: Measured, ref: Ref, baseline: str, objects: Objects
+) -> Result:
+    stored = objects.stored(baseline)
+    same_machine = environment.is_same_machine(ref.environment, measured.environment)
+    # Equal bits need no comparison, unless the report is to say what a sketch sees or that `exact` gave way.
+    exact_gave_way = not same_machine and any(rule.exact for rule in ref.tolerance.values())
+    if measured.sha256 != baseline or exact_gave_way or headers.has_sketches(stored):
+        comparison = compare_objects(
+            stored, objects.measured(measured.sha256), ref.tolerance, same_machine=same_machine
+        )
+        result = replace(result, comparison=comparison, compared=(baseline, measured.sha256))
     result = replace(
         result,
-        verdict=Verdict.UNCHANGED if passed else Verdict.CHANGED,
-        reason=ref.reason if passed else None,
-        detail=detail,
-        comparison=comparison,
-        environment_changes=changes,
-        sides=lambda: (decode(store.object(name)), decode(found.read())),
+        detail=describe_change(ref.tolerance, measured.tolerance),
+        environment_changes=environment.differences(ref.environment, measured.environment),
     )
-    if passed:
-        return _with_points(result, found, baseline, ref.tolerance, same_environment=not changes)
-    return _with_points(result, found, found.read(), found.tolerance, same_environment=True)
+    if result.detail or (result.comparison and not result.comparison.passed):
+        return _check_points_agree(replace(result, verdict=Verdict.CHANGED), measured, objects)
+    result = replace(result, verdict=Verdict.UNCHANGED, reason=ref.reason)
+    return _check_points(result, measured, stored, objects, same_machine=same_machine)
 
 
-def _with_points(
-    result: Result, found: Measurement, baseline: bytes, table: Tolerances, *, same_environment: bool
+def _check_points_agree(result: Result, measured: Measured, objects: Objects) -> Result:
+    """The first tuning point would become the baseline, which no `record` can make true of one that differs."""
+    if not measured.points:
+        return result
+    return _check_points(result, measured, objects.measured(measured.sha256), objects, same_machine=True)
+
+
+def _check_points(
+    result: Result, measured: Measured, baseline: bytes, objects: Objects, *, same_machine: bool
 ) -> Result:
-    """Every tuning point answers to the one baseline, which no `record` can make true of two that disagree."""
-    for point, name in found.points.items():
-        comparison = compare_objects(baseline, found.read(name), table, same_environment=same_environment)
+    for point, name in measured.points.items():
+        comparison = compare_objects(
+            baseline, objects.measured(name), measured.tolerance, same_machine=same_machine
+        )
         if not comparison.passed:
             detail = (
                 f"the tuning point {point} disagrees with the baseline of the first point. Mend the kernel."
             )
-            return replace(result, verdict=Verdict.ERROR, detail=detail, comparison=comparison, sides=None)
+            return replace(result, verdict=Verdict.ERROR, detail=detail, comparison=comparison, compared=None)
     return result
 
 
-def judge_all(found: Survey, store: Store) -> list[Result]:
-    refs, results = store.refs([*found.measurements, *found.removed]), []
-    for key, measurement in found.measurements.items():
-        if damage := store.damaged.get(store.project.ref_path(key)):
-            results.append(Result(key, Verdict.ERROR, measurement.ran, detail=str(damage)))
-        else:
-            results.append(judge(key, measurement, refs.get(key), store))
-    results += [
-        Result(key, Verdict.REMOVED, sha256=refs[key].sha256) for key in found.removed if live(refs.get(key))
-    ]
-    return sorted(results, key=lambda result: result.key)
+def compare_objects(
+    old: bytes, new: bytes, tolerance: Tolerances, *, same_machine: bool = True
+) -> Comparison:
+    # NumPy is imported only now, since most commits move no bit.
+    from baselinekit.compare.rule import compare
+    from baselinekit.store.objects import decode
+
+    return compare(decode(old), decode(new), tolerance, same_machine=same_machine)
 
 
-def repeat(site: Site, jobs: Mapping[str, Job], first: Mapping[str, Measurement]) -> dict[str, Measurement]:
-    """Run keys again from a fresh parent. Each comes back as repeated, or with an error."""
-    settled = {}
-    for key, again in site.run(
-        [job for key, job in jobs.items() if not first[key].repeated], "Repeating", fresh=True
-    ).items():
-        found, error = first[key], again.error or again.unavailable
-        if not error and again.sha256 != found.sha256:
-            comparison = compare_objects(found.read(), again.read(), found.tolerance)
-            cure = "Seed what it draws (case.randn does), avoid the order of sets, or state a Tolerance."
-            error = "" if comparison.passed else f"{comparison.summary()}. {cure}"
-        if error:
-            settled[key] = replace(found, error=f"it does not repeat in a fresh process: {error}", ran=True)
-        else:
-            # The memo's trace counts lines in the source as it was then.
-            settled[key] = replace(
-                found, repeated=True, ran=True, trace=found.trace if found.ran else again.trace
-            )
-            site.remember(jobs[key], settled[key])
-    return settled
+def where(measured: Measured) -> str:
+    """Such as `cpu x86_64 AVX2, torch 2.13.0, run 4711, repeated in a fresh process`."""
+    parts = [environment.summary(measured.environment)]
+    if measured.run_id:
+        parts.append(f"run {measured.run_id}")
+    if measured.repeated:
+        parts.append("repeated in a fresh process")
+    return ", ".join(parts)

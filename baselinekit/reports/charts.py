@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from html import escape
 
-from baselinekit.compare.drift import Drift
 from baselinekit.compare.pictures import DECADES, Picture
-from baselinekit.reports.text import plain
+from baselinekit.model.comparison import Drift
+from baselinekit.reports.text import printable
 
 WITHIN, OUTSIDE, EQUAL = "#2f6fb3", "#c8372d", "#9aa3ad"
 LOWEST, HIGHEST = DECADES[0], DECADES[-1] + 1
@@ -15,6 +15,12 @@ LOWEST, HIGHEST = DECADES[0], DECADES[-1] + 1
 def _level(ratio: float) -> float:
     """Where an error over its bound lies between the lowest and the highest decade, from 0 to 1."""
     return (min(max(math.log10(ratio), LOWEST), HIGHEST) - LOWEST) / (HIGHEST - LOWEST) if ratio else 0.0
+
+
+def _colour(*, has_moved: bool, is_outside: bool) -> str:
+    if is_outside:
+        return OUTSIDE
+    return WITHIN if has_moved else EQUAL
 
 
 def _svg(width: float, height: float, label: str, parts: Sequence[str]) -> str:
@@ -26,11 +32,11 @@ def _rect(
     x: float, y: float, width: float, height: float, colour: str, title: str = "", opacity: float = 1
 ) -> str:
     box = f'x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" fill="{colour}" opacity="{opacity:.2f}"'
-    return f"<rect {box}><title>{escape(plain(title))}</title></rect>" if title else f"<rect {box}/>"
+    return f"<rect {box}><title>{escape(printable(title))}</title></rect>" if title else f"<rect {box}/>"
 
 
 def _text(x: float, y: float, words: str, anchor: str = "middle") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(plain(words))}</text>'
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(printable(words))}</text>'
 
 
 def by_layer(layers: Sequence[Drift]) -> str:
@@ -39,7 +45,7 @@ def by_layer(layers: Sequence[Drift]) -> str:
     first = next((at for at, drift in enumerate(layers) if not drift.passed), None)
     for at, drift in enumerate(layers):
         bar, name = max(_level(drift.severity) * height, 2), drift.name.removeprefix("layers.")
-        colour = OUTSIDE if not drift.passed else WITHIN if drift.moved else EQUAL
+        colour = _colour(has_moved=drift.moved, is_outside=not drift.passed)
         parts.append(
             _rect(
                 left + at * step,
@@ -51,15 +57,10 @@ def by_layer(layers: Sequence[Drift]) -> str:
             )
         )
         if at == first:
-            late = at * step > width * 0.6
-            parts.append(
-                _text(
-                    left + (at + 0.85 * late) * step,
-                    12,
-                    f"{name} ▼" if late else f"▼ {name}",
-                    "end" if late else "start",
-                )
-            )
+            if at * step > width * 0.6:  # The label would run off the right edge.
+                parts.append(_text(left + (at + 0.85) * step, 12, f"{name} ▼", "end"))
+            else:
+                parts.append(_text(left + at * step, 12, f"▼ {name}", "start"))
     for ratio, label in ((1e-3, "0.001 x"), (1, "allowed"), (1e3, "1000 x")):
         y = top + height * (1 - _level(ratio))
         parts += [
@@ -73,31 +74,34 @@ def by_layer(layers: Sequence[Drift]) -> str:
 
 
 def histogram(picture: Picture) -> str:
-    step, height, parts = 40, 110, []
-    for at, number in enumerate(picture.histogram):
-        decade = DECADES[at - 1] if at else None
-        bar = height * math.log1p(number) / math.log1p(max(picture.histogram))
-        colour = EQUAL if decade is None else OUTSIDE if decade >= 0 else WITHIN
-        parts.append(_rect(at * step + 2, 14 + height - bar, step - 4, bar, colour))
-        parts += [_text((at + 0.5) * step, 10 + height - bar, f"{number:,}")] * bool(number)
-        if decade is None or (decade % 2 == 0 and decade > LOWEST):
-            label = "equal" if decade is None else "allowed" if decade == 0 else f"{10.0**decade:g} x"
-            parts.append(_text((at + (0.5 if decade is None else 0.0)) * step, height + 30, label))
+    step, height = 40, 110
+    parts = [_text(step / 2, height + 30, "equal")]
+    for column, (decade, count) in enumerate(zip([None, *DECADES], picture.histogram, strict=True)):
+        bar = height * math.log1p(count) / math.log1p(max(picture.histogram))
+        colour = _colour(has_moved=decade is not None, is_outside=decade is not None and decade >= 0)
+        parts.append(_rect(column * step + 2, 14 + height - bar, step - 4, bar, colour))
+        if count:
+            parts.append(_text((column + 0.5) * step, 10 + height - bar, f"{count:,}"))
+        if decade is not None and decade % 2 == 0 and decade > LOWEST:
+            parts.append(_text(column * step, height + 30, f"{10.0**decade:g} x" if decade else "allowed"))
     return _svg(step * len(picture.histogram), height + 36, "Histogram of errors", parts)
 
 
 def heat_map(picture: Picture) -> str:
     width, height = 480, 132
     across, down = width / len(picture.cells[0]), height / len(picture.cells)
-    middle, parts = _level(1), [_rect(0, 0, width, height, EQUAL, opacity=0.12)]
+    parts = [_rect(0, 0, width, height, EQUAL, opacity=0.12)]
     for y, row in enumerate(picture.cells):
         for x, ratio in enumerate(row):
             if ratio:
-                strength = (
-                    (_level(ratio) - middle) / (1 - middle) if ratio > 1 else _level(ratio) / middle * 0.5
-                )
-                colour, least = (OUTSIDE, 0.3) if ratio > 1 else (WITHIN, 0.1)
-                parts.append(
-                    _rect(x * across, y * down, across, down, colour, opacity=least + (1 - least) * strength)
-                )
+                colour = _colour(has_moved=True, is_outside=ratio > 1)
+                parts.append(_rect(x * across, y * down, across, down, colour, opacity=_opacity(ratio)))
     return _svg(width, height, "Heat map of errors", parts)
+
+
+def _opacity(ratio: float) -> float:
+    """From 0.1 to 0.55 within tolerance, and from 0.3 to 1 outside it."""
+    allowed = _level(1)
+    if ratio > 1:
+        return 0.3 + 0.7 * (_level(ratio) - allowed) / (1 - allowed)
+    return 0.1 + 0.45 * _level(ratio) / allowed

@@ -3,53 +3,89 @@
 from typing import Any
 
 from baselinekit.compare import sketches
-from baselinekit.compare.drift import number
 from baselinekit.compare.rule import limits
-from baselinekit.compare.tensors import Outputs
+from baselinekit.compare.tensors import Outputs, Tensor
+from baselinekit.errors import Damage
 from baselinekit.files import sha256
+from baselinekit.model import tolerance
+from baselinekit.model.comparison import number
+from baselinekit.model.refs import Ref
+from baselinekit.model.tolerance import Tolerances
 from baselinekit.reports import text
-from baselinekit.tolerance import Tolerances
+from baselinekit.store import objects, refs
 
 FIRST_VALUES = 4
 
 
-def rows(outputs: Outputs, table: Tolerances) -> list[dict[str, Any]]:
-    allowed, found = limits(outputs, table, same_environment=True), []
+def baseline_as_json(key: str, ref: Ref, outputs: Outputs, size: int) -> dict[str, Any]:
+    return {"key": key, **refs.to_json(ref), "bytes": size, "tensors": _rows(outputs, ref.tolerance)}
+
+
+def baseline_lines(key: str, ref: Ref, outputs: Outputs, size: int) -> list[str]:
+    facts = {
+        "sha256": f"{ref.sha256} ({size:,} bytes)",
+        "previous": ref.previous,
+        "verdict": ref.verdict.value,
+        "reason": ref.reason,
+        "drift": ref.drift,
+        "measured": ref.measured,
+        "tolerance": f"{tolerance.describe(ref.tolerance)}, for {outputs.precision}",
+        "environment": ", ".join(f"{name} {value}" for name, value in ref.environment.items()),
+        **ref.provenance,
+    }
+    rows = [[name, str(value)] for name, value in facts.items() if value]
+    return [key, *text.table(rows, indent="  "), "", *_tensor_lines(outputs, ref.tolerance)]
+
+
+def object_lines(data: bytes) -> list[str]:
+    try:
+        return _tensor_lines(objects.decode(data), {})
+    except Damage as damage:  # Failing would end the whole `git diff`.
+        return [str(damage)]
+
+
+def _rows(outputs: Outputs, table: Tolerances) -> list[dict[str, Any]]:
+    allowed, rows = limits(outputs, table, same_machine=True), []
     for name, tensor in outputs.tensors.items():
         sketch, bound = tensor.sketch, allowed[name].widest
-        values: Any = tensor.text if tensor.dtype == "string" else None
-        if values is None and not sketch:
-            values = [
-                value
-                for _, part in [next(tensor.chunks(FIRST_VALUES), (0, ()))]
-                for value in map(float, part)
-            ]
-        found.append(
+        rows.append(
             {
                 "name": name,
                 "dtype": tensor.dtype,
                 "shape": tensor.shape,
                 "scale": allowed[name].scale,
                 "allowed": bound,
-                "first_values": values,
+                "first_values": _first_values(tensor),
                 "sha256": sketch.sha256 if sketch else sha256(tensor.raw.tobytes()),
                 "sketch": bool(sketch),
-                "smallest_visible": sketch and sketches.smallest_visible(bound, sketch.block),
+                "smallest_visible": sketches.smallest_visible(bound, sketch.block) if sketch else None,
             }
         )
-    return found
+    return rows
 
 
-def lines(outputs: Outputs, table: Tolerances) -> list[str]:
+def _first_values(tensor: Tensor) -> str | list[float] | None:
+    if tensor.dtype == "string":
+        return tensor.text
+    if tensor.sketch:
+        return None
+    for _, values in tensor.chunks(FIRST_VALUES):
+        return list(map(float, values))
+    return []
+
+
+def _tensor_lines(outputs: Outputs, table: Tolerances) -> list[str]:
     cells = [["tensor", "type", "scale", "allowed", "sha256", "values"]]
-    for row in rows(outputs, table):
+    for row in _rows(outputs, table):
         tensor, values = outputs.tensors[row["name"]], row["first_values"]
-        if row["sketch"]:
+        scale, allowed = f"{row['scale']:.4g}", number(row["allowed"])
+        if tensor.sketch:
             shown = f"sketch: sees one element off by {number(row['smallest_visible'])}"
-        elif isinstance(values, str):
-            shown = repr(values)
+        elif tensor.dtype == "string":
+            shown, scale, allowed = repr(values), "", ""
         else:
-            shown = " ".join(f"{value:.7g}" for value in values) + " ..." * (tensor.size > FIRST_VALUES)
-        sizes = [""] * 2 if tensor.dtype == "string" else [f"{row['scale']:.4g}", number(row["allowed"])]
-        cells.append([row["name"], tensor.describe(), *sizes, row["sha256"][:8], shown])
+            shown = " ".join(f"{value:.7g}" for value in values)
+            if tensor.size > FIRST_VALUES:
+                shown += " ..."
+        cells.append([row["name"], tensor.describe(), scale, allowed, row["sha256"][:8], shown])
     return text.table(cells)

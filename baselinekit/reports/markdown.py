@@ -3,9 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from baselinekit.keys import Verdict
+from baselinekit.model.results import Outcome, Result
 from baselinekit.reports import text
-from baselinekit.results import Outcome
 
 MOST_ROWS = 200
 MOST_DETAILS = 20
@@ -15,7 +14,7 @@ WORST_TENSORS = 10
 def escape(words: str) -> str:
     """Entities, which no Markdown construct, HTML tag, mention or table can be made of."""
     unsafe = r"[&<>\\`*\[\]|~!$@#]|(?<!\w)_|_(?!\w)|__|:(?=//)|(?<=www)\."
-    escaped = re.sub(unsafe, lambda found: "".join(f"&#{ord(c)};" for c in found[0]), text.plain(words))
+    escaped = re.sub(unsafe, lambda match: "".join(f"&#{ord(c)};" for c in match[0]), text.printable(words))
     return escaped.replace("\n", "<br>")
 
 
@@ -25,24 +24,23 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def report(outcome: Outcome) -> str:
-    lines = [f"### Baselines: {text.closing(outcome) or 'nothing to report'}", ""]
-    lines += [f"- **Problem:** {escape(problem)}" for problem in outcome.problems] + [""] * bool(
-        outcome.problems
-    )
-    results = sorted(outcome.results, key=lambda r: (not text.is_notable(r), list(Verdict).index(r.verdict)))
-    rows = [[r.verdict.value, r.key, r.drift, r.reason or "" if r.verdict.moves_ref else ""] for r in results]
-    if rows:
-        lines += table(["verdict", "key", "drift", "reason"], rows[:MOST_ROWS])
-        lines += [f"And {len(rows) - MOST_ROWS} more keys.", ""] * (len(rows) > MOST_ROWS)
+    lines = [f"### Baselines: {text.counts(outcome) or 'nothing to report'}", ""]
+    if outcome.problems:
+        lines += [*(f"- **Problem:** {escape(problem.text)}" for problem in outcome.problems), ""]
+    results = text.in_report_order(outcome.results)
+    if results:
+        lines += table(text.RESULT_HEADINGS, [text.result_row(result) for result in results[:MOST_ROWS]])
+    if len(results) > MOST_ROWS:
+        lines += [f"And {len(results) - MOST_ROWS} more keys.", ""]
     for result in [result for result in results if result.failed and result.comparison][:MOST_DETAILS]:
-        assert result.comparison
-        tensors = [
-            text.tensor_row(drift, detailed=True) for drift in result.comparison.worst()[:WORST_TENSORS]
-        ]
-        lines += [f"<details><summary>{escape(result.key)}</summary>", ""]
-        lines += table(text.DETAILED_HEADINGS, tensors) if tensors else []
-        lines += [
-            f"- {escape(line)}" for line in (*text.findings(result), text.environment_line(result)) if line
-        ]
-        lines += ["", "</details>", ""]
+        lines += _details(result)
     return "\n".join([*lines, *(f"{escape(advice)}\n" for advice in outcome.advice)])
+
+
+def _details(result: Result) -> list[str]:
+    assert result.comparison
+    lines = [f"<details><summary>{escape(result.key)}</summary>", ""]
+    if worst := result.comparison.worst()[:WORST_TENSORS]:
+        lines += table(text.DETAILED_HEADINGS, [text.tensor_row(drift, detailed=True) for drift in worst])
+    lines += [f"- {escape(line)}" for line in (*text.findings(result), text.environment_line(result)) if line]
+    return [*lines, "", "</details>", ""]

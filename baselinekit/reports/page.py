@@ -1,12 +1,14 @@
 """An outcome as one self-contained HTML page, with no script."""
 
 import html
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from baselinekit.compare.pictures import picture
-from baselinekit.keys import Verdict
+from baselinekit.compare.tensors import Outputs
+from baselinekit.model.comparison import Comparison
+from baselinekit.model.results import Outcome, Result
 from baselinekit.reports import charts, text
-from baselinekit.results import Outcome, Result
+from baselinekit.store import objects
 
 MOST_DETAILS = 40
 WORST_TENSORS = 8
@@ -32,64 +34,66 @@ svg { max-width: 100%; font-size: 11px } svg text { fill: currentColor }
 
 
 def _escape(words: str) -> str:
-    return html.escape(text.plain(words))
+    return html.escape(text.printable(words))
 
 
-def _table(headings: Sequence[str], rows: Sequence[tuple[str, Sequence[str]]]) -> str:
+def _table(headings: Sequence[str], rows: Sequence[str]) -> str:
     head = "".join(f"<th>{heading}</th>" for heading in headings)
-    body = (
-        f'<tr class="{kind}">{"".join(f"<td>{_escape(cell)}</td>" for cell in row)}</tr>'
-        for kind, row in rows
+    return f"<table><tr>{head}</tr>{''.join(rows)}</table>"
+
+
+def _row(style: str, cells: Sequence[str]) -> str:
+    return f'<tr class="{style}">' + "".join(f"<td>{_escape(cell)}</td>" for cell in cells) + "</tr>"
+
+
+def report(outcome: Outcome, read_old: Callable[[str], bytes], read_new: Callable[[str], bytes]) -> str:
+    results = text.in_report_order(outcome.results)
+    parts = [_HEAD, f"<h1>Baselines: {text.counts(outcome) or 'nothing to report'}</h1>"]
+    parts += [f'<p class="problem">{_escape(problem.text)}</p>' for problem in outcome.problems]
+    parts.append(
+        _table(text.RESULT_HEADINGS, [_row(result.verdict, text.result_row(result)) for result in results])
     )
-    return f"<table><tr>{head}</tr>{''.join(body)}</table>"
-
-
-def report(outcome: Outcome) -> str:
-    results = sorted(outcome.results, key=lambda r: (not text.is_notable(r), list(Verdict).index(r.verdict)))
-    rows = [
-        (r.verdict.value, [r.verdict.value, r.key, r.drift, r.reason or "" if r.verdict.moves_ref else ""])
-        for r in results
-    ]
-    parts = [_HEAD, f"<h1>Baselines: {text.closing(outcome) or 'nothing to report'}</h1>"]
-    parts += [f'<p class="problem">{_escape(problem)}</p>' for problem in outcome.problems]
-    parts += [
-        _table(["verdict", "key", "drift", "reason"], rows),
-        *(f"<p>{_escape(line)}</p>" for line in outcome.advice),
-    ]
-    for result in [result for result in results if result.comparison and result.comparison.worst()][
+    parts += [f"<p>{_escape(line)}</p>" for line in outcome.advice]
+    for result in [result for result in results if result.comparison and result.comparison.moved][
         :MOST_DETAILS
     ]:
-        parts += ["<section>", *_details(result), "</section>"]
+        assert result.comparison
+        parts += ["<section>", *_findings(result, result.comparison)]
+        if result.compared:
+            old, new = result.compared
+            parts += _charts(result.comparison, objects.decode(read_old(old)), objects.decode(read_new(new)))
+        parts.append("</section>")
     return "\n".join([*parts, "</html>\n"])
 
 
-def _details(result: Result) -> Iterator[str]:
-    assert result.comparison
-    worst = result.comparison.worst()
+def _findings(result: Result, comparison: Comparison) -> Iterator[str]:
     yield f"<h2>{_escape(result.key)} <small>{result.verdict}</small></h2>"
-    yield from (
-        f"<p>{_escape(line)}</p>" for line in (*text.findings(result), text.environment_line(result)) if line
-    )
+    for line in filter(None, [*text.findings(result), text.environment_line(result)]):
+        yield f"<p>{_escape(line)}</p>"
+    worst = comparison.worst()
     rows = [
-        ("" if drift.passed else "changed", text.tensor_row(drift, detailed=True))
+        _row("" if drift.passed else "changed", text.tensor_row(drift, detailed=True))
         for drift in worst[:WORST_TENSORS]
     ]
     yield _table(text.DETAILED_HEADINGS, rows)
     if len(worst) > WORST_TENSORS:
         yield f"<small>{len(worst) - WORST_TENSORS} more tensors moved.</small>"
-    if result.sides is None:
-        return
-    old, new = result.sides()
-    drifts = {drift.name: drift for drift in result.comparison.tensors}
+
+
+def _charts(comparison: Comparison, old: Outputs, new: Outputs) -> Iterator[str]:
     if new.layers:
+        drifts = {drift.name: drift for drift in comparison.tensors}
         yield "<h3>Error by layer <small>over what is allowed</small></h3>"
         yield charts.by_layer([drifts[name] for name in new.layers])
-    both = (drift for drift in worst if drift.name in old.tensors and drift.name in new.tensors)
-    drawn = ((d.name, p) for d in both if (p := picture(old.tensors[d.name], new.tensors[d.name], d.bound)))
-    for _, (name, found) in zip(range(PICTURED_TENSORS), drawn, strict=False):
-        unit, axes = (
-            ("blocks of the sketch", "in order") if found.of_blocks else ("elements", "last axis across")
-        )
-        about = f"{new.tensors[name].describe()}: {unit} by error, and where they are ({axes})"
-        yield f"<h3>{_escape(name)} <small>{about}</small></h3>"
-        yield f'<div class="pair">{charts.histogram(found)}{charts.heat_map(found)}</div>'
+    pictured = 0
+    for drift in comparison.worst():
+        if pictured == PICTURED_TENSORS or drift.name not in old.tensors or drift.name not in new.tensors:
+            continue
+        if drawn := picture(old.tensors[drift.name], new.tensors[drift.name], drift.bound):
+            pictured += 1
+            if drawn.of_blocks:
+                legend = "blocks of the sketch by error, and where they are (in order)"
+            else:
+                legend = "elements by error, and where they are (last axis across)"
+            yield f"<h3>{_escape(drift.name)} <small>{new.tensors[drift.name].describe()}: {legend}</small></h3>"
+            yield f'<div class="pair">{charts.histogram(drawn)}{charts.heat_map(drawn)}</div>'

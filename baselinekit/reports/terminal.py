@@ -1,67 +1,100 @@
 """An outcome as lines for a terminal."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 
-from baselinekit.errors import count, some
-from baselinekit.keys import Verdict
+from baselinekit.model.results import Outcome, Result
+from baselinekit.model.verdict import Verdict
 from baselinekit.reports import text
-from baselinekit.results import Outcome, Result
+from baselinekit.wording import counted, first_few
 
 WORST_TENSORS = 4
-DETAILED_KEYS = 8
-LISTED_QUIET_KEYS = 12
+MOST_DETAILED_KEYS = 8
+MOST_UNCHANGED_KEYS = 12
+_INDENT = "    "
 
 
-def result_lines(result: Result, *, tensors: int | None = WORST_TENSORS) -> list[str]:
-    """`tensors` is how many to show. None shows all that moved, with every column."""
-    first, *rest = (result.drift if result.verdict is not Verdict.ERROR else result.detail).split("\n")
+class Detail(Enum):
+    NO_TENSORS = auto()
+    WORST_TENSORS = auto()
+    ALL_TENSORS = auto()
+    """All that moved, with every column, and the reason."""
+
+
+def first_line(result: Result) -> str:
+    return result_lines(result, Detail.NO_TENSORS)[0]
+
+
+def result_lines(result: Result, detail: Detail) -> list[str]:
+    first, *below = (result.detail if result.verdict is Verdict.ERROR else result.drift).split("\n")
     if result.verdict is Verdict.UNCHANGED and first:
         first = f"within tolerance: {first}"
-    lines = [f"{result.verdict:<10} {result.key}  {first}".rstrip(), *(f"    {line}" for line in rest)]
-    if result.reason and result.verdict.moves_ref and tensors is None:
-        lines += [f"    {line}" for line in f"reason: {result.reason}".split("\n")]
-    worst = result.comparison.worst() if result.comparison else []
-    if worst and result.failed and tensors != 0:
-        headings = text.DETAILED_HEADINGS if tensors is None else text.TENSOR_HEADINGS
-        lines += text.table(
-            [headings, *(text.tensor_row(d, detailed=tensors is None) for d in worst[:tensors])], "    "
+    if detail is Detail.ALL_TENSORS and result.reason and result.verdict.moves_ref:
+        below += f"reason: {result.reason}".split("\n")
+    if detail is not Detail.NO_TENSORS:
+        below += [*_tensor_lines(result, detail), *text.findings(result)]
+    return [f"{result.verdict:<10} {result.key}  {first}".rstrip(), *(_INDENT + line for line in below)]
+
+
+def _tensor_lines(result: Result, detail: Detail) -> list[str]:
+    moved = result.comparison.worst() if result.comparison and result.failed else []
+    if not moved:
+        return []
+    if detail is Detail.ALL_TENSORS:
+        return text.table(
+            [text.DETAILED_HEADINGS, *(text.tensor_row(drift, detailed=True) for drift in moved)]
         )
-        if tensors and (hidden := worst[tensors:]):
-            lines.append(
-                f"    and {count(len(hidden), 'more tensor')}, {sum(not d.passed for d in hidden)} out of tolerance"
-            )
-    return lines + [f"    {line}" for line in (text.findings(result) if tensors != 0 else [])]
+    shown, hidden = moved[:WORST_TENSORS], moved[WORST_TENSORS:]
+    lines = text.table([text.TENSOR_HEADINGS, *map(text.tensor_row, shown)])
+    if hidden:
+        failing = sum(not drift.passed for drift in hidden)
+        lines.append(f"and {counted(len(hidden), 'more tensor')}, {failing} out of tolerance")
+    return lines
 
 
 def report(outcome: Outcome, *, detailed: bool = False) -> list[str]:
     lines = [outcome.headline] if outcome.headline else []
-    notable = sorted(
-        filter(text.is_notable, outcome.results), key=lambda result: list(Verdict).index(result.verdict)
-    )
-    seen_errors: set[str] = set()
-    for at, result in enumerate(notable):
-        brief = (outcome.accepted and not outcome.failed) or at >= DETAILED_KEYS
-        these = result_lines(result, tensors=None if detailed else 0 if brief else WORST_TENSORS)
-        lines += these[:1] if result.detail in seen_errors else these
-        seen_errors.update([result.detail] * (result.verdict is Verdict.ERROR))
-    lines += _quiet([result for result in outcome.results if not text.is_notable(result)])
-    changed = [r for r in outcome.having(Verdict.CHANGED) if r.environment_changes or not outcome.accepted]
+    errors_shown = set()
+    for position, result in enumerate(filter(text.is_notable, text.in_report_order(outcome.results))):
+        if result.verdict is Verdict.ERROR and result.detail in errors_shown:
+            lines.append(first_line(result))
+        elif detailed:
+            lines += result_lines(result, Detail.ALL_TENSORS)
+        elif position >= MOST_DETAILED_KEYS or (outcome.accepts_changes and not outcome.failed):
+            lines += result_lines(result, Detail.NO_TENSORS)
+        else:
+            lines += result_lines(result, Detail.WORST_TENSORS)
+        if result.verdict is Verdict.ERROR:
+            errors_shown.add(result.detail)
+    lines += _quiet_lines([result for result in outcome.results if not text.is_notable(result)])
+    changed = [
+        each
+        for each in outcome.having(Verdict.CHANGED)
+        if each.environment_changes or not outcome.accepts_changes
+    ]
     lines += dict.fromkeys(filter(None, map(text.environment_line, changed)))
-    return [*lines, *([f"{summary}."] if (summary := text.closing(outcome)) else [])]
+    if counts := text.counts(outcome):
+        lines.append(f"{counts}.")
+    return lines
 
 
-def _quiet(results: Sequence[Result]) -> Iterator[str]:
+def _quiet_lines(results: Sequence[Result]) -> Iterator[str]:
     unchanged = [result for result in results if result.verdict is Verdict.UNCHANGED]
-    if len(unchanged) <= LISTED_QUIET_KEYS:
-        yield from (result_lines(result)[0] for result in unchanged)
-    reasons: dict[str, list[str]] = {}
+    if len(unchanged) <= MOST_UNCHANGED_KEYS:
+        yield from map(first_line, unchanged)
+    keys_by_why = defaultdict(list)
     for result in results:
         if result.verdict is Verdict.UNMEASURED:
-            reasons.setdefault(result.detail, []).append(result.key)
-    yield from (f"unmeasured {some(keys)}  {reason}" for reason, keys in reasons.items())
+            keys_by_why[result.detail].append(result.key)
+    for why, keys in keys_by_why.items():
+        yield f"unmeasured {first_few(keys)}  {why}"
 
 
-def complaints(outcome: Outcome) -> list[str]:
+def problems_and_advice(outcome: Outcome) -> list[str]:
     """For standard error."""
-    warnings = (f"warning: {warning}" for warning in outcome.warnings)
-    return [*warnings, *(f"error: {problem}" for problem in outcome.problems), *outcome.advice]
+    return [
+        *(f"warning: {warning}" for warning in outcome.warnings),
+        *(f"error: {problem.text}" for problem in outcome.problems),
+        *outcome.advice,
+    ]

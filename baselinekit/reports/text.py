@@ -1,18 +1,19 @@
 """Pieces that every report shares."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from baselinekit.compare.drift import Drift, number, transition
-from baselinekit.errors import count
-from baselinekit.keys import Verdict
-from baselinekit.results import Outcome, Result
+from baselinekit.model.comparison import Drift, number, transition
+from baselinekit.model.results import Outcome, Result
+from baselinekit.model.verdict import Verdict
+from baselinekit.wording import counted
 
+RESULT_HEADINGS = ("verdict", "key", "drift", "reason")
 TENSOR_HEADINGS = ("tensor", "error", "allowed", "at", "")
 DETAILED_HEADINGS = ("tensor", "error", "allowed", "relative", "ulps", "outside", "at", "finite", "")
 
 
-def plain(text: str) -> str:
+def printable(text: str) -> str:
     """Spell out control characters, so that a key or reason cannot steer a terminal or break a document."""
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
 
@@ -22,49 +23,80 @@ def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
     return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
+def is_notable(result: Result) -> bool:
+    return result.failed or bool(result.comparison and (result.comparison.moved or result.comparison.notes))
+
+
+def in_report_order(results: Iterable[Result]) -> list[Result]:
+    return sorted(results, key=lambda result: (not is_notable(result), list(Verdict).index(result.verdict)))
+
+
+def result_row(result: Result) -> list[str]:
+    reason = result.reason if result.verdict.moves_ref else None
+    return [result.verdict.value, result.key, result.drift, reason or ""]
+
+
 def tensor_row(drift: Drift, *, detailed: bool = False) -> list[str]:
-    remarks = [drift.note] if drift.note else []
-    if not drift.note and drift.before is not None and drift.after is not None:
+    error = bound = place = relative = ulps = outside = ""
+    if drift.index is not None:
+        error, bound, relative = number(drift.error), number(drift.bound), number(drift.relative_error)
+        place = f"near {list(drift.index)}" if drift.sketch else str(list(drift.index))
+        outside = f"{drift.share:.1%}"
+        if drift.ulps:
+            ulps = f"{drift.ulps:,.0f}" if drift.ulps >= 10 else f"{drift.ulps:.1f}"
+    if not detailed:
+        return [drift.name, error, bound, place, _remarks(drift)]
+    return [
+        drift.name,
+        error,
+        bound,
+        relative,
+        ulps,
+        outside,
+        place,
+        "yes" if drift.finite else "no",
+        _remarks(drift),
+    ]
+
+
+def _remarks(drift: Drift) -> str:
+    remarks = []
+    if drift.note:
+        remarks.append(drift.note)
+    elif drift.before is not None and drift.after is not None:
         remarks.append(transition(drift.before, drift.after))
     if drift.sketch:
         remarks.append(f"sketch: sees one element off by {number(drift.smallest_visible or 0)}")
     if drift.passed:
         remarks.append("report only" if drift.report_only else "within tolerance")
-    place = "" if drift.index is None else ("near " if drift.sketch else "") + str(list(drift.index))
-    sized = drift.index is not None
-    error, bound = (number(value) if sized else "" for value in (drift.error, drift.bound))
-    if not detailed:
-        return [drift.name, error, bound, place, ", ".join(remarks)]
-    ulps = f"{drift.ulps:,.{0 if drift.ulps >= 10 else 1}f}" if drift.ulps else ""
-    more = [number(drift.relative_error), ulps, f"{drift.share:.1%}"] if sized else [""] * 3
-    return [drift.name, error, bound, *more, place, "yes" if drift.finite else "no", ", ".join(remarks)]
+    return ", ".join(remarks)
 
 
 def findings(result: Result) -> list[str]:
     """What a reviewer should know of a result besides its tensors."""
-    comparison, lines = result.comparison, []
-    if comparison:
-        lines += [f"First diverging layer: {comparison.first_divergence}"] * bool(comparison.first_divergence)
-        lines += [*([comparison.hint] if comparison.hint else []), *comparison.notes]
-    return lines
+    comparison = result.comparison
+    if comparison is None:
+        return []
+    lines = []
+    if comparison.first_divergence:
+        lines.append(f"First diverging layer: {comparison.first_divergence}")
+    if comparison.hint:
+        lines.append(comparison.hint)
+    return [*lines, *comparison.notes]
 
 
 def environment_line(result: Result) -> str:
     if result.environment_changes is None:
         return ""
-    changes = "; ".join(result.environment_changes)
-    return (
-        f"The environment differs from the recorded one: {changes}"
-        if changes
-        else "The environment is the recorded one."
-    )
+    if not result.environment_changes:
+        return "The environment is the recorded one."
+    return f"The environment differs from the recorded one: {'; '.join(result.environment_changes)}"
 
 
-def closing(outcome: Outcome) -> str:
+def counts(outcome: Outcome) -> str:
+    """Such as `1 changed, 2 unchanged, 1 problem`."""
     verdicts = Counter(result.verdict for result in outcome.results)
     parts = [f"{verdicts[verdict]} {verdict}" for verdict in Verdict if verdict in verdicts]
-    return ", ".join([*parts, *([count(len(outcome.problems), "problem")] if outcome.problems else [])])
-
-
-def is_notable(result: Result) -> bool:
-    return result.failed or bool(result.comparison and (result.comparison.worst() or result.comparison.notes))
+    if outcome.problems:
+        parts.append(counted(len(outcome.problems), "problem"))
+    return ", ".join(parts)

@@ -1,37 +1,61 @@
-"""Timings as rows and tables."""
+"""What `bench` prints."""
 
 from collections.abc import Sequence
 from statistics import median, quantiles
 from typing import Any
 
 from baselinekit import environment
-from baselinekit.keys import fixture_of, platform_of, variant_of
-from baselinekit.pipeline.bench import Speed
+from baselinekit.model.results import Outcome
+from baselinekit.model.speeds import Speed
+from baselinekit.reports import json_forms, markdown, text
+
+_HEADINGS = ("key", "latency", "throughput", "metrics", "tuning", "before", "ratio (95% interval)", "verdict")
 
 
-def row(speed: Speed) -> dict[str, Any]:
-    """Flat, with the same columns for every key, for a results database."""
-    best, ratio = speed.points[0], speed.ratio
-    metrics = [(name, unit, amount / speed.seconds) for name, unit, amount in best.metrics]
-    own = [metric for metric in metrics if metric[0] != "items"]
-    metric, unit, value = own[0] if own else ("throughput", "steps/s", 1 / speed.seconds)
-    low, _, high = quantiles(best.seconds, n=4)
+def as_json(speeds: Sequence[Speed], untimed: Outcome) -> dict[str, Any]:
+    return {
+        "results": list(map(_flat_row, speeds)),
+        "untimed": list(map(json_forms.of_result, untimed.results)),
+        "problems": [problem.text for problem in untimed.problems],
+    }
+
+
+def lines(speeds: Sequence[Speed]) -> list[str]:
+    return text.table(_table(speeds)) if speeds else []
+
+
+def as_markdown(speeds: Sequence[Speed]) -> str:
+    headings, *rows = _table(speeds)
+    return "\n".join(["### Timings", "", *markdown.table(headings, rows)])
+
+
+def _flat_row(speed: Speed) -> dict[str, Any]:
+    """With the same columns for every key, for a results database."""
+    fastest, ratio = speed.points[0], speed.ratio
+    rates = {}
+    headline = {"metric": "throughput", "value": 1 / speed.seconds, "unit": "steps/s"}
+    for metric in reversed(fastest.metrics):  # The case file's first metric is the headline.
+        rate = metric.amount / speed.seconds
+        if metric.name == "items":
+            rates["items_per_second"] = rate
+        else:
+            rates[metric.name] = rate
+            headline = {"metric": metric.name, "value": rate, "unit": metric.unit}
+    first_quartile, _, third_quartile = quantiles(fastest.seconds, n=4)
     return {
         "key": speed.key,
-        "platform": platform_of(speed.key),
-        "model": fixture_of(speed.key),
-        "variant": variant_of(speed.key),
-        "parameters": ",".join(f"{name}={given}" for name, given in best.params.items()),
-        "metric": metric,
-        "value": value,
-        "unit": unit,
+        "platform": speed.key.platform,
+        "model": speed.key.fixture,
+        "variant": speed.key.variant,
+        "parameters": ",".join(f"{name}={value}" for name, value in fastest.params.items()),
+        **headline,
         "latency_ms": speed.seconds * 1e3,
-        "latency_q1_ms": low * 1e3,
-        "latency_q3_ms": high * 1e3,
+        "latency_q1_ms": first_quartile * 1e3,
+        "latency_q3_ms": third_quartile * 1e3,
         "steps_per_second": 1 / speed.seconds,
-        "samples": len(best.seconds),
-        **{f"{name}_per_second" if name == "items" else name: rate for name, _, rate in metrics},
-        "fastest": best.point or None,
+        "samples": len(fastest.seconds),
+        **rates,
+        "fastest": fastest.point or None,
         "machine": speed.environment.get("gpu") or speed.environment["processor"],
         "environment": environment.summary(speed.environment),
         "image": speed.environment.get("image"),
@@ -43,25 +67,23 @@ def row(speed: Speed) -> dict[str, Any]:
     }
 
 
-def table(speeds: Sequence[Speed]) -> list[list[str]]:
+def _table(speeds: Sequence[Speed]) -> list[list[str]]:
     """Headings and rows, without the columns that no key fills."""
-    rows = [
-        ["key", "latency", "throughput", "metrics", "tuning", "before", "ratio (95% interval)", "verdict"]
-    ]
-    for speed in speeds:
-        best, ratio = speed.points[0], speed.ratio
-        slowest = median(speed.points[-1].seconds) / speed.seconds
-        rows.append(
-            [
-                speed.key,
-                f"{speed.seconds * 1e3:.4g} ms",
-                f"{1 / speed.seconds:,.1f} steps/s",
-                ", ".join(f"{amount / speed.seconds:,.1f} {unit}" for _, unit, amount in best.metrics),
-                f"fastest {best.point} (slowest {slowest:.2f} x)" if best.point else "",
-                f"{speed.against_seconds * 1e3:.4g} ms" if speed.against_seconds else "",
-                f"{ratio.value:.2f} ({ratio.low:.2f} to {ratio.high:.2f})" if ratio else "",
-                ratio.verdict if ratio else "",
-            ]
-        )
-    filled = [at for at in range(len(rows[0])) if any(cells[at] for cells in rows[1:])]
-    return [[cells[at] for at in filled] for cells in rows]
+    rows = list(map(_cells, speeds))
+    filled = [column for column in range(len(_HEADINGS)) if any(row[column] for row in rows)]
+    return [[row[column] for column in filled] for row in (_HEADINGS, *rows)]
+
+
+def _cells(speed: Speed) -> tuple[str, ...]:
+    fastest, ratio = speed.points[0], speed.ratio
+    slowest = median(speed.points[-1].seconds) / speed.seconds
+    return (
+        speed.key,
+        f"{speed.seconds * 1e3:.4g} ms",
+        f"{1 / speed.seconds:,.1f} steps/s",
+        ", ".join(f"{metric.amount / speed.seconds:,.1f} {metric.unit}" for metric in fastest.metrics),
+        f"fastest {fastest.point} (slowest {slowest:.2f} x)" if fastest.point else "",
+        f"{speed.against_seconds * 1e3:.4g} ms" if speed.against_seconds else "",
+        f"{ratio.value:.2f} ({ratio.low:.2f} to {ratio.high:.2f})" if ratio else "",
+        ratio.verdict if ratio else "",
+    )

@@ -5,60 +5,80 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
-from baselinekit.keys import Verdict
+from baselinekit.model.entries import Entry
+from baselinekit.model.keys import Key
+from baselinekit.model.verdict import Verdict
+from baselinekit.review import BLOCK_END, BLOCK_START
 
-OPEN, CLOSE = "[baselinekit:v1]", "[/baselinekit]"
 NO_HASH = "(none)"
-MOST_LISTED = 50
+MOST_UNMOVED_KEYS = 50
 
-BLOCK = rf"{re.escape(OPEN)}((?:(?!{re.escape(OPEN)})[\s\S])*?){re.escape(CLOSE)}"
+BLOCK = rf"{re.escape(BLOCK_START)}((?:(?!{re.escape(BLOCK_START)})[\s\S])*?){re.escape(BLOCK_END)}"
+_STRING = r'(?s)"((?:[^"\\]|\\\s*.)*)"'
+_LABELS = "measured|reason|unlisted"
 _VERDICTS = "unchanged|changed|unmeasured|removed|new"
-# Once strings are lifted out and white space is gone, only what follows a hash tells where the key ends.
+# This reads a block without white space, in which each string has shrunk to one quotation mark. There, only what
+# follows a hash tells where the key ends.
 _ITEM = (
-    rf'(measured|reason|unlisted)"|({_VERDICTS})([^"]+?)([0-9a-f]{{64}}|{re.escape(NO_HASH)})'
-    rf'(?:(")|(?={_VERDICTS}|measured|reason|unlisted|$))'
+    rf'(?P<label>{_LABELS})"'
+    rf'|(?P<verdict>{_VERDICTS})(?P<key>[^"]+?)(?P<sha256>[0-9a-f]{{64}}|{re.escape(NO_HASH)})'
+    rf'(?:(?P<drift>")|(?={_VERDICTS}|{_LABELS}|$))'
 )
 
 
-class Entry(NamedTuple):
-    key: str
-    verdict: Verdict
-    sha256: str | None
-    reason: str | None = None
-    measured: str | None = None
-    drift: str | None = None
-
-
 def render(entries: Iterable[Entry]) -> str:
-    listed = sorted(
-        entries,
-        key=lambda e: (not e.verdict.moves_ref, not e.measured, e.measured or "", e.reason or "", e.key),
-    )
-    quiet = [entry for entry in listed if not entry.verdict.moves_ref]
+    """Empty if there are no entries."""
+    ordered = sorted(entries, key=_place_in_block)
+    if not ordered:
+        return ""
     # Drift within tolerance is the last thing to leave out.
-    unlisted = {entry.key: entry.verdict for entry in sorted(quiet, key=lambda e: not e.drift)[MOST_LISTED:]}
-    lines, measured, reason = [OPEN], None, None
-    for entry in (entry for entry in listed if entry.key not in unlisted):
-        if entry.measured != measured and entry.verdict not in (Verdict.UNMEASURED, Verdict.REMOVED):
-            lines.append(f"measured {_quote(measured := entry.measured)}")
-        if entry.reason != reason and entry.verdict.moves_ref:
-            lines.append(f"reason {_quote(reason := entry.reason)}")
-        lines += [f"{entry.verdict} {entry.key}", f"  {entry.sha256 or NO_HASH}"]
-        if entry.drift:
-            lines.append(f"  {_quote(entry.drift)}")
+    unmoved = sorted(
+        (entry for entry in ordered if not entry.verdict.moves_ref), key=lambda entry: not entry.drift
+    )
+    unlisted = set(unmoved[MOST_UNMOVED_KEYS:])
+    lines = [BLOCK_START, *_lines(entry for entry in ordered if entry not in unlisted)]
     if unlisted:
-        counts = sorted(Counter(unlisted.values()).items())
+        counts = sorted(Counter(entry.verdict for entry in unlisted).items())
         lines.append(
-            f"unlisted {_quote(', '.join(f'{number} more {verdict}' for verdict, number in counts))}"
+            "unlisted " + _quote(", ".join(f"{number} more {verdict}" for verdict, number in counts))
         )
-    return "\n".join([*lines, CLOSE]) if listed else ""
+    return "\n".join([*lines, BLOCK_END])
+
+
+def _place_in_block(entry: Entry) -> tuple[object, ...]:
+    """Moved refs first, and entries together that share a `measured` or a `reason` line."""
+    return (
+        not entry.verdict.moves_ref,
+        not entry.measured,
+        entry.measured or "",
+        entry.reason or "",
+        entry.key,
+    )
+
+
+def _lines(entries: Iterable[Entry]) -> Iterator[str]:
+    measured = reason = None
+    for entry in entries:
+        if _has_measurement(entry.verdict) and entry.measured != measured:
+            measured = entry.measured
+            yield f"measured {_quote(measured)}"
+        if entry.verdict.moves_ref and entry.reason != reason:
+            reason = entry.reason
+            yield f"reason {_quote(reason)}"
+        yield f"{entry.verdict} {entry.key}"
+        yield f"  {entry.sha256 or NO_HASH}"
+        if entry.drift:
+            yield f"  {_quote(entry.drift)}"
+
+
+def _has_measurement(verdict: Verdict) -> bool:
+    return verdict not in (Verdict.UNMEASURED, Verdict.REMOVED)
 
 
 def _quote(text: str | None) -> str:
-    quoted = json.dumps(text or "", ensure_ascii=False)
-    quoted = re.sub(r"\[(?=/?baselinekit)", r"\\u005b", quoted)
+    """As a JSON string that holds no control character and nothing like the block's markers."""
+    quoted = re.sub(r"\[(?=/?baselinekit)", r"\\u005b", json.dumps(text or "", ensure_ascii=False))
     return "".join(
         character if character.isprintable() else json.dumps(character)[1:-1] for character in quoted
     )
@@ -66,55 +86,62 @@ def _quote(text: str | None) -> str:
 
 def parse(message: str) -> list[Entry]:
     """The entries of every block in a message, and of the one-line JSON form."""
-    return [
-        *(entry for body in re.findall(BLOCK, message) for entry in _entries(body)),
-        *parse_json_form(message),
-    ]
+    in_blocks = [entry for body in re.findall(BLOCK, message) for entry in _entries(body)]
+    return in_blocks + parse_json_form(message)
 
 
 def _entries(body: str) -> Iterator[Entry]:
-    parts = re.split(r'(?s)"((?:[^"\\]|\\\s*.)*)"', body)
-    strings = map(_unquote, parts[1::2])
-    said: dict[str, str | None] = {}
-    bare = '"'.join("".join(part.split()) for part in parts[::2])
-    for label, word, key, sha256, has_drift in re.findall(_ITEM, bare):
-        if label:
-            said[label] = next(strings, None)
+    pieces = re.split(_STRING, body)
+    strings = map(_unquote, pieces[1::2])
+    without_strings = '"'.join("".join(piece.split()) for piece in pieces[::2])
+    labelled: dict[str, str | None] = {}
+    for item in re.finditer(_ITEM, without_strings):
+        if item["label"]:
+            labelled[item["label"]] = next(strings, None)
             continue
-        verdict = Verdict(word)
+        verdict = Verdict(item["verdict"])
         yield Entry(
-            key,
+            Key(item["key"]),
             verdict,
-            None if sha256 == NO_HASH else sha256,
-            said.get("reason") if verdict.moves_ref else None,
-            None if verdict in (Verdict.UNMEASURED, Verdict.REMOVED) else said.get("measured"),
-            next(strings, None) if has_drift else None,
+            sha256=None if item["sha256"] == NO_HASH else item["sha256"],
+            reason=labelled.get("reason") if verdict.moves_ref else None,
+            measured=labelled.get("measured") if _has_measurement(verdict) else None,
+            drift=next(strings, None) if item["drift"] else None,
         )
 
 
 def _unquote(text: str) -> str | None:
-    mended = re.sub(r"\\\\|\\(?:\s*u(?:\s*\w){4}|\s+.)", lambda escape: "".join(escape[0].split()), text)
+    # Wrapping may have broken a line anywhere, even inside an escape.
+    whole_escapes = re.sub(
+        r"\\\\|\\(?:\s*u(?:\s*\w){4}|\s+.)", lambda escape: "".join(escape[0].split()), text
+    )
+    one_line = re.sub(r"[ \t]*\r?\n\s*", " ", whole_escapes)
     with suppress(ValueError):
-        text = json.loads('"' + re.sub(r"[ \t]*\r?\n\s*", " ", mended) + '"', strict=False)
+        text = json.loads(f'"{one_line}"', strict=False)
     return text or None
 
 
 def parse_json_form(message: str) -> list[Entry]:
     """The entries of a line such as `Review reasons: {"key": {"reason", "sha256", "verdict"}}`."""
-    if start := re.search(r"Review\s+reasons:\s*(?=\{)", message):
+    start = re.search(r"Review\s+reasons:\s*(?=\{)", message)
+    if start:
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
             table, _ = json.JSONDecoder(strict=False).raw_decode(message, start.end())
             return [
                 Entry(
-                    key,
+                    Key(key),
                     Verdict(row["verdict"]),
-                    row["sha256"] and str(row["sha256"]),
-                    str(row.get("reason") or "") or None,
+                    _text_or_none(row["sha256"]),
+                    _text_or_none(row.get("reason")),
                 )
                 for key, row in table.items()
             ]
     return []
 
 
-def same_words(a: str | None, b: str | None) -> bool:
-    return "".join((a or "").split()) == "".join((b or "").split())
+def _text_or_none(value: object) -> str | None:
+    return str(value) if value else None
+
+
+def same_words(one: str | None, other: str | None) -> bool:
+    return "".join((one or "").split()) == "".join((other or "").split())

@@ -1,77 +1,65 @@
-"""The refs that differ between a tree and its parents, and whether each says why."""
+"""The refs that differ between a tree and its parents, and how each came to."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Sequence
 
-from baselinekit.git import Change
-from baselinekit.keys import Verdict
-from baselinekit.project import Project
-from baselinekit.store.refs import Ref, live
+from baselinekit.model.keys import Key
+from baselinekit.model.refs import Origin, Ref, RefChange, live, verdict_between
+from baselinekit.model.verdict import Verdict
+from baselinekit.store import refs as ref_files
 from baselinekit.store.view import Store
 
 
-@dataclass(frozen=True)
-class RefChange:
-    key: str
-    verdict: Verdict
-    before: Ref | None
-    after: Ref | None
-    origin: Literal["recorded", "carried", "restored", "unexplained"]
-    """`recorded` against this parent; `carried` from another by an amend, squash or cherry-pick;
-    `restored` from history, as by a revert; or `unexplained`, as when it was edited by hand."""
-
-    @property
-    def sha256(self) -> str | None:
-        return self.after.sha256 if self.after else None
-
-    def complaint(self) -> str:
-        if self.after is None:
-            return f"the ref of {self.key} was deleted without a reason"
-        if (
-            self.before
-            and self.before.sha256 == self.sha256
-            and self.before.tolerance != self.after.tolerance
-        ):
-            return f"the tolerance of {self.key} was changed without a reason"
-        return f"{self.key} was {self.verdict} without a reason"
-
-
-def keys_in(project: Project, changes: Iterable[Change]) -> list[str]:
-    return [key for change in changes if (key := project.key_at(change.path))]
-
-
 def ref_changes(
-    store: Store, parents: Sequence[str], keys: Sequence[str], *, reverting: bool = False
+    store: Store, parents: Sequence[Store], keys: Sequence[Key], *, may_delete: bool = False
 ) -> list[RefChange]:
-    """Those of `keys` whose ref differs from every parent's. Unreadable refs are left in `store.damaged`."""
-    project, refs = store.project, store.refs(keys)
-    bases = [Store(project, parent).refs(keys) for parent in parents]
-    found = []
+    """Those of `keys` whose ref is readable and differs from every parent's.
+
+    `may_delete` says that a ref can go without leaving a tombstone, as when a new key is reverted.
+    """
+    refs = store.refs(keys)
+    parents_refs = [parent.refs(keys) for parent in parents]
+    pairs: dict[Key, tuple[Ref | None, Ref | None]] = {}
     for key in keys:
-        after, befores = refs.get(key), [live(base.get(key)) for base in bases]
-        if project.ref_path(key) in store.damaged or live(after) in befores:
-            continue
-        matching = (ref for ref in befores if ref and after and ref.sha256 == after.previous)
-        found.append((key, next(matching, None) or next(filter(None, befores), None), after))
-    doubtful = [key for key, before, after in found if before and after and not _follows(before, after)]
-    earlier = _earlier_refs(project, parents, doubtful)
-    changes = []
-    for key, before, after in found:
-        verdict = Verdict.NEW if before is None else Verdict.CHANGED if live(after) else Verdict.REMOVED
-        origin: Literal["recorded", "carried", "restored", "unexplained"]
-        if after is None:
-            origin = "restored" if reverting else "unexplained"
-        elif before is None:
-            origin = "recorded" if after.verdict is Verdict.NEW else "carried"
-        elif _follows(before, after):
-            origin = "recorded"
-        elif (key, after.encode()) in earlier:
-            origin = "restored"
-        else:
-            origin = "carried" if _has_own_reason(before, after) else "unexplained"
-        changes.append(RefChange(key, verdict, before, after, origin))
-    return changes
+        after = refs.get(key)
+        befores = [live(each.get(key)) for each in parents_refs]
+        differs_from_all = all(verdict_between(before, after).moves_ref for before in befores)
+        if differs_from_all and key not in refs.damaged:
+            pairs[key] = _predecessor(after, list(filter(None, befores))), after
+    doubtful = {
+        key: after
+        for key, (before, after) in pairs.items()
+        if before and after and not _follows(before, after)
+    }
+    restored = _seen_in_history(store, parents, doubtful)
+    return [
+        RefChange(
+            key,
+            before,
+            after,
+            origin_of(before, after, was_in_history=key in restored, may_delete=may_delete),
+        )
+        for key, (before, after) in pairs.items()
+    ]
+
+
+def origin_of(before: Ref | None, after: Ref | None, *, was_in_history: bool, may_delete: bool) -> Origin:
+    if after is None:
+        return Origin.RESTORED if may_delete else Origin.UNEXPLAINED
+    if before is None:
+        return Origin.RECORDED if after.verdict is Verdict.NEW else Origin.CARRIED
+    if _follows(before, after):
+        return Origin.RECORDED
+    if was_in_history:
+        return Origin.RESTORED
+    return Origin.CARRIED if _has_own_reason(before, after) else Origin.UNEXPLAINED
+
+
+def _predecessor(after: Ref | None, candidates: Sequence[Ref]) -> Ref | None:
+    """Of the parents' refs, the one that `after` was recorded against, or else the first."""
+    for ref in candidates:
+        if after and ref.sha256 == after.previous:
+            return ref
+    return candidates[0] if candidates else None
 
 
 def _follows(before: Ref, after: Ref) -> bool:
@@ -80,19 +68,22 @@ def _follows(before: Ref, after: Ref) -> bool:
 
 def _has_own_reason(before: Ref, after: Ref) -> bool:
     """An edit by hand leaves the account of the last change standing."""
-    harmless = (before.sha256, before.tolerance) == (after.sha256, after.tolerance)
-    retold = (before.reason, before.previous, before.drift) != (after.reason, after.previous, after.drift)
-    return bool((after.reason or "").strip()) and (harmless or retold)
+    expects_the_same = before.expects(after.sha256, after.tolerance)
+    has_new_account = (before.reason, before.previous, before.drift) != (
+        after.reason,
+        after.previous,
+        after.drift,
+    )
+    return after.has_reason and (expects_the_same or has_new_account)
 
 
-def _earlier_refs(
-    project: Project, parents: Sequence[str], keys: Sequence[str]
-) -> set[tuple[str | None, bytes | None]]:
-    if not keys:
+def _seen_in_history(store: Store, parents: Sequence[Store], refs: dict[Key, Ref]) -> set[Key]:
+    if not refs:
         return set()
-    paths = [project.ref_path(key) for key in keys] if len(keys) < 100 else [project.refs]
-    versions = [
-        change for commit in project.git.log(*parents, paths=paths) for change in commit.changes if change.new
-    ]
-    contents = project.git.blobs([change.new for change in versions])
-    return {(project.key_at(change.path), data) for change, data in zip(versions, contents, strict=True)}
+    project = store.project
+    paths = [project.ref_path(key) for key in refs] if len(refs) < 100 else [project.refs]
+    commits = project.history.log(*(parent.tree for parent in parents), changing=paths)
+    versions = [change for commit in commits for change in commit.changes if change.new]
+    contents = project.history.blobs([version.new for version in versions])
+    seen = {(version.path, data) for version, data in zip(versions, contents, strict=True)}
+    return {key for key, ref in refs.items() if (project.ref_path(key), ref_files.encode(ref)) in seen}

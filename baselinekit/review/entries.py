@@ -1,131 +1,147 @@
-"""What a review block should say of the index, a commit or a range."""
+"""What a review block should say of the next commit, an old one or a range."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from baselinekit.git import EMPTY, INDEX, Change, Commit
-from baselinekit.keys import Verdict
+from baselinekit.git.trees import EMPTY, INDEX, Change, Commit
+from baselinekit.model.choice import Touched
+from baselinekit.model.entries import Entry
+from baselinekit.model.keys import Key
+from baselinekit.model.refs import Origin, RefChange
+from baselinekit.model.verdict import Verdict
 from baselinekit.project import Project
 from baselinekit.review import block, notes
-from baselinekit.review.block import Entry
-from baselinekit.review.changes import RefChange, keys_in, ref_changes
-from baselinekit.selection.touched import Touch
+from baselinekit.review.changes import ref_changes
 from baselinekit.store.view import Store
 
-REVERTS = ("This reverts commit ", 'Revert "', 'Reapply "')
+_WORDS_OF_A_REVERT = ("This reverts commit ", 'Revert "', 'Reapply "')
 
 
-def is_revert(message: str) -> bool:
-    """Whether the commit may delete a ref and leave no tombstone, as reverting a new key does."""
-    explained = any(entry.verdict is Verdict.REMOVED and entry.reason for entry in block.parse(message))
-    return explained or any(words in message for words in REVERTS)
+def for_change(change: RefChange, reason_in_message: str | None = None, subject: str = "") -> Entry:
+    key, verdict, ref = change.key, change.verdict, change.after
+    if change.origin is Origin.RESTORED:  # The ref's own reason is that of an earlier change.
+        return Entry(key, verdict, change.sha256, reason_in_message or subject or None)
+    if change.origin is Origin.UNEXPLAINED or ref is None:
+        return Entry(key, verdict, change.sha256)
+    if change.origin is Origin.CARRIED:  # The ref's drift is from another baseline than this parent's.
+        return Entry(key, verdict, ref.sha256, reason_in_message or ref.reason, ref.measured)
+    return Entry(key, verdict, ref.sha256, ref.reason, ref.measured, ref.drift)
 
 
-def standing(store: Store, entries: Iterable[Entry]) -> dict[str, Entry]:
+def true_of(store: Store, entries: Iterable[Entry]) -> dict[Key, Entry]:
     """The entries whose hash is the tree's. `new`, `changed` and `removed` outrank the rest, else the first does."""
-    listed = list(entries)
-    refs, found = store.refs({entry.key for entry in listed}), dict[str, Entry]()
-    for entry in sorted(listed, key=lambda entry: not entry.verdict.moves_ref):
+    ranked = sorted(entries, key=lambda entry: not entry.verdict.moves_ref)
+    refs = store.refs(entry.key for entry in ranked)
+    true: dict[Key, Entry] = {}
+    for entry in ranked:
         if entry.sha256 == (refs[entry.key].sha256 if entry.key in refs else None):
-            found.setdefault(entry.key, entry)
-    return found
+            true.setdefault(entry.key, entry)
+    return true
 
 
-def for_change(change: RefChange, said: Entry | None, subject: str) -> Entry:
-    ref, told = change.after, said.reason if said and said.verdict.moves_ref else None
-    if ref is None or change.origin in ("restored", "unexplained"):
-        reason = (told or subject or None) if change.origin == "restored" else None
-        return Entry(change.key, change.verdict, change.sha256, reason)
-    if change.origin == "recorded":
-        return Entry(change.key, change.verdict, ref.sha256, ref.reason, ref.measured, ref.drift)
-    # The ref's drift was measured against another baseline than this parent's.
-    return Entry(change.key, change.verdict, ref.sha256, told or ref.reason, ref.measured)
+def of_next_commit(
+    project: Project,
+    staged: Sequence[Change],
+    touched: Touched,
+    *,
+    message: str = "",
+    subject: str = "",
+    amending: bool = False,
+) -> list[Entry]:
+    """What `message` already says is kept, as far as it is still true."""
+    git, store = project.git, Store(project, INDEX)
+    in_message = true_of(store, block.parse(message))
+    if amending or _tells_of_heads_change(project, in_message):
+        parents = [Store(project, parent) for parent in git.parents_of_head()]
+        changed_files = git.changes(parents[0].tree, INDEX, project.refs)
+    else:
+        parents = Store.of_next_parents(project)
+        changed_files = list(staged)
+    keys = project.keys_of_refs(change.path for change in changed_files)
+    changes = ref_changes(
+        store, parents, keys, may_delete=amending or git.is_reverting() or _is_revert(message)
+    )
 
-
-def _combine(changes: Iterable[RefChange], said: Mapping[str, Entry], subject: str) -> dict[str, Entry]:
-    quiet = {key: entry for key, entry in said.items() if not entry.verdict.moves_ref}
-    return quiet | {change.key: for_change(change, said.get(change.key), subject) for change in changes}
-
-
-def changes_of(project: Project, commit: Commit) -> tuple[Store, list[RefChange]]:
-    store, parents = Store(project, commit.id), commit.parents or (EMPTY,)
-    keys = keys_in(project, commit.changes or project.git.changes(parents[0], commit.id, project.refs))
-    return store, ref_changes(store, parents, keys, reverting=is_revert(commit.message))
+    # From the weakest claim to the strongest: touched, said in the message, measured now.
+    entries = _as_unmeasured(store, touched)
+    for key, entry in _without_ref_changes(in_message).items():
+        # A replayed commit keeps what was measured for it. An amended one has other code now.
+        if key not in entries or git.is_replaying():
+            entries[key] = entry
+    entries |= true_of(store, notes.measured_entries(project, staged))
+    return list((entries | _for_changes(changes, _reasons(in_message), subject)).values())
 
 
 def of_commit(project: Project, commit: Commit) -> list[Entry]:
     store, changes = changes_of(project, commit)
+    in_message = true_of(store, block.parse(commit.message))
     # The one-line JSON form comes from before the store, so there is no tree to hold it against.
-    imported = {entry.key: entry for entry in block.parse_json_form(commit.message)}
-    return list(
-        (imported | _combine(changes, standing(store, block.parse(commit.message)), commit.subject)).values()
-    )
+    entries = {entry.key: entry for entry in block.parse_json_form(commit.message)}
+    entries |= _without_ref_changes(in_message)
+    return list((entries | _for_changes(changes, _reasons(in_message), commit.subject)).values())
 
 
 def of_range(project: Project, first: str, last: str) -> list[Entry]:
-    git, store = project.git, Store(project, last)
-    keys = keys_in(project, git.changes(first, last, project.refs))
-    said = [entry for commit in git.log(f"{first}..{last}") for entry in block.parse(commit.message)]
-    known = standing(store, (entry for entry in said if not entry.verdict.moves_ref))
-    reasons: dict[str, dict[str, None]] = {}
-    for commit in reversed(list(git.log(f"{first}..{last}", paths=[project.refs]))):
+    history, store = project.history, Store.in_history(project, last)
+    in_messages = [
+        entry for commit in history.log(f"{first}..{last}") for entry in block.parse(commit.message)
+    ]
+    entries = true_of(store, (entry for entry in in_messages if not entry.verdict.moves_ref))
+    all_reasons: dict[Key, list[str]] = {}
+    for commit in reversed(history.log(f"{first}..{last}", changing=[project.refs])):
         for entry in of_commit(project, commit):
             if entry.verdict.moves_ref and entry.reason:
-                reasons.setdefault(entry.key, {})[entry.reason] = None
-    known |= {key: Entry(key, Verdict.CHANGED, None, "; ".join(told)) for key, told in reasons.items()}
-    return list(_combine(ref_changes(store, [first], keys, reverting=True), known, "").values())
+                all_reasons.setdefault(entry.key, []).append(entry.reason)
+                entries.pop(entry.key, None)
+    reasons = {key: "; ".join(dict.fromkeys(each)) for key, each in all_reasons.items()}
+    keys = project.keys_of_refs(change.path for change in history.changes(first, last, project.refs))
+    changes = ref_changes(store, [Store.in_history(project, first)], keys, may_delete=True)
+    return list((entries | _for_changes(changes, reasons, subject="")).values())
 
 
-def of_index(
-    project: Project,
-    staged: Sequence[Change],
-    touch: Touch,
-    message: str = "",
-    subject: str = "",
-    *,
-    amending: bool = False,
-) -> list[Entry]:
-    """The block for the commit that is being made, keeping what `message` says that is still true."""
-    git, store = project.git, Store(project, INDEX)
-    said = standing(store, block.parse(message))
-    parents = git.next_parents()
-    if amending or _continues_head(project, said):
-        parents = list(git.commit(git.head).parents) or [EMPTY]
-    keys = keys_in(
-        project, staged if parents[0] == git.head else git.changes(parents[0], INDEX, project.refs)
+def changes_of(project: Project, commit: Commit) -> tuple[Store, list[RefChange]]:
+    store = Store.in_history(project, commit.id)
+    parents = [Store.in_history(project, parent) for parent in commit.parents or (EMPTY,)]
+    changed_files = commit.changes or project.history.changes(parents[0].tree, commit.id, project.refs)
+    keys = project.keys_of_refs(change.path for change in changed_files)
+    return store, ref_changes(store, parents, keys, may_delete=_is_revert(commit.message))
+
+
+def _for_changes(changes: Iterable[RefChange], reasons: Mapping[Key, str], subject: str) -> dict[Key, Entry]:
+    return {change.key: for_change(change, reasons.get(change.key), subject) for change in changes}
+
+
+def _reasons(entries: Mapping[Key, Entry]) -> dict[Key, str]:
+    return {key: entry.reason for key, entry in entries.items() if entry.verdict.moves_ref and entry.reason}
+
+
+def _without_ref_changes(entries: Mapping[Key, Entry]) -> dict[Key, Entry]:
+    return {key: entry for key, entry in entries.items() if not entry.verdict.moves_ref}
+
+
+def _as_unmeasured(store: Store, touched: Touched) -> dict[Key, Entry]:
+    footprints = store.footprints_of(touched.fixtures).values()
+    keys = [key for footprint in footprints for key in footprint.declaration.keys]
+    refs, entries = store.refs(keys), {}
+    for key in keys:
+        if key not in refs:
+            entries[key] = Entry(key, Verdict.UNMEASURED, None)
+        elif refs[key].sha256:
+            entries[key] = Entry(key, Verdict.UNMEASURED, refs[key].sha256)
+    return entries
+
+
+def _is_revert(message: str) -> bool:
+    """Or says as much, in a block that gives a removal its reason."""
+    explains_removal = any(
+        entry.verdict is Verdict.REMOVED and entry.reason for entry in block.parse(message)
     )
-    reverting = amending or is_revert(message) or git.is_doing("REVERT_HEAD")
-
-    affected = [
-        key for name in touch.fixtures if name in store.footprints for key in store.footprints[name].of("key")
-    ]
-    refs = store.refs(affected)
-    quiet = {
-        key: Entry(key, Verdict.UNMEASURED, refs[key].sha256 if key in refs else None)
-        for key in affected
-        if key not in refs or refs[key].sha256
-    }
-    # A replayed commit keeps what was measured for it. An amended one has other code now.
-    replaying = git.is_doing("rebase-merge", "rebase-apply", "CHERRY_PICK_HEAD")
-    quiet |= {
-        key: e for key, e in said.items() if not e.verdict.moves_ref and (replaying or key not in quiet)
-    }
-    quiet |= standing(store, notes.recall(project, staged))
-    changes = ref_changes(store, parents, keys, reverting=reverting)
-    return list(
-        (
-            quiet | {change.key: for_change(change, said.get(change.key), subject) for change in changes}
-        ).values()
-    )
+    return explains_removal or any(words in message for words in _WORDS_OF_A_REVERT)
 
 
-def _continues_head(project: Project, said: Mapping[str, Entry]) -> bool:
-    """Whether the message tells of a change that HEAD made, as under `--amend -F`, which git does not announce."""
+def _tells_of_heads_change(project: Project, in_message: Mapping[Key, Entry]) -> bool:
+    """As under `--amend -F`, which git does not announce as an amend."""
     git = project.git
-    moved = [entry for entry in said.values() if entry.verdict.moves_ref]
-    if (
-        not moved
-        or git.head == EMPTY
-        or git.is_doing("CHERRY_PICK_HEAD", "MERGE_HEAD", "SQUASH_MSG", "rebase-merge")
-    ):
+    moved = {entry for entry in in_message.values() if entry.verdict.moves_ref}
+    if not moved or git.head == EMPTY or git.is_replaying() or git.is_merging():
         return False
-    return not set(moved).isdisjoint(block.parse(git.commit(git.head).message))
+    return not moved.isdisjoint(block.parse(git.message_of_head()))

@@ -1,117 +1,117 @@
 """Each key's history, from the refs, so that it holds even where messages were lost."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
-from baselinekit import keys
 from baselinekit.errors import Damage
-from baselinekit.git import EMPTY, Commit
-from baselinekit.keys import Verdict
+from baselinekit.git.trees import EMPTY, Commit
+from baselinekit.model.entries import Entry
+from baselinekit.model.keys import Key
+from baselinekit.model.refs import Ref, live, verdict_between
+from baselinekit.model.verdict import Verdict
 from baselinekit.project import Project
 from baselinekit.review import block
-from baselinekit.review.block import Entry
 from baselinekit.store import refs
-from baselinekit.store.refs import Ref, live
 
 
-@dataclass(frozen=True)
-class Event:
+class Event(NamedTuple):
+    """A commit's change to one baseline."""
+
     commit: Commit
     entry: Entry
-    renamed_from: str | None = None
 
 
 def events(project: Project, patterns: Sequence[str] = (), since: str | None = None) -> list[Event]:
     """Newest first. A renamed key's history goes on under its old name."""
-    git = project.git
-    if git.head == EMPTY:
+    if project.git.head == EMPTY:
         return []
-    span = [git.head, *([f"^{since}"] if since else [])]
-    commits = list(git.log(*span, paths=[project.refs]))
-    found = list(_from_refs(project, commits, list(patterns)))
-    told = {(event.commit.id, event.entry.key) for event in found}
-    older = [
+    history = project.history
+    revisions = [project.git.head, f"^{since}"] if since else [project.git.head]
+    from_refs = list(_from_refs(project, history.log(*revisions, changing=[project.refs]), patterns))
+    told = {(event.commit.id, event.entry.key) for event in from_refs}
+    from_json_form = [
         Event(commit, entry)
-        for commit in git.log(*span, "--grep=Review reasons:")
+        for commit in history.log(*revisions, "--grep=Review reasons:")
         for entry in block.parse_json_form(commit.message)
-        if keys.selected(entry.key, patterns) and (commit.id, entry.key) not in told
+        if entry.key.matches(patterns) and (commit.id, entry.key) not in told
     ]
-    if not older:
-        return found
-    order = {commit.id: at for at, commit in enumerate(git.log(*span))}
-    return sorted([*found, *older], key=lambda event: order[event.commit.id])
+    if not from_json_form:
+        return from_refs
+    order = {commit.id: position for position, commit in enumerate(history.log(*revisions))}
+    return sorted([*from_refs, *from_json_form], key=lambda event: order[event.commit.id])
 
 
-def _from_refs(project: Project, commits: Sequence[Commit], patterns: list[str]) -> Iterator[Event]:
-    ids = list({name for commit in commits for change in commit.changes for name in change[1:] if name})
-    contents = dict(zip(ids, project.git.blobs(ids), strict=True))
-    parsed: dict[str, Ref | None] = {"": None}
-    first_seen = {(change.path, change.new): commit.id for commit in commits for change in commit.changes}
-    wanted: dict[str, bool] = {}
+def _from_refs(project: Project, commits: Sequence[Commit], patterns: Sequence[str]) -> Iterator[Event]:
+    @cache
+    def ref_in(blob: str) -> Ref | None:
+        with suppress(Damage):
+            return refs.decode(project.history.blobs([blob])[0] or b"", blob) if blob else None
+        return None
 
-    def ref(name: str) -> Ref | None:
-        if name not in parsed:
-            parsed[name] = None
-            with suppress(Damage):
-                parsed[name] = refs.decode(contents[name] or b"", name)
-        return parsed[name]
-
+    matches = cache(lambda key: key.matches(patterns))
+    old_names: set[str] = set()
+    # The commits come newest first, so the oldest of each version wins.
+    first_commits = {(change.path, change.new): commit.id for commit in commits for change in commit.changes}
     for commit in commits:
-        renamed = []
+        renamed_here = set()
         for change in commit.changes:
-            if (key := project.key_at(change.path)) is None:
+            key = project.key_of_ref(change.path)
+            if key is None or not (matches(key) or key in old_names):
                 continue
-            if key not in wanted:
-                wanted[key] = keys.selected(key, patterns)
-            if not wanted[key] or (before := live(ref(change.old))) == live(after := ref(change.new)):
+            before, after = live(ref_in(change.old)), ref_in(change.new)
+            verdict = verdict_between(before, after)
+            if not verdict.moves_ref:
                 continue
-            verdict = Verdict.NEW if before is None else Verdict.CHANGED if live(after) else Verdict.REMOVED
-            follows = after and after.previous == (before and before.sha256)
-            if after and (follows or first_seen[change.path, change.new] == commit.id):
+            follows = after is not None and after.previous == (before.sha256 if before else None)
+            if after and (follows or first_commits[change.path, change.new] == commit.id):
                 drift = after.drift if follows else None
-                entry = Entry(key, verdict, after.sha256, after.reason, after.measured, drift)
-                yield Event(commit, entry, after.renamed_from)
-                renamed += [after.renamed_from] if after.renamed_from else []
-            else:
+                yield Event(commit, Entry(key, verdict, after.sha256, after.reason, after.measured, drift))
+                if after.renamed_from:
+                    renamed_here.add(after.renamed_from)
+            else:  # It was deleted or restored, so the ref's reason is not about this commit.
                 yield Event(commit, Entry(key, verdict, after.sha256 if after else None, commit.subject))
-        wanted |= dict.fromkeys(renamed, True)
+        old_names |= renamed_here
 
 
-def recording_commit(project: Project, key: str) -> Commit | None:
+def recording_commit(project: Project, key: Key) -> Commit | None:
     """The commit whose code gave the baseline at HEAD."""
     return next((event.commit for event in events(project, [key]) if event.entry.key == key), None)
 
 
-def left_behind(project: Project, baselines: Mapping[str, Ref], pending: Sequence[str]) -> dict[str, str]:
+def left_behind(
+    project: Project, baselines: Mapping[Key, Ref], uncommitted: Collection[Key]
+) -> dict[Key, Key]:
     """Each key whose fixture has changed on another platform since it was last measured, and that sibling."""
-    platforms: dict[str, set[str]] = {}
+    platforms = defaultdict(set)
     for key in baselines:
-        platforms.setdefault(keys.fixture_of(key), set()).add(keys.platform_of(key))
+        platforms[key.fixture].add(key.platform)
     if all(len(names) < 2 for names in platforms.values()):
         return {}
-    # Steps in time, newest first: the keys that were measured, and those of them that changed.
-    steps = [
-        (
-            set(pending),
-            [key for key in pending if key in baselines and baselines[key].verdict is Verdict.CHANGED],
-        )
-    ]
-    by_commit: dict[str, list[Entry]] = {}
-    for event in events(project):
-        by_commit.setdefault(event.commit.id, []).append(event.entry)
-    for commit in project.git.log(project.git.head) if by_commit else ():
-        moved = by_commit.get(commit.id, [])
-        confirmed = [entry for entry in block.parse(commit.message) if entry.verdict is Verdict.UNCHANGED]
-        steps.append(
-            ({e.key for e in [*moved, *confirmed]}, [e.key for e in moved if e.verdict is Verdict.CHANGED])
-        )
-    behind, current = dict[str, str](), set[str]()
-    for measured, changed in steps:
-        current |= measured
-        for sibling in changed:
-            for platform in platforms.get(keys.fixture_of(sibling), ()):
-                key = f"{platform}/{sibling.partition('/')[2]}"
-                if key in baselines and key not in current:
+    behind: dict[Key, Key] = {}
+    measured_since: set[Key] = set()
+    pending = {key: baselines[key].verdict for key in uncommitted if key in baselines}
+    for verdicts in [pending, *_verdicts_by_commit(project)]:
+        measured_since.update(verdicts)
+        for sibling in (key for key, verdict in verdicts.items() if verdict is Verdict.CHANGED):
+            for platform in platforms[sibling.fixture]:
+                key = Key.of(platform, sibling.fixture, sibling.variant)
+                if key in baselines and key not in measured_since:
                     behind.setdefault(key, sibling)
     return behind
+
+
+def _verdicts_by_commit(project: Project) -> Iterator[dict[Key, Verdict]]:
+    """Newest first, of the keys that each commit measured."""
+    moved: dict[str, dict[Key, Verdict]] = defaultdict(dict)
+    for commit, entry in events(project):
+        moved[commit.id][entry.key] = entry.verdict
+    for commit in project.history.log(project.git.head) if moved else ():
+        unchanged = {
+            entry.key: entry.verdict
+            for entry in block.parse(commit.message)
+            if entry.verdict is Verdict.UNCHANGED
+        }
+        yield unchanged | moved[commit.id]

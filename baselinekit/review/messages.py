@@ -4,42 +4,53 @@ import re
 
 from baselinekit.review.block import BLOCK
 
+_SCISSORS = r"(?m)^\S+ -{24} >8 -{24}$"
+"""git drops this line and all below it, such as the diff of `commit -v`."""
 _TRAILER = r"[\w-]+\s?: |\(cherry picked from commit |[ \t]+\S"
-_GENERATED = ("Signed-off-by: ", "(cherry picked from commit ")
+_TRAILERS_OF_GIT = ("Signed-off-by: ", "(cherry picked from commit ")
 
 
 class Message:
-    def __init__(self, text: str, comment: str | None) -> None:
-        """`comment` starts the lines that git will strip, if it will strip any."""
-        cut = re.search(r"(?m)^\S+ -{24} >8 -{24}$", text)
-        self.own, below = (text[: cut.start()], text[cut.start() :]) if cut else (text, "")
-        self._comment = comment
-        lines = re.sub(rf"[ \t]*{BLOCK}[ \t]*\n?\n?", "", self.own).split("\n")
+    def __init__(self, text: str, comment_prefix: str | None) -> None:
+        """`comment_prefix` starts the lines that git will strip, if it will strip any."""
+        self._comment_prefix = comment_prefix
+        scissors = re.search(_SCISSORS, text)
+        self.above_scissors = text[: scissors.start()] if scissors else text
+        lines = re.sub(rf"[ \t]*{BLOCK}[ \t]*\n?\n?", "", self.above_scissors).split("\n")
         end = len(lines)
         while end and (not lines[end - 1].strip() or self._is_comment(lines[end - 1])):
             end -= 1
-        self._lines, self._tail = lines[:end], "\n".join(lines[end:]).lstrip("\n") + below
+        self._lines = lines[:end]
+        """What the user wrote, without any block."""
+        self._closing_comments = "\n".join(lines[end:]).lstrip("\n") + text[len(self.above_scissors) :]
 
     def _is_comment(self, line: str) -> bool:
-        return self._comment is not None and line.startswith(self._comment)
+        return self._comment_prefix is not None and line.startswith(self._comment_prefix)
 
     @property
     def subject(self) -> str:
         """Empty if git would take the message, without its block, for empty."""
-        said = (line.strip() for line in self._lines if not self._is_comment(line))
-        return next((line for line in said if line and not line.startswith("Signed-off-by: ")), "")
+        for line in self._lines:
+            if line.strip() and not self._is_comment(line) and not line.strip().startswith("Signed-off-by: "):
+                return line.strip()
+        return ""
 
     def with_block(self, block: str) -> str:
         """The message with `block` in place of any that it had, above its trailers."""
-        start = len(self._lines)
-        while start and self._lines[start - 1].strip():
-            start -= 1
-        last = [line for line in self._lines[start:] if not self._is_comment(line)]
-        are_trailers = all(re.match(_TRAILER, line) for line in last) and not "".join(last[:1]).startswith(
-            (" ", "\t")
-        )
-        if not (start and (are_trailers or any(line.startswith(_GENERATED) for line in last))):
-            start = len(self._lines)
+        start = self._start_of_trailers()
         body, trailers = "\n".join(self._lines[:start]).rstrip(), "\n".join(self._lines[start:])
         text = "\n\n".join([body, *filter(None, [block, trailers])])
-        return f"{text}\n\n{self._tail}" if self._tail else f"{text}\n"
+        return f"{text}\n\n{self._closing_comments}" if self._closing_comments else f"{text}\n"
+
+    def _start_of_trailers(self) -> int:
+        """The first line of the last paragraph if git takes that for trailers, and else the end."""
+        start = end = len(self._lines)
+        while start and self._lines[start - 1].strip():
+            start -= 1
+        paragraph = [line for line in self._lines[start:] if not self._is_comment(line)]
+        if start == 0 or not paragraph:  # The subject is never a trailer.
+            return end
+        if any(line.startswith(_TRAILERS_OF_GIT) for line in paragraph):
+            return start
+        all_are_trailers = all(re.match(_TRAILER, line) for line in paragraph)
+        return start if all_are_trailers and not paragraph[0].startswith((" ", "\t")) else end

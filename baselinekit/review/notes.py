@@ -1,51 +1,84 @@
-"""What was measured for the next commit, kept until its message is written."""
+"""What was measured for the next commit, kept in the clone until that commit's message is written."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from baselinekit.files import read_if_present, sha256, write_atomically
-from baselinekit.git import Change
-from baselinekit.keys import Verdict
-from baselinekit.measurements import Fact
+from baselinekit.git.trees import INDEX, Change
+from baselinekit.model.dependencies import Dependency, Kind
+from baselinekit.model.entries import Entry
+from baselinekit.model.keys import Key
+from baselinekit.model.results import Result
+from baselinekit.model.verdict import Verdict
 from baselinekit.project import Project
-from baselinekit.review.block import Entry
 from baselinekit.selection import portable
 
 
-def save(project: Project, name: str, note: Mapping[str, Any]) -> None:
-    write_atomically(
-        project.state / name, json.dumps({**note, "head": project.git.head}).encode(), durable=False
+def note_passed_check(project: Project, staged: Sequence[Change], results: Iterable[Result]) -> None:
+    _save(
+        project, project.state.passed_check, {"staged": sha256(repr(staged)), "entries": _unchanged(results)}
     )
 
 
-def load(project: Project, name: str) -> dict[str, Any]:
+def note_bundled_results(
+    project: Project, digests: Mapping[Dependency, str], results: Iterable[Result]
+) -> None:
+    earlier = _load(project, project.state.bundled_results).get("imports", [])
+    latest = {
+        "digests": [[*dependency, digest] for dependency, digest in digests.items()],
+        "entries": _unchanged(results),
+    }
+    _save(project, project.state.bundled_results, {"imports": [latest, *earlier]})
+
+
+def measured_entries(project: Project, staged: Sequence[Change]) -> list[Entry]:
+    """What bundles found of these very files, and the hook of this very index."""
+    rows = []
+    for note in _load(project, project.state.bundled_results).get("imports", []):
+        digests = {Dependency(Kind(kind), name): digest for kind, name, digest in note["digests"]}
+        if not portable.differing(project.git, digests):
+            rows += note["entries"]
+    check = _load(project, project.state.passed_check)
+    if check.get("staged") == sha256(repr(staged)):
+        rows += check["entries"]
+    return [Entry(Key(key), Verdict(verdict), *rest) for key, verdict, *rest in rows]
+
+
+def note_failed_check(project: Project) -> None:
+    """`commit -a` and `commit PATH` use an index that is gone by the time `record --staged` runs."""
+    git, note = project.git, {}
+    if git.has_temporary_index:
+        note = {"tree": git.write_tree(), "index": sha256(git.listing_of_real_index())}
+    _save(project, project.state.failed_check, note)
+
+
+def tree_of_failed_check(project: Project) -> str:
+    """What the hook last measured, unless the index has changed since."""
+    note = _load(project, project.state.failed_check)
+    return str(note["tree"]) if note.get("index") == sha256(project.git.listing_of_real_index()) else INDEX
+
+
+def _unchanged(results: Iterable[Result]) -> list[Entry]:
+    """The refs tell of all the other verdicts."""
+    return [
+        Entry(result.key, result.verdict, result.sha256, measured=result.where, drift=result.drift or None)
+        for result in results
+        if result.verdict is Verdict.UNCHANGED
+    ]
+
+
+def _save(project: Project, path: Path, note: Mapping[str, Any]) -> None:
+    write_atomically(path, json.dumps({**note, "head": project.git.head}).encode(), durable=False)
+
+
+def _load(project: Project, path: Path) -> dict[str, Any]:
     """The note, unless a commit has been made since."""
     with suppress(OSError, ValueError, LookupError, TypeError):
-        note: dict[str, Any] = json.loads(read_if_present(project.state / name) or b"")
+        note: dict[str, Any] = json.loads(read_if_present(path) or b"")
         if note["head"] == project.git.head:
             return note
-        (project.state / name).unlink()
+        path.unlink()
     return {}
-
-
-def keep_checked(project: Project, staged: Sequence[Change], entries: Iterable[Entry]) -> None:
-    save(project, "checked", {"staged": sha256(repr(staged)), "entries": list(entries)})
-
-
-def keep_imported(project: Project, digests: Mapping[Fact, str], entries: Iterable[Entry]) -> None:
-    earlier = load(project, "imported").get("imports", [])
-    latest = {"digests": [[*fact, digest] for fact, digest in digests.items()], "entries": list(entries)}
-    save(project, "imported", {"imports": [latest, *earlier]})
-
-
-def recall(project: Project, staged: Sequence[Change]) -> list[Entry]:
-    """What bundles found of these very files, and the hook of this very index."""
-    rows: list[list[Any]] = []
-    for note in load(project, "imported").get("imports", []):
-        digests = {(kind, name): digest for kind, name, digest in note["digests"]}
-        rows += [] if portable.differing(project, digests) else note["entries"]
-    if (checked := load(project, "checked")).get("staged") == sha256(repr(staged)):
-        rows += checked["entries"]
-    return [Entry(key, Verdict(verdict), *rest) for key, verdict, *rest in rows]

@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from baselinekit.measurements import Job, Measurement
+from baselinekit.model.measurements import Answer, Job
 
 
 class Runner(Protocol):
-    def run(self, jobs: Sequence[Job], *, fresh: bool = False) -> Iterator[tuple[Job, Measurement]]:
-        """Yield each job as it ends. `fresh` jobs come from a second parent with another hash seed."""
+    def run(self, jobs: Sequence[Job], *, fresh_parent: bool = False) -> Iterator[tuple[Job, Answer]]:
+        """Yield each job as it ends, with its objects in the runner's objects folder.
+
+        A `fresh_parent` is never the daemon or that of other runs, and has another hash seed.
+        """
 
     def why_unavailable(self, device: str) -> str:
         """Why `device` is certainly not here, found without importing anything. Empty if it may be."""

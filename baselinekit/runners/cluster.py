@@ -4,29 +4,30 @@ import logging
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from baselinekit import globs
+from baselinekit.checkout import Checkout
 from baselinekit.config import Config
 from baselinekit.errors import BaselineError
-from baselinekit.git import INDEX, WORKTREE
-from baselinekit.measurements import Job, Measurement
-from baselinekit.project import Checkout, Project
+from baselinekit.git.trees import INDEX, WORKTREE
+from baselinekit.model.dependencies import Kind
+from baselinekit.model.measurements import Answer, Failed, Job, Measured
+from baselinekit.project import Project
 from baselinekit.runners import hardware
 from baselinekit.runners.local import LocalRunner, platform_for
-from baselinekit.store import footprints
+from baselinekit.scratch import scratch_folder
+from baselinekit.state import Caches
 from baselinekit.store.view import Store
 
 RETRIES = 3
 
 
 class RayRunner:
-    def __init__(self, project: Project, checkout: Checkout, scratch: Path) -> None:
+    def __init__(self, project: Project, checkout: Checkout, scratch: Path, objects_folder: Path) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         try:
             import ray
@@ -34,10 +35,10 @@ class RayRunner:
             raise BaselineError(
                 "--runner ray needs Ray. Install baselinekit with its `ray` extra."
             ) from error
-        self._ray, self._checkout, self._scratch = ray, checkout, scratch
+        self._ray, self._checkout, self._objects_folder = ray, checkout, objects_folder
         address = os.environ.get("RAY_ADDRESS", "auto")
         shipped = {
-            "working_dir": str(_package(project, checkout.root, scratch / "shipped")),
+            "working_dir": str(_copy_for_shipping(project, checkout.root, scratch / "shipped")),
             "py_modules": [str(Path(__file__).parents[1])],
         }
         # Only what is wanted has been copied, so the repository's ignore rules must not thin it out.
@@ -55,39 +56,42 @@ class RayRunner:
             return ""
         return "" if self._ray.cluster_resources().get("GPU") else "the Ray cluster has no GPU"
 
-    def run(self, jobs: Sequence[Job], *, fresh: bool = False) -> Iterator[tuple[Job, Measurement]]:
+    def run(self, jobs: Sequence[Job], *, fresh_parent: bool = False) -> Iterator[tuple[Job, Answer]]:
         config, task = self._checkout.config, self._ray.remote(_work)
         pending = {
             task.options(
                 num_cpus=config.threads,
                 num_gpus=int(platform_for(config, job).device.startswith("cuda")),
                 max_retries=RETRIES,
-            ).remote(self._checkout.prefix, config, job, fresh): job
+            ).remote(self._checkout.prefix, config, job, fresh_parent): job
             for job in jobs
         }
         while pending:
             [done], _ = self._ray.wait(list(pending))
-            job, folder = pending.pop(done), Path(tempfile.mkdtemp(dir=self._scratch))
+            job = pending.pop(done)
             try:
-                measurement, objects = self._ray.get(done)
+                answer, objects = self._ray.get(done)
             except self._ray.exceptions.RayError as error:
                 cause = str(getattr(error, "cause", error)).strip().partition("\n")[0]
-                measurement, objects = Measurement(error=f"Ray could not run it: {cause}"), {}
+                answer, objects = Failed(f"Ray could not run it: {cause}"), {}
             for name, data in objects.items():
-                (folder / name).write_bytes(data)
-            yield job, replace(measurement, folder=folder)
+                (self._objects_folder / name).write_bytes(data)
+            yield job, answer
 
     def close(self) -> None:
         self._ray.shutdown()
 
 
-def _package(project: Project, root: Path, target: Path) -> Path:
+def _copy_for_shipping(project: Project, root: Path, target: Path) -> Path:
     """Copy the files that git does not ignore, and those that a footprint's globs name, less the objects."""
     git = project.git
-    patterns = footprints.named(Store(project, WORKTREE).footprints.values(), "glob")
+    footprints = Store(project, WORKTREE).footprints.values()
+    patterns = {
+        name for footprint in footprints for kind, name in footprint.dependencies if kind is Kind.GLOB
+    }
     named = (path for pattern in patterns for path in globs.expand(root, pattern))
     for path in {*git.entries(INDEX), *git.untracked(), *named}:
-        if (root / path).exists() and not path.startswith(project.objects):
+        if (root / path).exists() and not project.is_object(path):
             (target / path).parent.mkdir(parents=True, exist_ok=True)
             if (root / path).is_dir():
                 shutil.copytree(
@@ -98,25 +102,37 @@ def _package(project: Project, root: Path, target: Path) -> Path:
     return target
 
 
+# What follows runs in Ray's workers, which keep their parents from one task to the next.
+_until_exit = ExitStack()
+_runners_by_gpu: dict[str, LocalRunner] = {}
+
+
 @cache
-def _worker_state() -> tuple[Any, dict[str, LocalRunner]]:
-    return tempfile.TemporaryDirectory(prefix="baselinekit-"), {}
+def _scratch() -> Path:
+    return _until_exit.enter_context(scratch_folder())
 
 
-def _work(prefix: str, config: Config, job: Job, fresh: bool) -> tuple[Measurement, dict[str, bytes]]:
-    scratch, runners = _worker_state()
-    root, visible = Path.cwd(), os.environ.get("CUDA_VISIBLE_DEVICES", "")
-    if visible not in runners:
+def _runner(prefix: str, config: Config) -> LocalRunner:
+    root, gpu = Path.cwd(), os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    if gpu not in _runners_by_gpu:
         # Ray puts the shipped tree on PYTHONPATH, where the parent would mistake it for a library.
         folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        os.environ["PYTHONPATH"] = os.pathsep.join(at for at in folders if at and Path(at).resolve() != root)
-        sys.path[:] = [at for at in sys.path if Path(at).resolve() != root]
-        hardware.gpus.cache_clear()
-        runners[visible] = LocalRunner(
-            Checkout(root, prefix, root, Path(scratch.name), config), Path(scratch.name), 1
+        os.environ["PYTHONPATH"] = os.pathsep.join(
+            path for path in folders if path and Path(path).resolve() != root
         )
-    [(_, measurement)] = runners[visible].run([job], fresh=fresh)
-    objects = {name: measurement.read(name) for name in measurement.objects}
-    if objects:
-        shutil.rmtree(measurement.folder)
-    return measurement, objects
+        sys.path[:] = [path for path in sys.path if Path(path).resolve() != root]
+        hardware.gpus.cache_clear()
+        checkout = Checkout(
+            root, prefix=prefix, worktree=root, caches=Caches(_scratch()), config=config._replace(jobs=1)
+        )
+        _runners_by_gpu[gpu] = LocalRunner(checkout, scratch=_scratch(), objects_folder=_scratch())
+    return _runners_by_gpu[gpu]
+
+
+def _work(prefix: str, config: Config, job: Job, fresh_parent: bool) -> tuple[Answer, dict[str, bytes]]:
+    [(_, answer)] = _runner(prefix, config).run([job], fresh_parent=fresh_parent)
+    objects = {}
+    for name in answer.objects if isinstance(answer, Measured) else ():
+        objects[name] = (_scratch() / name).read_bytes()
+        (_scratch() / name).unlink()
+    return answer, objects

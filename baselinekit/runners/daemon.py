@@ -11,12 +11,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from baselinekit import environment
+from baselinekit.checkout import Checkout
 from baselinekit.errors import BaselineError
 from baselinekit.files import sha256
-from baselinekit.project import Checkout
 from baselinekit.runners import launch
 from baselinekit.runners.preloads import Preloads
 
@@ -24,17 +24,22 @@ PATIENCE = 20.0
 """Seconds to wait for a daemon's answer before going on without it."""
 
 
+class _Reply(NamedTuple):
+    connection: Any
+    status: dict[str, Any]
+
+
 def address_of(checkout: Checkout) -> Path:
-    # Not in the repository: a socket's path may have only about 100 bytes. Not in TMPDIR, which GUI clients lack.
-    return Path(f"/tmp/baselinekit-{os.getuid()}", sha256(str(checkout.origin))[:16])
+    # Not in the repository: a socket's path may have only stats 100 bytes. Not in TMPDIR, which GUI clients lack.
+    return Path(f"/tmp/baselinekit-{os.getuid()}", sha256(str(checkout.worktree))[:16])
 
 
 def _is_private(folder: Path) -> bool:
-    about = folder.lstat()
-    return stat.S_ISDIR(about.st_mode) and about.st_uid == os.getuid() and not about.st_mode & 0o077
+    stats = folder.lstat()
+    return stat.S_ISDIR(stats.st_mode) and stats.st_uid == os.getuid() and not stats.st_mode & 0o077
 
 
-def _ask(checkout: Checkout, question: str) -> tuple[Any, dict[str, Any]] | None:
+def _ask(checkout: Checkout, question: str) -> _Reply | None:
     address = address_of(checkout)
     with suppress(OSError, EOFError, ValueError), socket.socket(socket.AF_UNIX) as line:
         if _is_private(address.parent):
@@ -42,7 +47,7 @@ def _ask(checkout: Checkout, question: str) -> tuple[Any, dict[str, Any]] | None
             connection = Connection(line.detach())
             connection.send_bytes(question.encode())
             if connection.poll(PATIENCE):
-                return connection, json.loads(connection.recv_bytes())
+                return _Reply(connection, json.loads(connection.recv_bytes()))
     return None
 
 
@@ -51,21 +56,25 @@ def attach(checkout: Checkout, variables: Mapping[str, str]) -> Any:
     if not address_of(checkout).exists():
         return None
     fingerprint = environment.fingerprint(variables)
-    answer = _ask(checkout, fingerprint)
-    return answer[0] if answer and answer[1]["fingerprint"] == fingerprint else None
+    reply = _ask(checkout, fingerprint)
+    return reply.connection if reply and reply.status["fingerprint"] == fingerprint else None
 
 
 def status(checkout: Checkout) -> dict[str, Any] | None:
-    if not (answer := _ask(checkout, "status")):
+    reply = _ask(checkout, "status")
+    if reply is None:
         return None
     here = environment.fingerprint(environment.for_fixtures(checkout.config.threads, 0, {}))
-    return {**answer[1], "current": answer[1].pop("fingerprint") == here}
+    is_current = reply.status.pop("fingerprint") == here
+    return {**reply.status, "current": is_current}
 
 
 def stop(checkout: Checkout) -> bool:
-    if answer := _ask(checkout, "stop"):
-        answer[0].poll(PATIENCE)  # The line closes when the daemon has gone.
-    return answer is not None
+    """Returns whether one was running."""
+    reply = _ask(checkout, "stop")
+    if reply:
+        reply.connection.poll(PATIENCE)  # It closes when the daemon has gone.
+    return reply is not None
 
 
 def start(checkout: Checkout, idle: float) -> None:
@@ -100,44 +109,69 @@ def start(checkout: Checkout, idle: float) -> None:
             )
 
 
-def main() -> None:
-    from baselinekit.runners.parent import Parent
+class _Server:
+    """The daemon's own process. A client says `status`, `stop` or its fingerprint, and is told the status."""
 
-    variables, settings = dict(os.environ), json.load(sys.stdin)
-    fingerprint = environment.fingerprint(variables)
-    listener, address = socket.socket(fileno=int(sys.argv[1])), Path(settings["address"])
-    identity, parent, served = address.stat().st_ino, Parent(), [0]
-    leaving: list[object] = []
+    def __init__(self, listener: socket.socket, idle_seconds: float) -> None:
+        from baselinekit.runners.parent import Parent
 
-    def accept() -> None:
-        client = Connection(listener.accept()[0].detach())
+        self._listener = listener
+        self._idle_seconds = idle_seconds
+        self._variables = dict(os.environ)
+        self._fingerprint = environment.fingerprint(self._variables)
+        self._commands_served = 0
+        self._dismissed_by: object = None
+        """The connection after which it leaves. That stays open, so that the client can wait for the end."""
+        self.parent = Parent()
+
+    def serve(self) -> None:
+        self.parent.when_readable[self._listener.fileno()] = self._accept
+        deadline = time.monotonic() + self._idle_seconds
+        while not self._dismissed_by and time.monotonic() < deadline:
+            was_in_use = bool(self.parent.clients)
+            self.parent.step(min(deadline - time.monotonic(), 3600))
+            if was_in_use or self.parent.clients:
+                deadline = time.monotonic() + self._idle_seconds
+
+    def _accept(self) -> None:
+        client = Connection(self._listener.accept()[0].detach())
         with suppress(OSError, EOFError):
             question = client.recv_bytes().decode() if client.poll(1) else ""
-            # What it holds is no longer what is installed, and an import cannot be taken back.
-            outdated = question != fingerprint and environment.fingerprint(variables) != fingerprint
-            if question == "stop" or outdated:
-                leaving.append(client)
-            if not outdated or question == "stop":
-                about = {"pid": os.getpid(), "modules": len(sys.modules), "commands": served[0]}
-                client.send_bytes(
-                    json.dumps({**about, "idle": settings["idle"], "fingerprint": fingerprint}).encode()
-                )
-            if question == fingerprint:
-                parent.clients[client.fileno()] = client
-                served[0] += 1
+            if question == "stop":
+                self._dismissed_by = client
+            elif question != self._fingerprint and self._is_outdated():
+                self._dismissed_by = client
+                return
+            client.send_bytes(json.dumps(self._status()).encode())
+            if question == self._fingerprint:
+                self.parent.clients[client.fileno()] = client
+                self._commands_served += 1
 
+    def _is_outdated(self) -> bool:
+        """Whether what it holds is no longer what is installed. An import cannot be taken back."""
+        return environment.fingerprint(self._variables) != self._fingerprint
+
+    def _status(self) -> dict[str, Any]:
+        return {
+            "pid": os.getpid(),
+            "modules": len(sys.modules),
+            "commands": self._commands_served,
+            "idle": self._idle_seconds,
+            "fingerprint": self._fingerprint,
+        }
+
+
+def main() -> None:
+    settings = json.load(sys.stdin)
+    address = Path(settings["address"])
+    own_socket = address.stat().st_ino
+    server = _Server(socket.socket(fileno=int(sys.argv[1])), settings["idle"])
     try:
-        parent.preload(settings["imports"])
-        parent.extra[listener.fileno()] = accept
-        last_use = time.monotonic()
-        while not leaving and (left := last_use + settings["idle"] - time.monotonic()) > 0:
-            in_use = bool(parent.clients)
-            parent.step(min(left, 3600))
-            if in_use or parent.clients:
-                last_use = time.monotonic()
+        server.parent.preload(settings["imports"])
+        server.serve()
     finally:
-        parent.close()
+        server.parent.close()
         with suppress(OSError):
-            if address.stat().st_ino == identity:
+            if address.stat().st_ino == own_socket:  # A newer daemon may have taken the address.
                 address.unlink()
         os._exit(0)

@@ -33,4 +33,5 @@ def gpus() -> list[str]:
         listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=30).stdout
     except (OSError, subprocess.TimeoutExpired):
         return []
-    return [str(at) for at, _ in enumerate(line for line in listing.splitlines() if line.startswith("GPU "))]
+    count = sum(line.startswith("GPU ") for line in listing.splitlines())
+    return [str(number) for number in range(count)]

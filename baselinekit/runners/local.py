@@ -1,5 +1,6 @@
 """Running jobs on this machine, in parallel, from one parent for each set of variables."""
 
+import shutil
 import socket
 import subprocess
 import sys
@@ -7,37 +8,55 @@ import tempfile
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from baselinekit import environment
+from baselinekit.checkout import Checkout
 from baselinekit.config import Config, Platform
 from baselinekit.errors import BaselineError
-from baselinekit.keys import platform_of
-from baselinekit.measurements import Job, Measurement, Request
-from baselinekit.project import Checkout
+from baselinekit.model.measurements import Answer, Failed, Imported, ImportJob, Job, Measured, Trace
 from baselinekit.runners import daemon, hardware, launch
 from baselinekit.runners.preloads import Preloads
+from baselinekit.worker.request import Request
 
 
 def platform_for(config: Config, job: Job) -> Platform:
-    return config.platform(platform_of(job.key)) if job.key else Platform("cpu")
+    return Platform("cpu") if isinstance(job, ImportJob) else config.platform(job.key.platform)
 
 
-def variables_for(config: Config, job: Job, *, fresh: bool = False) -> dict[str, str]:
-    return environment.for_fixtures(config.threads, int(fresh), platform_for(config, job).env)
+def variables_for(config: Config, job: Job, *, fresh_parent: bool = False) -> dict[str, str]:
+    hash_seed = 1 if fresh_parent else 0
+    return environment.for_fixtures(config.threads, hash_seed, platform_for(config, job).env)
+
+
+class _Slot(NamedTuple):
+    """Where a job runs. An accelerator takes one job at a time."""
+
+    device: str
+    gpu: str | None = None
+    """Which one, as CUDA_VISIBLE_DEVICES names it, where there are several."""
+
+
+class _ParentKind(NamedTuple):
+    """Jobs share a parent if they agree in all of this."""
+
+    is_fresh: bool
+    platform_variables: frozenset[tuple[str, str]]
+    preloads: bool
+    """Jobs that need only NumPy have a parent of their own, which never holds torch."""
 
 
 @dataclass
-class _Line:
-    """A connection to a parent, and the jobs that it is running, by scratch folder."""
-
+class _Parent:
     connection: Any
     process: subprocess.Popen[bytes] | None
+    """None for the daemon."""
     variables: Mapping[str, str]
-    running: dict[str, tuple[Job, str]] = field(default_factory=dict)
+    running: dict[str, tuple[Request, _Slot]] = field(default_factory=dict)
+    """By scratch folder."""
     preloaded: set[str] = field(default_factory=set)
 
     def close(self) -> None:
@@ -52,86 +71,103 @@ class _Line:
 
 
 class LocalRunner:
-    def __init__(self, checkout: Checkout, scratch: Path, jobs: int = 0) -> None:
+    def __init__(self, checkout: Checkout, *, scratch: Path, objects_folder: Path) -> None:
         self._checkout = checkout
-        self._config = checkout.config
+        self._config = (
+            checkout.config if sys.platform == "linux" else checkout.config._replace(runner="spawn")
+        )
         self._scratch = scratch
-        self._width = jobs or checkout.config.jobs or max(1, hardware.cores() // checkout.config.threads)
+        self._objects_folder = objects_folder
+        self._most_at_once = self._config.jobs or max(1, hardware.cores() // self._config.threads)
         self._preloads = Preloads(checkout)
-        self._lines: dict[object, _Line] = {}
-        self._use_daemon = True
+        self._parents: dict[_ParentKind, _Parent] = {}
+        self._may_use_daemon = True
 
     def why_unavailable(self, device: str) -> str:
         return hardware.why_unavailable(device)
 
-    def run(self, jobs: Sequence[Job], *, fresh: bool = False) -> Iterator[tuple[Job, Measurement]]:
-        queues: dict[str, deque[Job]] = {}
+    def run(self, jobs: Sequence[Job], *, fresh_parent: bool = False) -> Iterator[tuple[Job, Answer]]:
+        waiting: dict[str, deque[Job]] = {}
         for job in jobs:
-            queues.setdefault(platform_for(self._config, job).device, deque()).append(job)
-        while any(queues.values()) or self._busy():
-            for device, queue in queues.items():
-                while (
-                    queue
-                    and len(self._busy()) < self._width
-                    and (slot := self._free_slot(device)) is not None
-                ):
-                    self._send(queue.popleft(), slot, fresh)
-            lines = {line.connection: name for name, line in self._lines.items() if line.running}
-            for connection in wait(list(lines)):
-                line = self._lines[lines[connection]]
+            waiting.setdefault(platform_for(self._config, job).device, deque()).append(job)
+        while any(waiting.values()) or self._busy_slots():
+            for queue in waiting.values():
+                while queue and (slot := self._free_slot(platform_for(self._config, queue[0]))):
+                    self._start(queue.popleft(), slot, fresh_parent)
+            busy = {parent.connection: kind for kind, parent in self._parents.items() if parent.running}
+            for connection in wait(list(busy)):
+                parent = self._parents[busy[connection]]
                 try:
-                    folder, measurement, imported = line.connection.recv()
+                    scratch, ending = parent.connection.recv()
                 except (EOFError, OSError):
-                    for job in self._lost(lines[connection]):
-                        queues[platform_for(self._config, job).device].append(job)
+                    for job in self._jobs_of_dead_parent(busy[connection]):
+                        waiting[platform_for(self._config, job).device].append(job)
                     continue
-                job, _ = line.running.pop(folder)
-                self._preloads.learn(job, imported)
-                yield job, measurement
+                request, _ = parent.running.pop(scratch)
+                yield request.job, self._collect(request, ending)
 
-    def _busy(self) -> list[str]:
-        return [slot for line in self._lines.values() for _, slot in line.running.values()]
+    def _busy_slots(self) -> list[_Slot]:
+        return [slot for parent in self._parents.values() for _, slot in parent.running.values()]
 
-    def _free_slot(self, device: str) -> str | None:
-        """An accelerator runs one job at a time."""
-        if device == "cpu":
-            return ""
-        several = device == "cuda" and len(hardware.gpus()) > 1
-        slots = [f"gpu {name}" for name in hardware.gpus()] if several else [device]
-        return next((slot for slot in slots if slot not in self._busy()), None)
+    def _free_slot(self, platform: Platform) -> _Slot | None:
+        busy = self._busy_slots()
+        if len(busy) >= self._most_at_once:
+            return None
+        if platform.device == "cpu":
+            return _Slot("cpu")
+        slots = [_Slot(platform.device)]
+        if platform.device == "cuda" and len(hardware.gpus()) > 1:
+            slots = [_Slot("cuda", gpu) for gpu in hardware.gpus()]
+        return next((slot for slot in slots if slot not in busy), None)
 
-    def _send(self, job: Job, slot: str, fresh: bool) -> None:
-        checkout = self._checkout
-        config = self._config if sys.platform == "linux" else self._config._replace(runner="spawn")
-        extra = tuple(sorted(platform_for(config, job).env.items()))
-        wanted = self._preloads.for_job(job) if config.runner == "fork" else []
-        # Jobs that need only NumPy have a parent of their own, which never holds torch.
-        name = fresh, extra, bool(wanted)
-        if name not in self._lines:
-            variables = variables_for(self._config, job, fresh=fresh)
-            self._lines[name] = self._connect(variables, may_share=not fresh and not extra)
-        line = self._lines[name]
-        gpu = {"CUDA_VISIBLE_DEVICES": slot.removeprefix("gpu ")} if slot.startswith("gpu ") else {}
+    def _start(self, job: Job, slot: _Slot, fresh_parent: bool) -> None:
+        checkout, config = self._checkout, self._config
+        modules = self._preloads.for_job(job) if config.runner == "fork" else []
+        kind = _ParentKind(
+            is_fresh=fresh_parent,
+            platform_variables=frozenset(platform_for(config, job).env.items()),
+            preloads=bool(modules),
+        )
+        if kind not in self._parents:
+            self._parents[kind] = self._connect(kind, variables_for(config, job, fresh_parent=fresh_parent))
+        parent = self._parents[kind]
+        variables = dict(parent.variables)
+        if slot.gpu is not None:
+            variables["CUDA_VISIBLE_DEVICES"] = slot.gpu
         request = Request(
-            job,
-            config,
+            job=job,
+            config=config,
             root=str(checkout.root),
-            origin=str(checkout.origin),
+            worktree=str(checkout.worktree),
             prefix=checkout.prefix,
             import_roots=tuple(checkout.import_roots),
-            cache=str(checkout.cache),
+            bytecode_folder=str(checkout.caches.bytecode),
             scratch=tempfile.mkdtemp(dir=self._scratch),
-            variables={**line.variables, **gpu},
+            variables=variables,
         )
-        imports = [module for module in wanted if module not in line.preloaded]
-        line.preloaded.update(imports)
-        line.running[request.scratch] = job, slot
+        new_modules = [module for module in modules if module not in parent.preloaded]
+        parent.preloaded.update(new_modules)
+        parent.running[request.scratch] = request, slot
         with suppress(OSError):  # A parent that has died is noticed when its answer is due.
-            line.connection.send((request, imports))
+            parent.connection.send((request, new_modules))
 
-    def _connect(self, variables: Mapping[str, str], *, may_share: bool) -> _Line:
-        if may_share and self._use_daemon and (warm := daemon.attach(self._checkout, variables)):
-            return _Line(warm, None, variables)
+    def _collect(self, request: Request, ending: Trace | Failed) -> Answer:
+        if isinstance(ending, Failed):
+            return ending
+        answer, imported_modules = request.read_answer()
+        self._preloads.learn(request.job, imported_modules)
+        if isinstance(answer, Measured):
+            for name in answer.objects:
+                shutil.move(Path(request.scratch, name), self._objects_folder / name)
+        if isinstance(answer, (Imported, Measured)):
+            return replace(answer, trace=ending)
+        return answer
+
+    def _connect(self, kind: _ParentKind, variables: Mapping[str, str]) -> _Parent:
+        if self._may_use_daemon and not kind.is_fresh and not kind.platform_variables:
+            connection = daemon.attach(self._checkout, variables)
+            if connection:
+                return _Parent(connection, None, variables)
         ours, theirs = socket.socketpair()
         with theirs, open(self._scratch / "parent.log", "ab") as log:
             process = subprocess.Popen(
@@ -144,23 +180,23 @@ class LocalRunner:
                 stderr=log,
                 start_new_session=True,
             )
-        return _Line(Connection(ours.detach()), process, variables)
+        return _Parent(Connection(ours.detach()), process, variables)
 
-    def _lost(self, name: object) -> list[Job]:
-        """The jobs to run again after their parent died."""
-        line = self._lines.pop(name)
-        line.close()
-        if line.process:
-            said = (self._scratch / "parent.log").read_text(errors="replace").strip().rpartition("\n")[2]
+    def _jobs_of_dead_parent(self, kind: _ParentKind) -> list[Job]:
+        """The daemon's jobs can run again without it. If a parent of our own dies, the next would too."""
+        parent = self._parents.pop(kind)
+        parent.close()
+        if parent.process:
+            last_line = (self._scratch / "parent.log").read_text(errors="replace").strip().rpartition("\n")[2]
             raise BaselineError(
-                f"the process that starts the keys died (status {line.process.returncode}). {said}\n"
+                f"the process that starts the keys died (status {parent.process.returncode}). {last_line}\n"
                 'Check that `python -c "import numpy, torch"` works, or try `--runner spawn`.'
             )
-        self._use_daemon = False
-        return [job for job, _ in line.running.values()]
+        self._may_use_daemon = False
+        return [request.job for request, _ in parent.running.values()]
 
     def close(self) -> None:
-        for line in self._lines.values():
-            line.close()
-        self._lines.clear()
+        for parent in self._parents.values():
+            parent.close()
+        self._parents.clear()
         self._preloads.save()

@@ -17,15 +17,16 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from baselinekit import environment
-from baselinekit.fixtures import readers
-from baselinekit.fixtures.places import Places
-from baselinekit.measurements import Measurement, Request
+from baselinekit.model.measurements import Failed, Trace
+from baselinekit.runners.child import places_of
+from baselinekit.runners.process import Process
+from baselinekit.tracing import readers
+from baselinekit.tracing.places import Places
+from baselinekit.worker import draws
+from baselinekit.worker.request import Request
 
 Client = Any
 """A `multiprocessing.connection.Connection`, which is generic only to type checkers."""
-
-_WITH_TORCH = ("baselinekit.fixtures.modules",)
-"""Our own modules that import torch."""
 
 
 class Parent:
@@ -35,20 +36,17 @@ class Parent:
         # Some imports ask whether CUDA is there. Asking the driver would leave it unusable in every child.
         os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
         readers.install()
-        from baselinekit.fixtures import draws
-        from baselinekit.runners.process import Process
-
         # Each child would otherwise work these out for itself.
         draws.quantiles()
         environment.processor()
-        self._start = Process
         self.clients: dict[int, Client] = {}
         self.processes: dict[int, tuple[Process, Client]] = {}
-        self.extra: dict[int, Callable[[], None]] = {}
+        self.when_readable: dict[int, Callable[[], None]] = {}
         """More descriptors to wait on, each with what to do when it is readable."""
         self._tried: set[str] = set()
-        self._own = set(sys.modules)
-        self._held: tuple[int, dict[str, str]] = (0, {})
+        self._modules_at_start = set(sys.modules)
+        self._preloaded_files: dict[str, str] = {}
+        """The file of each top-level module that preloading brought in."""
         self._wakeup, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
@@ -56,43 +54,43 @@ class Parent:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 
     def preload(self, names: Sequence[str]) -> None:
-        began = time.monotonic()
-        for name in [*names, *(_WITH_TORCH if "torch" in names else ())]:
+        began, modules_before = time.monotonic(), len(sys.modules)
+        for name in names:
             if name not in self._tried and name not in sys.modules:
                 self._tried.add(name)
                 with suppress(Exception):  # The child meets the same error, and reports it.
                     importlib.import_module(name)
         for process, _ in self.processes.values():
             process.deadline += time.monotonic() - began
+        if len(sys.modules) != modules_before:
+            self._list_preloaded_files()
         gc.freeze()
 
+    def _list_preloaded_files(self) -> None:
+        for name in sys.modules.keys() - self._modules_at_start:
+            if "." not in name and sys.modules[name]:
+                file = vars(sys.modules[name]).get("__file__")
+                if isinstance(file, str):
+                    self._preloaded_files[name] = file
+
     def _can_fork(self, request: Request, places: Places) -> bool:
-        """Not with threads, a CUDA context, or a module that the project has its own version of."""
-        if self._held[0] != len(sys.modules):
-            tops = {name: module for name, module in list(sys.modules.items()) if "." not in name}
-            files = {name: vars(tops[name]).get("__file__") for name in tops.keys() - self._own if tops[name]}
-            self._held = (
-                len(sys.modules),
-                {name: file for name, file in files.items() if isinstance(file, str)},
-            )
-        held = self._held[1]
-        roots = [
-            path for root in request.import_roots if os.path.isdir(path := os.path.join(request.root, root))
-        ]
-        shadowed = any(
-            name.removesuffix(".py") in held.keys() - sys.stdlib_module_names
-            and (name.endswith(".py") or os.path.exists(os.path.join(root, name, "__init__.py")))
-            for root in roots
-            for name in os.listdir(root)
-            if name.removesuffix(".py") in held
+        if request.config.runner == "spawn" or threading.active_count() > 1 or _holds_a_gpu():
+            return False
+        holds_project_code = any(
+            os.path.isabs(file) and not places.is_system(file) for file in self._preloaded_files.values()
         )
-        return not (
-            request.config.runner == "spawn"
-            or shadowed
-            or threading.active_count() > 1
-            or _holds_a_gpu()
-            or any(os.path.isabs(file) and not places.is_system(file) for file in held.values())
-        )
+        return not holds_project_code and not self._project_shadows_a_preloaded_module(request)
+
+    def _project_shadows_a_preloaded_module(self, request: Request) -> bool:
+        for root in request.import_roots:
+            folder = os.path.join(request.root, root)
+            for entry in os.listdir(folder) if os.path.isdir(folder) else ():
+                module = entry.removesuffix(".py")
+                if module not in self._preloaded_files or module in sys.stdlib_module_names:
+                    continue
+                if entry.endswith(".py") or os.path.exists(os.path.join(folder, entry, "__init__.py")):
+                    return True
+        return False
 
     def step(self, longest: float) -> None:
         """Wait for something to happen, and deal with it."""
@@ -100,28 +98,28 @@ class Parent:
             number: process for process, _ in self.processes.values() for number in process.descriptors()
         }
         waiting = select.poll()
-        for descriptor in (self._wakeup, *self.clients, *self.extra, *owners):
+        for descriptor in (self._wakeup, *self.clients, *self.when_readable, *owners):
             waiting.register(descriptor, select.POLLIN)
         left = min(
             [longest, *(process.deadline - time.monotonic() for process, _ in self.processes.values())]
         )
         for descriptor, events in waiting.poll(max(left, 0) * 1000):
             if descriptor in owners:
-                owners[descriptor].attend(descriptor, readable=bool(events & select.POLLIN))
+                owners[descriptor].on_event(descriptor, readable=bool(events & select.POLLIN))
                 continue
             if descriptor == self._wakeup:
                 os.read(descriptor, 4096)
                 self._reap()
-            elif descriptor in self.extra:
-                self.extra[descriptor]()
+            elif descriptor in self.when_readable:
+                self.when_readable[descriptor]()
             else:
-                self._hear(self.clients[descriptor])
+                self._start_job_of(self.clients[descriptor])
             break  # Descriptors have come or gone.
         for process, _ in self.processes.values():
             if process.deadline <= time.monotonic():
                 process.expire()
 
-    def _hear(self, client: Client) -> None:
+    def _start_job_of(self, client: Client) -> None:
         try:
             request, imports = client.recv()
         except (EOFError, OSError):
@@ -130,11 +128,11 @@ class Parent:
         self.preload(imports)
         others = [number for process, _ in self.processes.values() for number in process.descriptors()]
         try:
-            inherited = [self._wakeup, self._waker, *self.clients, *self.extra, *others]
-            places = Places(request)
-            process = self._start(request, places, fork=self._can_fork(request, places), inherited=inherited)
+            inherited = [self._wakeup, self._waker, *self.clients, *self.when_readable, *others]
+            places = places_of(request)
+            process = Process(request, places, fork=self._can_fork(request, places), inherited=inherited)
         except OSError as error:
-            _tell(client, request, Measurement(error=f"its process could not be started: {error}."), [])
+            _tell(client, request, Failed(f"its process could not be started: {error}."))
         else:
             self.processes[process.pid] = process, client
 
@@ -144,7 +142,7 @@ class Parent:
             if ended:
                 process, client = self.processes.pop(pid)
                 process.release()
-                _tell(client, process.request, *process.outcome(status))
+                _tell(client, process.request, process.ending(status))
 
     def drop(self, client: Client) -> None:
         for pid, (process, owner) in list(self.processes.items()):
@@ -170,9 +168,9 @@ def _holds_a_gpu() -> bool:
     return False
 
 
-def _tell(client: Client, request: Request, measurement: Measurement, imported: list[str]) -> None:
+def _tell(client: Client, request: Request, ending: Trace | Failed) -> None:
     with suppress(OSError):
-        client.send((request.scratch, measurement, imported))
+        client.send((request.scratch, ending))
 
 
 def main() -> None:

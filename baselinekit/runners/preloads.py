@@ -5,14 +5,14 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 
 from baselinekit import environment
+from baselinekit.checkout import Checkout
 from baselinekit.errors import BaselineError
 from baselinekit.files import read_if_present, write_atomically
-from baselinekit.fixtures.places import IMPORT
-from baselinekit.measurements import Job
-from baselinekit.project import Checkout
+from baselinekit.model.measurements import Job
+from baselinekit.worker.sources import modules_named_in
 
 # Importing these starts no thread and changes no result, so a key cannot tell whose import it inherited.
 HARMLESS = (
@@ -27,81 +27,98 @@ HARMLESS = (
     "einops",
 )
 _ENDINGS = ("/__init__.py", ".py")
-_NEEDS_TORCH = rb"case\.(rand|init_weights|dtype|tensor)|baselinekit\.capture"
+_IMPLIED_BY_OUR_API = {
+    "torch": rb"case\.(rand|init_weights|dtype|tensor)|baselinekit\.capture",
+    "baselinekit.worker.ops": rb"\bop_cases\b",
+}
 # Importing transformers itself defers nearly all the work to the first model.
-_BULK = {"transformers": "transformers.modeling_utils"}
+_BULK_OF = {"transformers": "transformers.modeling_utils"}
 
 
 class Preloads:
-    """Remembers, for each fixture file, which modules of the shared packages its keys went on to import."""
+    """Remembers, for each fixture file, which modules of the shareable packages its keys went on to import."""
 
     def __init__(self, checkout: Checkout) -> None:
         self._checkout = checkout
-        self._path = checkout.cache / "imports.json"
-        self._names: dict[str, set[str]] = {}
-        self._this_run: dict[str, None] = {}
-        self._surprised = False
-        """Whether a job has imported torch although its files do not show it."""
+        self._modules_named_in = cache(self._scan)
+        self._imported_in_this_command: dict[str, None] = {}
+        self._some_job_imported_torch = False
+        """If so, files that do not show it may need torch too."""
 
     @cached_property
-    def _shared(self) -> set[str]:
-        def found(name: str, folders: Iterable[object]) -> bool:
-            return any(os.path.exists(f"{at}/{name}{end}") for at in folders for end in _ENDINGS)
+    def _shareable(self) -> set[str]:
+        """The harmless packages that are installed, and of which the project has no version of its own."""
+
+        def is_in(folders: Iterable[object], name: str) -> bool:
+            return any(
+                os.path.exists(f"{folder}/{name}{ending}") for folder in folders for ending in _ENDINGS
+            )
 
         roots = [self._checkout.root / root for root in self._checkout.import_roots]
-        names = {name.partition(".")[0] for name in (*HARMLESS, *self._checkout.config.preload)}
+        packages = set(map(_package_of, (*HARMLESS, *self._checkout.config.preload)))
         return {
-            name for name in names if found(name, environment.package_folders()) and not found(name, roots)
+            name for name in packages if is_in(environment.package_folders(), name) and not is_in(roots, name)
         }
 
+    def _only_shareable(self, modules: Iterable[str]) -> list[str]:
+        return [module for module in dict.fromkeys(modules) if _package_of(module) in self._shareable]
+
     @cached_property
-    def _learnt(self) -> dict[str, list[str]]:
+    def _imported_by_file(self) -> dict[str, list[str]]:
         with suppress(ValueError, TypeError):
-            return dict(json.loads(read_if_present(self._path) or b"{}"))
+            return dict(json.loads(read_if_present(self._checkout.caches.imports) or b"{}"))
         return {}
 
-    def named(self, job: Job) -> list[str]:
-        """The shared packages that the job's files import by name."""
-        files, names = [job.file, *job.uses], set[str]()
-        for path in files:
-            if path not in self._names:
-                source = read_if_present(self._checkout.root / path) or b""
-                uses_torch = {"torch"} if re.search(_NEEDS_TORCH, source) else set()
-                self._names[path] = {name.decode() for name in IMPORT.findall(source)} | uses_torch
-            # With no footprint to go by, follow the imports into the project.
-            for name in () if job.uses else self._names[path] - names:
-                files += (
-                    f"{root}/{name.replace('.', '/')}{end}"
-                    for root in self._checkout.import_roots
-                    for end in _ENDINGS
-                )
-            names |= self._names[path]
-        return sorted({name.partition(".")[0] for name in names} & self._shared)
+    def _scan(self, path: str) -> set[str]:
+        source = read_if_present(self._checkout.root / path) or b""
+        implied = {module for module, sign in _IMPLIED_BY_OUR_API.items() if re.search(sign, source)}
+        return modules_named_in(source) | implied
+
+    def _modules_named_by(self, job: Job) -> set[str]:
+        files, modules = [job.file, *job.expected_sources], set[str]()
+        while files:
+            new = self._modules_named_in(files.pop()) - modules
+            modules |= new
+            if not job.expected_sources:  # With no footprint to go by, follow the imports into the project.
+                files += [file for module in new for file in self._possible_files(module)]
+        return modules
+
+    def _possible_files(self, module: str) -> list[str]:
+        stem = module.replace(".", "/")
+        return [f"{root}/{stem}{ending}" for root in self._checkout.import_roots for ending in _ENDINGS]
 
     def for_job(self, job: Job) -> list[str]:
-        named = self.named(job)
-        may_use_torch = {"torch", "transformers"} & set(named) or (self._surprised and not job.uses)
-        learnt = [*self._learnt.get(job.file, ()), *self._this_run] if may_use_torch else []
-        wanted = dict.fromkeys(
-            [*(_BULK.get(name, name) for name in named), *self._checkout.config.preload, *learnt]
-        )
-        return [name for name in wanted if name.partition(".")[0] in self._shared]
+        named = self._modules_named_by(job)
+        packages = sorted(set(map(_package_of, named)) & self._shareable)
+        modules = [*(_BULK_OF.get(name, name) for name in packages), *self._checkout.config.preload]
+        is_unknown = not job.expected_sources
+        if (
+            "torch" in packages
+            or "transformers" in packages
+            or (is_unknown and self._some_job_imported_torch)
+        ):
+            modules += [*self._imported_by_file.get(job.file, ()), *self._imported_in_this_command]
+        return self._only_shareable(modules) + sorted(named & {"baselinekit.worker.ops"})
 
     def all_known(self) -> list[str]:
-        names = [
-            "torch",
-            *self._checkout.config.preload,
-            *(name for names in self._learnt.values() for name in names),
-        ]
-        return [name for name in dict.fromkeys(names) if name.partition(".")[0] in self._shared]
+        learnt = (module for modules in self._imported_by_file.values() for module in modules)
+        return self._only_shareable(["torch", *self._checkout.config.preload, *learnt])
 
-    def learn(self, job: Job, imported: list[str]) -> None:
-        self._surprised |= "torch" in imported
-        if new := [name for name in imported if name.partition(".")[0] in self._shared]:
-            self._this_run |= dict.fromkeys(new)
-            self._learnt[job.file] = list(dict.fromkeys([*self._learnt.get(job.file, ()), *new]))
+    def learn(self, job: Job, imported_modules: list[str]) -> None:
+        if "torch" in imported_modules:
+            self._some_job_imported_torch = True
+        if new := self._only_shareable(imported_modules):
+            self._imported_in_this_command |= dict.fromkeys(new)
+            self._imported_by_file[job.file] = list(
+                dict.fromkeys([*self._imported_by_file.get(job.file, ()), *new])
+            )
 
     def save(self) -> None:
-        if self._this_run:
+        if self._imported_in_this_command:
             with suppress(BaselineError):
-                write_atomically(self._path, json.dumps(self._learnt).encode(), durable=False)
+                data = json.dumps(self._imported_by_file).encode()
+                write_atomically(self._checkout.caches.imports, data, durable=False)
+
+
+def _package_of(module: str) -> str:
+    return module.partition(".")[0]

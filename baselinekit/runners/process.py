@@ -1,7 +1,6 @@
 """A job's process as its parent sees it: starting it, ending it, and reading what it left."""
 
 import gc
-import json
 import os
 import pickle
 import re
@@ -9,14 +8,15 @@ import signal
 import socket
 import time
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from baselinekit.files import read_if_present
-from baselinekit.fixtures.places import Places
-from baselinekit.fixtures.tracing import Journal
-from baselinekit.measurements import Measurement, Request
-from baselinekit.runners import child, journal, launch, syscalls
+from baselinekit.model.measurements import Failed, ImportJob, Trace
+from baselinekit.runners import child, launch
+from baselinekit.tracing import syscalls, traces
+from baselinekit.tracing.journal import Event, Journal
+from baselinekit.tracing.places import Places
+from baselinekit.worker.request import Request
 
 IMPORT_SECONDS = 60.0
 """The least time that importing a fixture file again is given, however short the config's timeout."""
@@ -29,24 +29,24 @@ class Process:
         self.places = places
         self.listener: int | None = None
         self.timed_out = False
-        first_import = request.job.task == "discover" or request.job.declares
-        self._allow(max(request.config.timeout, 0 if first_import else IMPORT_SECONDS))
+        first_import = isinstance(request.job, ImportJob)
+        self._set_timeout(max(request.config.timeout, 0 if first_import else IMPORT_SECONDS))
         if not fork:
-            (self.folder / "request").write_bytes(pickle.dumps(request))
+            (self.folder / child.REQUEST_FILE).write_bytes(pickle.dumps(request))
         self.journal = Journal(request.scratch)
-        self.line, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
+        self.to_child, to_parent = socket.socketpair(type=socket.SOCK_DGRAM)
         self.pid = os.fork()
         if self.pid == 0:
             try:
-                self._become_child(theirs, fork, inherited)
+                self._become_child(to_parent, fork, inherited)
             finally:
                 os._exit(1)
-        theirs.close()
+        to_parent.close()
 
-    def _allow(self, seconds: float) -> None:
-        self.allowed, self.deadline = seconds, time.monotonic() + seconds
+    def _set_timeout(self, seconds: float) -> None:
+        self.timeout, self.deadline = seconds, time.monotonic() + seconds
 
-    def _become_child(self, line: socket.socket, fork: bool, inherited: list[int]) -> None:
+    def _become_child(self, to_parent: socket.socket, fork: bool, inherited: list[int]) -> None:
         os.setsid()
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGCHLD, signal.SIGTERM):
@@ -58,22 +58,22 @@ class Process:
         os.dup2(output, 2)
         if fork:
             gc.enable()
-            child.run(self.request, self.places, line)
-        line.set_inheritable(True)
-        words = launch.command("child", self.folder, line.fileno())
+            child.run(self.request, self.places, to_parent)
+        to_parent.set_inheritable(True)
+        words = launch.command("child", self.folder, to_parent.fileno())
         os.execve(words[0], words, self.request.variables)
 
     def descriptors(self) -> list[int]:
-        return [self.line.fileno(), *([] if self.listener is None else [self.listener])]
+        return [self.to_child.fileno(), *([] if self.listener is None else [self.listener])]
 
-    def attend(self, descriptor: int, *, readable: bool) -> None:
+    def on_event(self, descriptor: int, *, readable: bool) -> None:
         if descriptor != self.listener:
-            message, received, _, _ = socket.recv_fds(self.line, 64, 1)
-            if message == child.WATCH_ME:
+            message, received, _, _ = socket.recv_fds(self.to_child, 64, 1)
+            if message == child.WATCH_MY_SYSCALLS:
                 self.listener = received[0]
-                self.journal.note("watched")
-            elif message.startswith(child.STARTED):
-                self._allow(float(message.removeprefix(child.STARTED)))
+                self.journal.note(Event.SYSCALLS_WATCHED)
+            elif message.startswith(child.START_MY_TIMEOUT):
+                self._set_timeout(float(message.removeprefix(child.START_MY_TIMEOUT)))
         elif readable:
             syscalls.answer(descriptor, self.pid, self.places, self.journal)
         else:
@@ -97,35 +97,33 @@ class Process:
             os.killpg(self.pid, signal.SIGKILL)
         if self.listener is not None:
             os.close(self.listener)
-        self.line.close()
+        self.to_child.close()
         self.journal.close()
 
-    def outcome(self, status: int) -> tuple[Measurement, list[str]]:
-        """The measurement, and the modules that the process imported."""
-        data = read_if_present(self.folder / "result.json")
-        if status or not data:
-            return Measurement(error=self._obituary(os.waitstatus_to_exitcode(status))), []
-        report = json.loads(data)
-        measurement = Measurement.from_json(report["measurement"], self.folder)
-        return replace(measurement, trace=journal.read(self.request.scratch, self.places)), report["imported"]
+    def ending(self, status: int) -> Trace | Failed:
+        """What the process read if it left an answer, or else why it did not."""
+        if status or not self.request.answer_file.exists():
+            return Failed(
+                "\n".join([self._cause_of_death(os.waitstatus_to_exitcode(status)), *self._last_output()])
+            )
+        return traces.trace_of(self.request.scratch, self.places)
 
-    def _obituary(self, code: int) -> str:
+    def _cause_of_death(self, code: int) -> str:
         if self.timed_out:
-            cause = f"it timed out after {self.allowed:g} s. Mend the hang, or raise its timeout."
-        elif code == -signal.SIGKILL:
-            cause = "it was killed (SIGKILL), as happens when memory runs out. Shrink it, or lower --jobs."
-        elif code < 0:
-            which = signal.Signals(-code).name if -code in set(signal.Signals) else -code
-            cause = f"it crashed with {which} ({signal.strsignal(-code)})."
-        else:
-            cause = f"its process exited with status {code} before it returned."
+            return f"it timed out after {self.timeout:g} s. Mend the hang, or raise its timeout."
+        if code == -signal.SIGKILL:
+            return "it was killed (SIGKILL), as happens when memory runs out. Shrink it, or lower --jobs."
+        if code < 0:
+            name = signal.Signals(-code).name if -code in set(signal.Signals) else -code
+            return f"it crashed with {name} ({signal.strsignal(-code)})."
+        return f"its process exited with status {code} before it returned."
+
+    def _last_output(self) -> list[str]:
+        """The project's frames in the stack that faulthandler printed, and the lines printed before that."""
         output = (read_if_present(self.folder / "output") or b"")[-20_000:].decode(errors="replace")
-        said, _, stack = output.partition("Fatal Python error")
-        frames = [
-            f"  at {name}:{line} in {function}"
-            for path, line, function in re.findall(r'File "(.+)", line (\d+) in (.+)', stack)
-            if (name := self.places.relative(path))
-        ]
-        return "\n".join(
-            [cause, *reversed(frames[:4]), *(f"  {line[:200]}" for line in said.splitlines()[-5:])]
-        )
+        printed, _, stack = output.partition("Fatal Python error")
+        innermost_first = []
+        for path, line, function in re.findall(r'File "(.+)", line (\d+) in (.+)', stack):
+            if file := self.places.in_repository(path):
+                innermost_first.append(f"  at {file}:{line} in {function}")
+        return [*reversed(innermost_first[:4]), *(f"  {line[:200]}" for line in printed.splitlines()[-5:])]

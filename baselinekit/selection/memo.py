@@ -8,113 +8,150 @@ import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from baselinekit import environment
+from baselinekit import encoding, environment
+from baselinekit.checkout import Checkout
 from baselinekit.errors import BaselineError
 from baselinekit.files import sha256, write_atomically
-from baselinekit.keys import fixture_of
-from baselinekit.measurements import Fact, Job, Measurement
-from baselinekit.project import Checkout
+from baselinekit.model.dependencies import Dependency, Kind
+from baselinekit.model.measurements import Imported, ImportJob, Measured, MeasureJob, Trace
 from baselinekit.selection import source
-from baselinekit.selection.inputs import Inputs
+from baselinekit.selection.digests import Digests
 
-ENTRIES_PER_KEY = 8
-_BROKEN = (OSError, ValueError, LookupError, TypeError, AttributeError, BaselineError)
+ENTRIES_PER_JOB = 8
+_MISSING_OR_DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeError, BaselineError)
+
+Variables = Mapping[str, str]
 
 
 class Memo:
-    def __init__(self, checkout: Checkout, scratch: Path) -> None:
+    def __init__(self, checkout: Checkout, objects_folder: Path) -> None:
         self._checkout = checkout
-        self._scratch = scratch
-        self._folder = checkout.cache / "memo"
-        self._environments: dict[frozenset[tuple[str, str]], str] = {}
-        self._grew = False
-        self.look_again()
+        self._objects_folder = objects_folder
+        """Where this command keeps measured objects."""
+        self._folder = checkout.caches.memo
+        self._fingerprints: dict[frozenset[tuple[str, str]], str] = {}
+        self._has_grown = False
+        self._digests = Digests(checkout)
 
-    def look_again(self) -> None:
-        self._inputs = Inputs(self._checkout)
+    def forget_digests(self) -> None:
+        """Call before jobs start, so that what is kept of them is no older than they are."""
+        self._digests = Digests(self._checkout)
 
-    def recall(self, job: Job, variables: Mapping[str, str]) -> Measurement | None:
+    def recall(self, job: ImportJob | MeasureJob, variables: Variables) -> Imported | Measured | None:
         path = self._path(job, variables)
         for entry in self._entries(path):
-            with suppress(*_BROKEN):
-                found = Measurement.from_json(entry["measurement"], self._scratch, ran=False)
-                if all(
-                    self._holds((kind, name), was, job, found, variables)
-                    for kind, name, was in entry["inputs"]
-                ):
-                    for name in found.objects:
-                        (self._scratch / name).write_bytes(self._blob(name))
+            with suppress(*_MISSING_OR_DAMAGED):
+                answer: Imported | Measured
+                if isinstance(job, ImportJob):
+                    answer = encoding.convert(entry["answer"], Imported)
+                else:
+                    answer = replace(encoding.convert(entry["answer"], Measured), ran_now=False)
+                if self._still_holds(entry["digests"], answer.trace, job, variables):
+                    for name in _objects_of(answer):
+                        (self._objects_folder / name).write_bytes(self._read_blob(name))
                     os.utime(path)
-                    return found
+                    return answer
         return None
 
-    def _holds(
-        self, fact: Fact, was: str, job: Job, found: Measurement, variables: Mapping[str, str]
+    def _still_holds(
+        self, digests: list[list[str]], trace: Trace, job: ImportJob | MeasureJob, variables: Variables
     ) -> bool:
-        if self._inputs.digest(fact, fixture_of(job.key), variables) == was:
-            return True
-        kind, name = fact
-        if kind != "file" or not name.endswith(".py"):
-            return False
-        edited = source.edited_functions(self._blob(was), (self._checkout.root / name).read_bytes())
-        if edited is None or name not in found.trace.ran:
-            return edited == []
-        return not source.ran(edited, found.trace.ran[name])
+        for kind, name, then in digests:
+            dependency = Dependency(Kind(kind), name)
+            if self._digests.of(dependency, fixture=_fixture_of(job), variables=variables) == then:
+                continue
+            if not dependency.is_python_source or self._edit_reaches_what_ran(name, then, trace):
+                return False
+        return True
 
-    def keep(self, job: Job, variables: Mapping[str, str], found: Measurement, started_ns: int) -> None:
-        """Remember a measurement, unless something that it read has changed since it started."""
-        if not (found.ok and found.trace.complete):
+    def _edit_reaches_what_ran(self, file: str, old_sha256: str, trace: Trace) -> bool:
+        edited = source.edited_functions(
+            self._read_blob(old_sha256), (self._checkout.root / file).read_bytes()
+        )
+        if edited is None:
+            return True
+        if file not in trace.functions:  # Then any of its functions may have run.
+            return bool(edited)
+        return any(function.holds(line) for function in edited for line in trace.functions[file])
+
+    def keep(
+        self, job: ImportJob | MeasureJob, variables: Variables, answer: Imported | Measured, started_ns: int
+    ) -> None:
+        """Remember an answer, unless something that it depends on has changed since the job started."""
+        if not answer.trace.is_complete:
             return
-        sources = [name for kind, name in found.trace.inputs if kind == "file" and name.endswith(".py")]
-        facts = sorted({*found.trace.inputs, *(("rivals", name) for name in sources)})
-        with suppress(*_BROKEN):
-            inputs = [[*fact, self._inputs.digest(fact, fixture_of(job.key), variables)] for fact in facts]
-            if any(self._inputs.changed_since(fact, started_ns) for fact in facts):
+        sources = [each for each in answer.trace.dependencies if each.is_python_source]
+        shadowing = [Dependency(Kind.SHADOWING, each.name) for each in sources]
+        dependencies = sorted({*answer.trace.dependencies, *shadowing})
+        with suppress(*_MISSING_OR_DAMAGED):
+            digests = [
+                [*each, self._digests.of(each, fixture=_fixture_of(job), variables=variables)]
+                for each in dependencies
+            ]
+            if any(self._digests.changed_since(each, started_ns) for each in dependencies):
                 return
-            for name in sources:
-                self._store(self._inputs.digest(("file", name), "", {}), self._checkout.root / name)
-            for name in found.objects:
-                self._store(name, found.folder / name)
+            for each in sources:
+                self._write_blob(self._digests.on_disk(each), self._checkout.root / each.name)
+            for name in _objects_of(answer):
+                self._write_blob(name, self._objects_folder / name)
             path = self._path(job, variables)
-            others = [entry for entry in self._entries(path) if entry["inputs"] != inputs]
-            entries = [{"inputs": inputs, "measurement": found.to_json()}, *others][:ENTRIES_PER_KEY]
-            write_atomically(path, json.dumps(entries).encode(), durable=False)
-            self._grew = True
+            others = [entry for entry in self._entries(path) if entry["digests"] != digests]
+            entries = [{"digests": digests, "answer": answer}, *others][:ENTRIES_PER_JOB]
+            write_atomically(path, encoding.to_json(entries), durable=False)
+            self._has_grown = True
 
     def trim(self) -> None:
         """Drop what was used longest ago, down to the configured size."""
+        if not self._has_grown:
+            return
         with suppress(OSError):
-            files = [(file.stat(), file.path) for file in os.scandir(self._folder)] if self._grew else []
-            excess = sum(about.st_size for about, _ in files) - self._checkout.config.memo_mb * 1e6
-            for about, path in sorted(files, key=lambda file: file[0].st_mtime_ns):
+            oldest_first = sorted(os.scandir(self._folder), key=lambda file: file.stat().st_mtime_ns)
+            excess = sum(file.stat().st_size for file in oldest_first) - self._checkout.config.memo_mb * 1e6
+            for file in oldest_first:
                 if excess <= 0:
                     break
-                Path(path).unlink(missing_ok=True)
-                excess -= about.st_size
+                excess -= file.stat().st_size
+                Path(file.path).unlink(missing_ok=True)
 
-    def _path(self, job: Job, variables: Mapping[str, str]) -> Path:
-        if (these := frozenset(variables.items())) not in self._environments:
-            config = self._checkout.config._replace(jobs=0, runner="", memo_mb=0)
-            self._environments[these] = f"{environment.fingerprint(variables)} {config}"
-        return self._folder / f"{sha256(f'{self._environments[these]} {job.file} {job.key}')}.json"
+    def _path(self, job: ImportJob | MeasureJob, variables: Variables) -> Path:
+        hashable = frozenset(variables.items())
+        if hashable not in self._fingerprints:
+            config = self._checkout.config._replace(jobs=0, runner="", memo_mb=0)  # These move no bit.
+            self._fingerprints[hashable] = f"{environment.fingerprint(variables)} {config}"
+        key = job.key if isinstance(job, MeasureJob) else ""
+        return self._folder / (sha256(f"{self._fingerprints[hashable]} {job.file} {key}") + ".json")
 
     def _entries(self, path: Path) -> list[Any]:
-        with suppress(*_BROKEN):
-            return [entry for entry in json.loads(path.read_bytes()) if entry["inputs"]]
+        """The newest first."""
+        with suppress(*_MISSING_OR_DAMAGED):
+            return [entry for entry in json.loads(path.read_bytes()) if entry["digests"]]
         return []
 
-    def _store(self, name: str, file: Path) -> None:
+    def _write_blob(self, digest: str, file: Path) -> None:
         try:
-            self._blob(name)
+            self._read_blob(digest)
         except (OSError, ValueError):
-            write_atomically(self._folder / sha256(name), file.read_bytes(), durable=False)
+            write_atomically(self._blob_path(digest), file.read_bytes(), durable=False)
 
-    def _blob(self, name: str) -> bytes:
-        path = self._folder / sha256(name)
-        if sha256(data := path.read_bytes()) != name:
-            raise ValueError(name)
-        os.utime(path)
+    def _read_blob(self, digest: str) -> bytes:
+        data = self._blob_path(digest).read_bytes()
+        if sha256(data) != digest:
+            raise ValueError(digest)
+        os.utime(self._blob_path(digest))
         return data
+
+    def _blob_path(self, digest: str) -> Path:
+        # Hashed again, because the digest of a link or an unreadable file is no file name.
+        return self._folder / sha256(digest)
+
+
+def _fixture_of(job: ImportJob | MeasureJob) -> str:
+    return job.key.fixture if isinstance(job, MeasureJob) else ""
+
+
+def _objects_of(answer: Imported | Measured) -> list[str]:
+    return answer.objects if isinstance(answer, Measured) else []

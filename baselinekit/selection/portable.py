@@ -1,54 +1,61 @@
-"""Hashes of what footprints name that are the same in every clone, whatever else lies around in it."""
+"""Digests of what footprints name that are the same in every clone, whatever else lies around in it."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 
 from baselinekit import globs
 from baselinekit.files import sha256, sha256_of_file
-from baselinekit.git import INDEX
-from baselinekit.measurements import Fact
-from baselinekit.project import Project
-from baselinekit.store.footprints import Footprint
+from baselinekit.git.index import Git
+from baselinekit.git.trees import INDEX
+from baselinekit.model.dependencies import Dependency, Kind
+from baselinekit.model.footprints import Footprint
 
 
-def facts_of(footprints: Iterable[Footprint]) -> set[Fact]:
-    named = {
-        fact
-        for footprint in footprints
-        for fact in footprint.only(("defined", "cases", "file", "folder", "glob"))
-    }
-    return {(kind if kind in ("folder", "glob") else "file", value) for kind, value in named}
+def dependencies_of(footprints: Iterable[Footprint]) -> set[Dependency]:
+    """Their files, folders and globs. Whether a probed path exists may differ between clones."""
+    dependencies = set()
+    for footprint in footprints:
+        dependencies |= {Dependency(Kind.FILE, file) for file in footprint.declaration.own_files}
+        dependencies |= {Dependency(Kind.GLOB, pattern) for pattern in footprint.declaration.depends}
+        dependencies |= {each for each in footprint.dependencies if each.kind is not Kind.PROBE}
+    return dependencies
 
 
-def digests(project: Project, facts: Iterable[Fact]) -> dict[Fact, str]:
-    git = project.git
+def digests(git: Git, dependencies: Iterable[Dependency]) -> dict[Dependency, str]:
     tracked = git.entries(INDEX)
-    known = sorted(path for path in {*tracked, *git.untracked()} if os.path.lexists(git.root / path))
+    not_ignored = sorted(path for path in {*tracked, *git.untracked()} if os.path.lexists(git.root / path))
 
     @cache
-    def content(name: str) -> str:
+    def of_file(name: str) -> str:
         path = git.root / name
         if path.is_symlink():
             return sha256(os.readlink(path))
-        return (
-            sha256_of_file(path) if path.is_file() else tracked.get(name, "") if path.is_dir() else "absent"
-        )
+        if path.is_file():
+            return sha256_of_file(path)
+        if path.is_dir():  # A submodule, which its commit stands for.
+            return tracked.get(name, "")
+        return "absent"
 
-    def digest(kind: str, name: str) -> str:
-        if kind == "glob":
-            return sha256(repr([(path, content(path)) for path in known if globs.matches(name, path)]))
-        if kind == "folder":
-            prefix = f"{name}/".removeprefix("./")
-            return sha256(
-                repr(sorted({p[len(prefix) :].partition("/")[0] for p in known if p.startswith(prefix)}))
-            )
-        return content(name)
+    def of_glob(pattern: str) -> str:
+        return sha256(repr([(path, of_file(path)) for path in not_ignored if globs.matches(pattern, path)]))
 
-    return {fact: digest(*fact) for fact in facts}
+    def of_folder(name: str) -> str:
+        prefix = "" if name == "." else f"{name}/"
+        entries = {
+            path.removeprefix(prefix).partition("/")[0] for path in not_ignored if path.startswith(prefix)
+        }
+        return sha256(repr(sorted(entries)))
+
+    by_kind: dict[Kind, Callable[[str], str]] = {
+        Kind.FILE: of_file,
+        Kind.GLOB: of_glob,
+        Kind.FOLDER: of_folder,
+    }
+    return {dependency: by_kind[dependency.kind](dependency.name) for dependency in dependencies}
 
 
-def differing(project: Project, theirs: Mapping[Fact, str]) -> list[str]:
-    return sorted(
-        name for (kind, name), digest in digests(project, theirs).items() if digest != theirs[kind, name]
-    )
+def differing(git: Git, theirs: Mapping[Dependency, str]) -> list[str]:
+    """The names of those that this working tree has otherwise."""
+    ours = digests(git, theirs)
+    return sorted(dependency.name for dependency in theirs if ours[dependency] != theirs[dependency])

@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,6 +13,9 @@ class Function(NamedTuple):
     first_line: int
     last_line: int
     body: str
+
+    def holds(self, line: int) -> bool:
+        return self.first_line <= line <= self.last_line
 
 
 class Outline(NamedTuple):
@@ -31,7 +34,7 @@ def outline(source: bytes) -> Outline | None:
             compile(tree, "", "exec", dont_inherit=True)
         for node in ast.walk(tree):
             if isinstance(body := getattr(node, "body", None), list):
-                body[:] = [statement for statement in body if not _is_text(statement)]
+                body[:] = [statement for statement in body if not _is_docstring(statement)]
         functions = tuple(_take_functions(tree, ""))
         # TorchScript reads these comments as code.
         return Outline(ast.dump(tree) + repr(re.findall(rb"#\s*type:\s*\(.*\S", source)), functions)
@@ -39,7 +42,7 @@ def outline(source: bytes) -> Outline | None:
         return None
 
 
-def _is_text(node: ast.AST) -> bool:
+def _is_docstring(node: ast.AST) -> bool:
     return (
         isinstance(node, ast.Expr)
         and isinstance(node.value, ast.Constant)
@@ -48,6 +51,7 @@ def _is_text(node: ast.AST) -> bool:
 
 
 def _take_functions(parent: ast.AST, prefix: str) -> Iterator[Function]:
+    """Yield the outermost functions, and cut their bodies out of the tree."""
     for node in ast.iter_child_nodes(parent):
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
             first = min(part.lineno for part in (node, *node.decorator_list))
@@ -55,11 +59,11 @@ def _take_functions(parent: ast.AST, prefix: str) -> Iterator[Function]:
                 prefix + node.name, first, node.end_lineno or first, "".join(map(ast.dump, node.body))
             )
             # Calling a generator runs none of its body, so whether it is one belongs to the skeleton.
-            node.body = [ast.Pass()] * _yields(node)
+            node.body = [ast.Pass()] if _yields(node) else []
+        elif isinstance(node, ast.ClassDef):
+            yield from _take_functions(node, f"{prefix}{node.name}.")
         elif not isinstance(node, ast.expr):
-            yield from _take_functions(
-                node, f"{prefix}{node.name}." if isinstance(node, ast.ClassDef) else prefix
-            )
+            yield from _take_functions(node, prefix)
 
 
 def _yields(parent: ast.AST) -> bool:
@@ -76,9 +80,3 @@ def edited_functions(old: bytes, new: bytes) -> list[Function] | None:
     if before is None or after is None or before.skeleton != after.skeleton:
         return None
     return [was for was, now in zip(before.functions, after.functions, strict=True) if was.body != now.body]
-
-
-def ran(functions: Iterable[Function], lines: list[int]) -> list[Function]:
-    return [
-        found for found in functions if any(found.first_line <= line <= found.last_line for line in lines)
-    ]

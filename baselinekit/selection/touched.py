@@ -1,157 +1,146 @@
 """Which fixtures a change touches, from their footprints. Every hook runs this, so it imports little."""
 
 import posixpath
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
 
 from baselinekit import config, globs
-from baselinekit.errors import BaselineError
-from baselinekit.git import WORKTREE, Change
+from baselinekit.git.trees import UNHASHED, WORKTREE, Change
+from baselinekit.model.choice import Touched
+from baselinekit.model.dependencies import Dependency, Kind
+from baselinekit.model.footprints import Footprint, declaring_files
 from baselinekit.project import Project
-from baselinekit.selection import rivals, watchlist
-from baselinekit.selection.watchlist import Watched
-
-_LOCK_FILE = (
-    r"(^|/)((uv|poetry|pdm|pixi|Pipfile)\.lock|pylock[^/]*\.toml|(conda-lock|environment)\.ya?ml"
-    r"|([^/]*(requirements|constraints)[^/]*|requirements/[^/]*)\.(txt|in|lock))$"
-)
+from baselinekit.selection import settings, shadowing, watchlist
+from baselinekit.selection.watchlist import Watchlist
 
 
-class Touch(NamedTuple):
-    fixtures: dict[str, list[str]]
-    """The paths that touch each fixture."""
-    files: set[str]
-    """Fixture files that may now declare other keys."""
-
-    def __bool__(self) -> bool:
-        return bool(self.fixtures or self.files)
+def touched_in_worktree(project: Project, since: str) -> Touched:
+    added = [Change(path, old="", new=UNHASHED) for path in project.git.untracked()]
+    return touched_between(project, since, WORKTREE, [*project.git.changes(since, WORKTREE), *added])
 
 
-def in_worktree(project: Project, since: str) -> Touch:
-    added = [Change(path, "", "0") for path in project.git.untracked()]
-    return touched(project, since, WORKTREE, [*project.git.changes(since, WORKTREE), *added])
+def touched_between(
+    project: Project, old: str, new: str, changes: Sequence[Change], *, named: Collection[str] = ()
+) -> Touched:
+    """What the `changes` between two trees touch. The `named` paths count as edited, whatever they hold."""
+    if not changes and not named:
+        return Touched()
+    diff, watched = _Diff(project, old, new, named), watchlist.load(project, old)
+    paths_by_fixture: dict[str, set[str]] = defaultdict(set)
+    for fixture in watched.damaged:  # Nothing is known of what it reads.
+        paths_by_fixture[fixture].add(project.footprint_path(fixture))
+    paths_by_dependency: dict[Dependency, set[str]] = defaultdict(set)
+    fixture_files, settings_files = set(), set()
 
-
-def touched(
-    project: Project, old: str, new: str, changes: Sequence[Change], named: Iterable[str] = ()
-) -> Touch:
-    """What `changes` between two trees touch. The `named` paths count as edited, whatever they hold."""
-    edit = _Edit(project, old, new, set(named))
-    touch = Touch({}, set())
-    watched = watchlist.of(project, old) if changes or edit.named else {}
-    # Nothing is known of what a fixture with an unreadable footprint reads.
-    touch.fixtures.update({name: [project.footprint_path(name)] for name in watched.get("damaged", ())})
-    hits: dict[tuple[str, str], list[str]] = {}
-    everything = []
-    for change in [*changes, *(Change(path, "0", "0") for path in sorted(edit.named))]:
+    for change in [*changes, *(Change(path, UNHASHED, UNHASHED) for path in named)]:
         path = change.path
-        if fixture := project.owner_of(path):
-            touch.fixtures.setdefault(fixture, []).append(path)
-            continue
-        if path.startswith(project.objects + "/"):
-            continue
-        facts, declares = (
-            list(edit.facts(change, watched)),
-            path.endswith(".py") and project.worktree.is_fixture_file(path),
-        )
-        if edit.changes_settings(path):
-            everything.append(path)
-        elif (facts or declares) and edit.matters(change):
-            touch.files.update([path] * declares)
-            for fact in facts:
-                hits.setdefault(fact, []).append(path)
-    if not hits and not everything:
-        return touch
+        if owner := project.fixture_stored_at(path):
+            paths_by_fixture[owner].add(path)
+        elif diff.changes_settings(path):
+            settings_files.add(path)
+        elif not project.is_object(path):
+            dependencies = list(diff.dependencies_hit(change, watched))
+            is_fixture_file = path.endswith(".py") and project.worktree.is_fixture_file(path)
+            if (dependencies or is_fixture_file) and diff.has_meaning(change):
+                for dependency in dependencies:
+                    paths_by_dependency[dependency].add(path)
+                if is_fixture_file:
+                    fixture_files.add(path)
 
-    from baselinekit.store import footprints
-    from baselinekit.store.view import Store
+    if paths_by_dependency or settings_files:
+        from baselinekit.store.view import Store
 
-    known = Store(project, old).footprints
-    for name, footprint in known.items():
-        paths = list(everything)
-        for kind, value in footprint.facts & hits.keys():
-            if kind == "cases":
-                touch.files.update(footprint.of("defined"))
-            if kind != "cases" or edit.changes_case(value, name):
-                paths += hits[kind, value]
-        if paths:
-            touch.fixtures[name] = sorted({*paths, *touch.fixtures.get(name, ())})
-    if any(posixpath.basename(path) in config.FILES for path in everything):
-        claimed = footprints.named(known.values(), "defined")
-        touch.files.update(set(project.worktree.fixture_files()) - claimed)
-    return touch
+        footprints = Store(project, old).footprints
+        for fixture, footprint in footprints.items():
+            if paths := settings_files | diff.paths_touching(footprint, paths_by_dependency):
+                paths_by_fixture[fixture] |= paths
+            if any(
+                Dependency(Kind.FILE, file) in paths_by_dependency
+                for file in footprint.declaration.case_files
+            ):
+                fixture_files.update(footprint.declaration.files)
+        if any(
+            posixpath.basename(path) in config.FILES for path in settings_files
+        ):  # `fixtures` may name more.
+            fixture_files |= set(project.worktree.fixture_files()) - declaring_files(footprints.values())
+    return Touched(
+        {name: tuple(sorted(paths)) for name, paths in paths_by_fixture.items()}, frozenset(fixture_files)
+    )
 
 
-class _Edit:
-    def __init__(self, project: Project, old: str, new: str, named: set[str]) -> None:
-        self.project, self.trees, self.named = project, (old, new), named
-        self.sides = cache(self._sides)
-        self.folder_came_or_went = cache(self._folder_came_or_went)
+class _Diff:
+    def __init__(self, project: Project, old: str, new: str, named: Collection[str]) -> None:
+        self._project = project
+        self._trees = (old, new)
+        self._named = named
+        self._old_and_new = cache(self._read_old_and_new)
+        self._came_or_went = cache(self._folder_came_or_went)
 
-    def _sides(self, path: str) -> tuple[bytes, bytes]:
-        old, new = (self.project.git.read(tree, [path]).get(path, b"") for tree in self.trees)
-        return old, new
+    def _read_old_and_new(self, path: str) -> list[bytes]:
+        return [self._project.git.read(tree, [path]).get(path, b"") for tree in self._trees]
 
     def _folder_came_or_went(self, folder: str) -> bool:
-        return not all(self.project.git.paths(tree, folder) for tree in self.trees)
+        return not all(self._project.git.paths(tree, folder) for tree in self._trees)
 
-    def facts(self, change: Change, watched: Watched) -> Iterator[tuple[str, str]]:
-        path = change.path
-        yield from ((kind, path) for kind in ("defined", "file", "cases") if path in watched[kind])
-        yield from (("glob", pattern) for pattern in watched["glob"] if globs.matches(pattern, path))
-        if change.old and change.new:
-            return
-        step = path
-        while step:
-            parent = posixpath.dirname(step)
-            near = [
-                fact for fact in (("probe", step), ("folder", parent or ".")) if fact[1] in watched[fact[0]]
-            ]
-            if near and (step == path or self.folder_came_or_went(step)):
-                yield from near
-            step = parent
-        if change.new and path.endswith(".py"):
-            places = rivals.module_places(path, self.project.worktree.import_roots)
-            displaced = tuple(place + ending for place in places for ending in (".py", "/"))
-            yield from (
-                ("file", file)
-                for file in watched["file"]
-                if file.startswith(displaced) and file.endswith(".py")
-            )
+    def changes_settings(self, path: str) -> bool:
+        if path in [self._project.prefix + name for name in config.FILES]:
+            return path in self._named or settings.differ(path, *self._old_and_new(path))
+        return settings.is_lock_file(path)
 
-    def matters(self, change: Change) -> bool:
-        if not (change.old and change.new and change.path.endswith(".py")) or change.path in self.named:
+    def dependencies_hit(self, change: Change, watched: Watchlist) -> Iterator[Dependency]:
+        if change.path in watched.files:
+            yield Dependency(Kind.FILE, change.path)
+        for pattern in watched.globs:
+            if globs.matches(pattern, change.path):
+                yield Dependency(Kind.GLOB, pattern)
+        if not change.is_edit:
+            yield from self._hit_by_existence(change.path, watched)
+            if change.new and change.path.endswith(".py"):
+                for file in shadowing.shadowed_by(
+                    change.path, watched.files, self._project.worktree.import_roots
+                ):
+                    yield Dependency(Kind.FILE, file)
+
+    def _hit_by_existence(self, file: str, watched: Watchlist) -> Iterator[Dependency]:
+        """The file came or went, and the folders above it may have done so with it."""
+        path = file
+        while path:
+            parent = posixpath.dirname(path)
+            hit = []
+            if path in watched.probes:
+                hit.append(Dependency(Kind.PROBE, path))
+            if (parent or ".") in watched.folders:
+                hit.append(Dependency(Kind.FOLDER, parent or "."))
+            if hit and (path == file or self._came_or_went(path)):
+                yield from hit
+            path = parent
+
+    def has_meaning(self, change: Change) -> bool:
+        """False for a Python edit that only moves comments, docstrings or layout."""
+        if not change.is_edit or not change.path.endswith(".py") or change.path in self._named:
             return True
         from baselinekit.selection import source
 
-        return source.edited_functions(*self.sides(change.path)) != []
+        return source.edited_functions(*self._old_and_new(change.path)) != []
 
-    def changes_case(self, path: str, fixture: str) -> bool:
+    def paths_touching(
+        self, footprint: Footprint, paths_by_dependency: Mapping[Dependency, set[str]]
+    ) -> set[str]:
+        declaration = footprint.declaration
+        files = [*declaration.files]
+        for file in declaration.case_files:
+            if Dependency(Kind.FILE, file) in paths_by_dependency and self._changes_case(
+                file, declaration.fixture
+            ):
+                files.append(file)
+        dependencies = footprint.dependencies | {Dependency(Kind.FILE, file) for file in files}
+        return {
+            path for each in dependencies & paths_by_dependency.keys() for path in paths_by_dependency[each]
+        }
+
+    def _changes_case(self, case_file: str, fixture: str) -> bool:
         from baselinekit import casefiles
 
-        return path in self.named or len({casefiles.digest(side, fixture) for side in self.sides(path)}) > 1
-
-    def changes_settings(self, path: str) -> bool:
-        if path not in [self.project.prefix + name for name in config.FILES]:
-            return re.search(_LOCK_FILE, path) is not None
-        try:
-            old, new = (_settings(side, path) for side in self.sides(path))
-        except (BaselineError, AttributeError):
-            return True
-        return old != new or path in self.named
-
-
-def _settings(data: bytes, path: str) -> object:
-    document = config.parse_toml(data, path)
-    if not path.endswith("pyproject.toml"):
-        return document
-    tool, package = document.get("tool", {}), document.get("project", {})
-    return [
-        tool.get("baselinekit") or None,
-        tool.get("poetry", {}).get("dependencies"),
-        package.get("dependencies"),
-        package.get("optional-dependencies"),
-        document.get("dependency-groups"),
-    ]
+        old, new = (casefiles.digest(data, fixture) for data in self._old_and_new(case_file))
+        return case_file in self._named or old != new

@@ -8,105 +8,170 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
-from baselinekit import keys
+import msgspec
+
 from baselinekit.errors import BaselineError, Damage, NewerFormat
-from baselinekit.files import sha256, write_atomically
-from baselinekit.measurements import Fact, Measurement
+from baselinekit.files import sha256, write_output
+from baselinekit.model import tolerance
+from baselinekit.model.dependencies import Dependency, Kind
+from baselinekit.model.footprints import Footprint
+from baselinekit.model.keys import Key, check_key, check_name
+from baselinekit.model.measurements import Measured
 from baselinekit.store import footprints, objects
-from baselinekit.store.footprints import Footprint
-from baselinekit.store.refs import SHA256
+from baselinekit.store.refs import Sha256, StoredTolerances, refuse_newer_format
 
 MAX_MANIFEST_BYTES = 256 << 20
+_MANIFEST = "manifest.json"
+# Format 1 has these in each measurement, always empty, and the first release needs them.
+_EMPTY_FIELDS = {
+    "error": "",
+    "unavailable": "",
+    "run_id": "",
+    "declarations": [],
+    "timings": [],
+    "trace": {"inputs": [], "ran": {}, "complete": True, "escaped": []},
+}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Bundle:
     run_id: str
-    measurements: Mapping[str, Measurement]
+    measurements: Mapping[Key, Measured]
+    removed: frozenset[Key]
+    """The keys that have a baseline and that no fixture declares."""
     footprints: Mapping[str, Footprint]
-    digests: Mapping[Fact, str]
-    """What each file, folder and glob in the footprints held."""
+    digests: Mapping[Dependency, str]
+    """What each file, folder and glob behind all these held."""
 
 
-def write(bundle: Bundle, path: Path) -> None:
+class _Measurement(msgspec.Struct):
+    sha256: Sha256
+    points: dict[str, Sha256]
+    tolerance: StoredTolerances
+    environment: dict[str, str]
+    provenance: dict[str, Any]
+    repeated: bool
+
+
+class _Manifest(msgspec.Struct):
+    format: Literal[1]
+    run_id: str
+    measurements: dict[str, _Measurement]
+    footprints: dict[str, str]
+    digests: list[tuple[Literal["file", "folder", "glob"], str, str]]
+    removed: list[str] = []
+
+
+def write(bundle: Bundle, path: Path, read_object: Callable[[str], bytes]) -> None:
     manifest = {
         "format": 1,
         "run_id": bundle.run_id,
-        "measurements": {key: found.to_json() for key, found in bundle.measurements.items()},
-        "footprints": {name: footprint.encode().decode() for name, footprint in bundle.footprints.items()},
-        "digests": sorted([*fact, digest] for fact, digest in bundle.digests.items()),
+        "measurements": {key: _to_json(measured) for key, measured in bundle.measurements.items()},
+        "footprints": {name: footprints.encode(each).decode() for name, each in bundle.footprints.items()},
+        "digests": sorted([*dependency, digest] for dependency, digest in bundle.digests.items()),
     }
-    sources = {name: found for found in bundle.measurements.values() for name in found.objects}
+    if bundle.removed:
+        manifest["removed"] = sorted(bundle.removed)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         text = json.dumps(manifest, indent=2, sort_keys=True)
-        archive.writestr(zipfile.ZipInfo("manifest.json"), text, zipfile.ZIP_DEFLATED)
-        for name, found in sorted(sources.items()):
-            archive.writestr(zipfile.ZipInfo(f"objects/{name}.safetensors"), found.read(name))
-    write_atomically(path, buffer.getvalue())
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), text, zipfile.ZIP_DEFLATED)
+        for name in _object_names(bundle):
+            archive.writestr(zipfile.ZipInfo(_member_name(name)), read_object(name))
+    write_output(path, buffer.getvalue())
 
 
-def read(path: Path, folder: Path, max_object_bytes: float) -> Bundle:
-    """Open and check a bundle, leaving its objects in `folder`."""
+def _to_json(measured: Measured) -> dict[str, Any]:
+    fields = {name: getattr(measured, name) for name in _Measurement.__struct_fields__}
+    return {**_EMPTY_FIELDS, **fields, "tolerance": tolerance.to_json(measured.tolerance)}
+
+
+def read(path: Path, objects_folder: Path, max_object_bytes: float) -> Bundle:
+    """Open and check a bundle, leaving each object in `objects_folder` under its sha256."""
     if not path.is_file():
         raise BaselineError(f"there is no bundle at {path}. `baselinekit verify --bundle FILE` writes one.")
     try:
         with zipfile.ZipFile(path) as archive:
-            bundle = _parse(json.loads(_member(archive, "manifest.json", MAX_MANIFEST_BYTES)), path, folder)
-            for name in {name for found in bundle.measurements.values() for name in found.objects}:
-                if not SHA256.fullmatch(name):
-                    raise ValueError(f"{name!r} is no sha256")
-                data = _member(archive, f"objects/{name}.safetensors", max_object_bytes)
+            parsed = json.loads(_read_member(archive, _MANIFEST, MAX_MANIFEST_BYTES))
+            refuse_newer_format(parsed, f"the bundle {path}")
+            bundle = _from_manifest(msgspec.convert(parsed, _Manifest))
+            _check(bundle)
+            for name in _object_names(bundle):
+                data = _read_member(archive, _member_name(name), max_object_bytes)
                 if sha256(data) != name:
                     raise ValueError(f"the object {name} has another sha256")
                 objects.decode(data, f"the object {name}")
-                (folder / name).write_bytes(data)
+                (objects_folder / name).write_bytes(data)
             return bundle
     except NewerFormat:
         raise
     except (
-        *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-        *(ValueError, LookupError, TypeError, AttributeError, BaselineError),
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        OSError,
+        RuntimeError,
+        ValueError,
+        KeyError,
+        BaselineError,
     ) as error:
         raise Damage(f"the bundle {path} is damaged ({error}). Download or measure it again.") from error
 
 
-def _member(archive: zipfile.ZipFile, name: str, limit: float) -> bytes:
+def _object_names(bundle: Bundle) -> list[str]:
+    return sorted({name for measured in bundle.measurements.values() for name in measured.objects})
+
+
+def _member_name(object_name: str) -> str:
+    return f"objects/{object_name}.safetensors"
+
+
+def _read_member(archive: zipfile.ZipFile, name: str, limit: float) -> bytes:
     if archive.getinfo(name).file_size > limit:
         raise ValueError(f"{name} is larger than the limit of {limit / 1e6:.0f} MB")
     return archive.read(name)
 
 
-def _parse(manifest: dict[str, Any], path: Path, folder: Path) -> Bundle:
-    if manifest["format"] != 1:
-        raise NewerFormat(f"the bundle {path}", manifest["format"])
-    run_id = str(manifest["run_id"])
-    prints = {name: footprints.decode(text.encode(), name) for name, text in manifest["footprints"].items()}
+def _from_manifest(manifest: _Manifest) -> Bundle:
     measurements = {}
-    for key, data in manifest["measurements"].items():
-        keys.check_key(key)
-        found = replace(Measurement.from_json(data, folder, ran=False), run_id=run_id)
-        if not found.sha256 or key not in prints[keys.fixture_of(key)].of("key"):
-            raise ValueError(f"{key} has no object or no footprint")
-        if not all(isinstance(value, str) for value in found.environment.values()):
-            raise ValueError(f"the environment of {key} is not text")
-        measurements[key] = replace(found, provenance=dict(found.provenance))
-    digests = {(kind, value): digest for kind, value, digest in manifest["digests"]}
-    for name, footprint in prints.items():
-        keys.check_name("fixture", name)
-        for key in footprint.of("key"):
-            keys.check_key(key)
-        if missing := [
-            fact for fact in footprint.only(("file", "defined")) if ("file", fact[1]) not in digests
-        ]:
-            raise ValueError(f"it has no hash of {missing[0][1]}")
-    named = [value for footprint in prints.values() for value in footprint.of(*footprints.READ, "cases")]
-    for value in [*named, *(value for _, value in digests)]:
-        if value.startswith("/") or ".." in PurePosixPath(value).parts:
-            raise ValueError(f"{value!r} is outside the repository")
-    return Bundle(run_id, measurements, prints, digests)
+    for key, stored in manifest.measurements.items():
+        fields = msgspec.structs.asdict(stored)
+        fields["tolerance"] = tolerance.from_json(fields["tolerance"])
+        measurements[Key(key)] = Measured(**fields, ran_now=False, run_id=manifest.run_id)
+    return Bundle(
+        run_id=manifest.run_id,
+        measurements=measurements,
+        removed=frozenset(map(Key, manifest.removed)),
+        footprints={
+            name: footprints.decode(text.encode(), name, name) for name, text in manifest.footprints.items()
+        },
+        digests={Dependency(Kind(kind), name): digest for kind, name, digest in manifest.digests},
+    )
+
+
+def _check(bundle: Bundle) -> None:
+    for key in bundle.removed:
+        check_key(key)
+    for key in bundle.measurements:
+        footprint = bundle.footprints.get(key.fixture)
+        if footprint is None or key not in footprint.declaration.keys:
+            raise ValueError(f"{key} has no footprint")
+    paths = [dependency.name for dependency in bundle.digests]
+    for fixture, (declaration, dependencies) in bundle.footprints.items():
+        check_name("fixture", fixture)
+        for key in declaration.keys:
+            check_key(key)
+        if len(declaration.files) != 1:
+            raise ValueError(f"{fixture} is not declared in one file")
+        for file in [*declaration.files, *(each.name for each in dependencies if each.kind is Kind.FILE)]:
+            if Dependency(Kind.FILE, file) not in bundle.digests:
+                raise ValueError(f"it has no hash of {file}")
+        paths += [*declaration.case_files, *(each.name for each in dependencies)]
+    for path in paths:
+        if path.startswith("/") or ".." in PurePosixPath(path).parts:
+            raise ValueError(f"{path!r} is outside the repository")

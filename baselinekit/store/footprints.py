@@ -1,49 +1,54 @@
-"""Footprints: what a fixture declares and reads, one fact a line, so that git merges them by union."""
+"""Footprints as files: one fact a line, so that git can merge them by union."""
 
 import os
-from collections.abc import Iterable
-from typing import NamedTuple
 
 from baselinekit.errors import Damage, NewerFormat
+from baselinekit.model.dependencies import IN_FOOTPRINTS, Dependency
+from baselinekit.model.footprints import Declaration, Footprint
+from baselinekit.model.keys import Key
 
-DECLARED = ("defined", "key", "tag", "hook", "image", "cases")
-READ = ("file", "folder", "probe", "glob")
-
-
-class Footprint(NamedTuple):
-    facts: frozenset[tuple[str, str]] = frozenset()
-
-    def of(self, *kinds: str) -> list[str]:
-        return sorted(value for kind, value in self.facts if kind in kinds)
-
-    def only(self, kinds: Iterable[str]) -> frozenset[tuple[str, str]]:
-        return frozenset(fact for fact in self.facts if fact[0] in kinds)
-
-    def image(self, platform: str) -> str | None:
-        """The image that the fixture pins for `platform`, in place of the config's."""
-        pins = dict(value.partition(" ")[::2] for value in self.of("image"))
-        return pins.get(platform)
-
-    def encode(self) -> bytes:
-        lines = sorted(f"{kind} {value}" for kind, value in {*self.facts, ("format", "1")})
-        return os.fsencode("".join(f"{line}\n" for line in lines))
+_WORDS = ("format", "defined", "key", "tag", "hook", "image", "cases", "file", "folder", "probe", "glob")
 
 
-def named(footprints: Iterable[Footprint], kind: str) -> set[str]:
-    """All that any of them lists under `kind`."""
-    return {value for footprint in footprints for value in footprint.of(kind)}
+def encode(footprint: Footprint) -> bytes:
+    return os.fsencode("".join(f"{line}\n" for line in sorted({"format 1", *footprint.lines()})))
 
 
-def decode(data: bytes, path: str) -> Footprint:
-    lines = os.fsdecode(data).removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
-    facts = {line.partition(" ")[::2] for line in lines if line}
-    for kind, value in facts:
-        if kind == "format" and value != "1":
-            raise NewerFormat(path, value)
-    for kind, value in sorted(facts):
-        if kind not in (*DECLARED, *READ, "format"):
-            raise Damage(
-                f"{path} has a line that is no fact: {f'{kind} {value}'[:60]!r}. "
-                "Run `baselinekit record` to write it again."
-            )
-    return Footprint(frozenset(facts - {("format", "1")}))
+def decode(data: bytes, fixture: str, path: str) -> Footprint:
+    values = values_by_word(data, path)
+    images = {}
+    for value in values["image"]:
+        platform, _, image = value.partition(" ")
+        images[platform] = image
+    declaration = Declaration(
+        fixture,
+        files=tuple(values["defined"]),
+        keys=tuple(map(Key, values["key"])),
+        tags=tuple(values["tag"]),
+        runs_in_hook="false" not in values["hook"],
+        images=images,
+        case_files=tuple(values["cases"]),
+    )
+    dependencies = frozenset(Dependency(kind, name) for kind in IN_FOOTPRINTS for name in values[kind])
+    return Footprint(declaration, dependencies)
+
+
+def values_by_word(data: bytes, path: str) -> dict[str, list[str]]:
+    """The rest of each line, sorted, under its first word."""
+    text = os.fsdecode(data).removeprefix("\ufeff").replace("\r\n", "\n")
+    values: dict[str, list[str]] = {word: [] for word in _WORDS}
+    unknown = []
+    for line in sorted(set(text.split("\n")) - {""}):
+        word, _, value = line.partition(" ")
+        if word in values:
+            values[word].append(value)
+        else:
+            unknown.append(line)
+    for version in values["format"]:
+        if version != "1":
+            raise NewerFormat(path, version)
+    if unknown:
+        raise Damage(
+            f"{path} has a line that is no fact: {unknown[0][:60]!r}. Run `baselinekit record` to write it again."
+        )
+    return values

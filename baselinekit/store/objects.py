@@ -17,6 +17,7 @@ from baselinekit.compare import sketches
 from baselinekit.compare.dtypes import DTYPES
 from baselinekit.compare.tensors import Outputs, Sketch, Tensor
 from baselinekit.errors import Damage, NewerFormat
+from baselinekit.store import headers
 
 _NAMES = {dtype.code: name for name, dtype in DTYPES.items() if name != "string"}
 
@@ -25,11 +26,8 @@ def encode(outputs: Outputs) -> Iterator[bytes | memoryview]:
     """The file, in pieces that share the tensors' memory."""
     tensors = outputs.tensors
     # The widest first, which keeps every tensor aligned.
-    widths = {
-        name: 8 if t.dtype == "complex64" and not t.sketch else t.raw.itemsize for name, t in tensors.items()
-    }
-    order = sorted(tensors, key=lambda name: (-widths[name], name))
-    about = {
+    order = sorted(tensors, key=lambda name: (-_element_bytes(tensors[name]), name))
+    metadata = {
         "format": 1,
         "precision": outputs.precision,
         "layers": outputs.layers,
@@ -40,15 +38,14 @@ def encode(outputs: Outputs) -> Iterator[bytes | memoryview]:
             if tensor.sketch
         },
     }
-    header: dict[str, Any] = {"__metadata__": {"baselinekit": _compact(about)}}
+    header: dict[str, Any] = {"__metadata__": {"baselinekit": _compact(metadata)}}
     end = 0
     for name in order:
         tensor = tensors[name]
-        dtype, shape = (
-            (sketches.storage(tensor.dtype), tensor.raw.shape)
-            if tensor.sketch
-            else (tensor.dtype, tensor.shape)
-        )
+        if tensor.sketch:
+            dtype, shape = sketches.storage(tensor.dtype), tensor.raw.shape
+        else:
+            dtype, shape = tensor.dtype, tensor.shape
         header[name] = {
             "dtype": DTYPES[dtype].code,
             "shape": shape,
@@ -59,6 +56,11 @@ def encode(outputs: Outputs) -> Iterator[bytes | memoryview]:
     text += b" " * (-len(text) % 8)
     yield len(text).to_bytes(8, "little") + text
     yield from (tensors[name].raw.view("u1").data for name in order)
+
+
+def _element_bytes(tensor: Tensor) -> int:
+    is_pair = tensor.dtype == "complex64" and not tensor.sketch
+    return tensor.raw.itemsize * (2 if is_pair else 1)
 
 
 def write(outputs: Outputs, folder: Path) -> str:
@@ -75,25 +77,26 @@ def write(outputs: Outputs, folder: Path) -> str:
 def decode(data: bytes, name: str = "the object") -> Outputs:
     try:
         entries = dict(safetensors.deserialize(data))
-        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-        about = json.loads(header["__metadata__"]["baselinekit"])
-        if about["format"] != 1:
-            raise NewerFormat(name, about["format"])
-        tensors = {output: _tensor(output, entries[output], about) for output in sorted(entries)}
-        if about["precision"] not in DTYPES or not set(about["layers"]) <= set(tensors):
+        metadata = headers.metadata(data)
+        if metadata["format"] != 1:
+            raise NewerFormat(name, metadata["format"])
+        tensors = {output: _tensor(output, entries[output], metadata) for output in sorted(entries)}
+        if metadata["precision"] not in DTYPES or not set(metadata["layers"]) <= set(tensors):
             raise ValueError("its metadata does not fit its tensors")
-        return Outputs(tensors, about["precision"], tuple(about["layers"]))
+        return Outputs(tensors, metadata["precision"], tuple(metadata["layers"]))
     except (safetensors.SafetensorError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise Damage(f"{name} is not a baselinekit object ({error}). Record its key again.") from error
 
 
-def _tensor(name: str, entry: dict[str, Any], about: dict[str, Any]) -> Tensor:
-    dtype = "string" if name in about["strings"] else _NAMES[entry["dtype"]]
+def _tensor(name: str, entry: dict[str, Any], metadata: dict[str, Any]) -> Tensor:
+    dtype = "string" if name in metadata["strings"] else _NAMES[entry["dtype"]]
     raw = np.frombuffer(entry["data"], DTYPES[dtype].storage)
-    if name not in about["sketches"]:
+    if name not in metadata["sketches"]:
         return Tensor(dtype, tuple(entry["shape"]), raw)
-    fields = dict(about["sketches"][name])
-    tensor = Tensor(fields.pop("dtype"), tuple(fields.pop("shape")), raw, sketch := Sketch(**fields))
+    fields = dict(metadata["sketches"][name])
+    real_dtype, shape = fields.pop("dtype"), tuple(fields.pop("shape"))
+    sketch = Sketch(**fields)
+    tensor = Tensor(real_dtype, shape, raw, sketch)
     fits = 0 < sketch.block <= 1 << 20 and raw.size == sketches.length(tensor.size, sketch.block)
     if not fits or dtype != sketches.storage(tensor.dtype):
         raise ValueError(f"the sketch of {name} has the wrong size")

@@ -1,40 +1,45 @@
-"""Refs: one small JSON file for each key, naming its object and saying why."""
+"""Refs as files: a small JSON document for each key."""
 
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from baselinekit import tolerance
+import msgspec
+
 from baselinekit.errors import BaselineError, Damage, NewerFormat
-from baselinekit.keys import Verdict
-from baselinekit.tolerance import Tolerances
+from baselinekit.model import tolerance
+from baselinekit.model.refs import Ref
+from baselinekit.model.verdict import Verdict
 
-SHA256 = re.compile("[0-9a-f]{64}")
+Sha256 = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+StoredTolerances = dict[str, dict[Literal["atol", "rtol", "k", "exact", "report_only"], bool | int | float]]
 
 
-@dataclass(frozen=True)
-class Ref:
-    sha256: str | None
-    """None in the tombstone of a removed key."""
-    previous: str | None
-    verdict: Verdict
+class _Document(msgspec.Struct, forbid_unknown_fields=True):
+    format: Literal[1]
+    sha256: Sha256 | None
+    previous: Sha256 | None
+    verdict: Literal["new", "changed", "removed"]
+    tolerance: StoredTolerances
     reason: str | None = None
     drift: str | None = None
     measured: str | None = None
-    """Where and how, in the words of the review block."""
-    tolerance: Tolerances = field(default_factory=dict)
-    environment: Mapping[str, str] = field(default_factory=dict)
-    provenance: Mapping[str, Any] = field(default_factory=dict)
+    environment: dict[str, str] = {}
+    provenance: dict[str, Any] = {}
     renamed_from: str | None = None
 
-    def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "format": 1, "tolerance": tolerance.to_json(self.tolerance)}
+    def __post_init__(self) -> None:
+        if (self.sha256 is None) != (self.verdict == "removed"):
+            raise ValueError("a removed key has no sha256, and every other has one")
 
-    def encode(self) -> bytes:
-        # This is the one layout that pretty-format-json leaves alone.
-        return json.dumps(self.to_json(), indent=2, sort_keys=True).encode() + b"\n"
+
+def to_json(ref: Ref) -> dict[str, Any]:
+    return {**vars(ref), "format": 1, "tolerance": tolerance.to_json(ref.tolerance)}
+
+
+def encode(ref: Ref) -> bytes:
+    # This is the one layout that pretty-format-json leaves alone.
+    return json.dumps(to_json(ref), indent=2, sort_keys=True).encode() + b"\n"
 
 
 def decode(data: bytes, path: str) -> Ref:
@@ -42,29 +47,21 @@ def decode(data: bytes, path: str) -> Ref:
     if re.search(rb"^(<{7}|>{7}) ", data, re.MULTILINE):
         raise Damage(f"{path} holds conflict markers. {cure}")
     try:
-        fields = json.loads(data)
-        if (version := fields.pop("format")) != 1:
-            raise NewerFormat(path, version)
+        parsed = json.loads(data)
+        refuse_newer_format(parsed, path)
+        fields = msgspec.structs.asdict(msgspec.convert(parsed, _Document))
+        del fields["format"]
         fields["verdict"] = Verdict(fields["verdict"])
         fields["tolerance"] = tolerance.from_json(fields["tolerance"])
-        ref = Ref(**fields)
-        if not all(name is None or SHA256.fullmatch(name) for name in (ref.sha256, ref.previous)):
-            raise ValueError("a sha256 is not 64 hexadecimal digits")
-        if (ref.sha256 is None) != (ref.verdict is Verdict.REMOVED):
-            raise ValueError("only a removed key has no sha256")
-        texts = (ref.reason, ref.drift, ref.measured, ref.renamed_from, *ref.environment.values())
-        if (
-            not all(text is None or isinstance(text, str) for text in texts)
-            or type(ref.provenance) is not dict
-        ):
-            raise ValueError("a field has the wrong type")
+        return Ref(**fields)
     except NewerFormat:
         raise
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, BaselineError) as error:
-        raise Damage(f"{path} is not a valid ref ({type(error).__name__}: {error}). {cure}") from error
-    return ref
+    except (ValueError, RecursionError, BaselineError) as error:
+        raise Damage(f"{path} is not a valid ref ({error}). {cure}") from error
 
 
-def live(ref: Ref | None) -> Ref | None:
-    """`ref`, unless it is a tombstone."""
-    return ref if ref and ref.sha256 else None
+def refuse_newer_format(document: object, what: str) -> None:
+    """Call before anything else is checked, since a later format may have other fields."""
+    version = document.get("format") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > 1:
+        raise NewerFormat(what, version)

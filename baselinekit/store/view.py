@@ -1,122 +1,192 @@
 """The store as one tree has it: a revision, the index or the working tree."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
+from typing import TypeVar
 
-from baselinekit.errors import BaselineError, Damage, some, suggestion
+from baselinekit.errors import BaselineError, Damage
 from baselinekit.files import read_if_present, sha256
-from baselinekit.git import INDEX, WORKTREE
-from baselinekit.keys import selected
+from baselinekit.git.trees import INDEX, WORKTREE, Change, Trees
+from baselinekit.model.footprints import Footprint
+from baselinekit.model.keys import Key
+from baselinekit.model.refs import Ref
 from baselinekit.project import Project
-from baselinekit.store import footprints, refs
-from baselinekit.store.footprints import Footprint
-from baselinekit.store.refs import Ref
+from baselinekit.store import footprints, headers, refs
+from baselinekit.wording import first_few, suggestion
+
+Name = TypeVar("Name", bound=str)
+Value = TypeVar("Value")
+
+
+class Readable(dict[Name, Value]):
+    """The refs or footprints that could be read. The others are in `damaged`."""
+
+    def __init__(self) -> None:
+        self.damaged: dict[Name, Damage] = {}
+
+    def or_refuse(self) -> "Readable[Name, Value]":
+        """For a command that would lose something if it overlooked one."""
+        for damage in self.damaged.values():
+            raise Damage(f"nothing was changed, because {damage}")
+        return self
 
 
 class Store:
-    def __init__(self, project: Project, tree: str) -> None:
+    """It reads each ref and footprint once, so make a new one after writing."""
+
+    def __init__(self, project: Project, tree: str, trees: Trees | None = None) -> None:
         self.project = project
         self.tree = tree
-        self.damaged: dict[str, Damage] = {}
-        """The refs and footprints that could not be read so far, by path."""
+        self._trees = trees or project.git
+        self._refs: dict[Key, Ref | Damage | None] = {}
+
+    @classmethod
+    def in_history(cls, project: Project, commit: str) -> "Store":
+        return cls(project, commit, project.history)
+
+    @classmethod
+    def at_revision(cls, project: Project, revision: str | None) -> "Store":
+        """At a revision that the user named, or else in the working tree."""
+        if revision:
+            return cls.in_history(project, project.git.resolve(revision))
+        return cls(project, WORKTREE)
+
+    @classmethod
+    def of_next_parents(cls, project: Project) -> list["Store"]:
+        """HEAD's, and during a merge those of the other side."""
+        return [cls(project, parent) for parent in project.git.next_parents()]
 
     @cached_property
-    def keys(self) -> list[str]:
+    def keys(self) -> list[Key]:
         """Every key that has a ref, tombstones included."""
-        paths = self.project.git.paths(self.tree, self.project.refs)
-        return [key for path in paths if (key := self.project.key_at(path))]
+        return self.project.keys_of_refs(self._trees.paths(self.tree, self.project.refs))
 
-    def refs(self, keys: Iterable[str] | None = None) -> dict[str, Ref]:
-        paths = {self.project.ref_path(key): key for key in (self.keys if keys is None else keys)}
-        found = {}
-        for path, data in self.project.git.read(self.tree, paths).items():
+    @cached_property
+    def keys_by_fixture(self) -> dict[str, list[Key]]:
+        grouped: dict[str, list[Key]] = {}
+        for key in self.keys:
+            grouped.setdefault(key.fixture, []).append(key)
+        return grouped
+
+    def keys_with_baselines(self, fixtures: Iterable[str]) -> list[Key]:
+        keys = (key for fixture in fixtures for key in self.keys_by_fixture.get(fixture, ()))
+        return [key for key, ref in self.refs(keys).items() if ref.sha256]
+
+    def refs(self, keys: Iterable[Key] | None = None) -> Readable[Key, Ref]:
+        """Of these keys, or else of all."""
+        wanted = list(self.keys if keys is None else keys)
+        unread = {self.project.ref_path(key): key for key in wanted if key not in self._refs}
+        self._refs |= dict.fromkeys(unread.values())
+        for path, data in self._trees.read(self.tree, unread).items():
             try:
-                found[paths[path]] = refs.decode(data, path)
+                self._refs[unread[path]] = refs.decode(data, path)
             except Damage as damage:
-                self.damaged[path] = damage
+                self._refs[unread[path]] = damage
+        found: Readable[Key, Ref] = Readable()
+        for key in wanted:
+            read = self._refs[key]
+            if isinstance(read, Damage):
+                found.damaged[key] = read
+            elif read:
+                found[key] = read
         return found
 
-    def baseline(self, key: str) -> Ref:
-        """The ref of a key that must have a baseline."""
-        ref = self.refs([key]).get(key)
-        if damage := self.damaged.get(self.project.ref_path(key)):
-            raise damage
-        if ref is None:
-            meant = [other for other in self.keys if selected(other, [key])]
-            cure = f"Name one key: {some(meant)}." if meant else suggestion(key, self.keys)
-            raise BaselineError(f"{key} has no baseline{' of its own' * bool(meant)}. {cure}")
+    @property
+    def damaged_refs_read(self) -> dict[Key, Damage]:
+        """The unreadable ones among all the refs that were asked for so far."""
+        return {key: read for key, read in self._refs.items() if isinstance(read, Damage)}
+
+    def refs_affected_by(self, changes: Iterable[Change], moved_keys: Iterable[Key]) -> dict[Key, Ref]:
+        """Those of `moved_keys`, and those that name an object which `changes` alter or delete."""
+        affected: dict[Key, Ref] = dict(self.refs(moved_keys))
+        altered = {change.path for change in changes if change.old and self.project.is_object(change.path)}
+        for key, ref in self.refs().items() if altered else ():
+            if not altered.isdisjoint(map(self.project.object_path, ref.objects)):
+                affected[key] = ref
+        return affected
+
+    def baseline(self, key: Key) -> tuple[Ref, str]:
+        """The ref of a key that must have a baseline, and its object's sha256."""
+        found = self.refs([key])
+        if key in found.damaged:
+            raise found.damaged[key]
+        if key not in found:
+            if meant := [other for other in self.keys if other.matches([key])]:
+                raise BaselineError(f"{key} has no baseline of its own. Name one key: {first_few(meant)}.")
+            raise BaselineError(f"{key} has no baseline. {suggestion(key, self.keys)}")
+        ref = found[key]
         if ref.sha256 is None:
             raise BaselineError(
                 f"{key} was removed ({ref.reason}). `baselinekit log {key}` shows its history."
             )
-        return ref
+        return ref, ref.sha256
 
     @cached_property
-    def footprints(self) -> dict[str, Footprint]:
-        git, found = self.project.git, {}
-        paths = filter(self.project.fixture_at, git.paths(self.tree, self.project.footprints))
-        for path, data in git.read(self.tree, paths).items():
+    def footprints(self) -> Readable[str, Footprint]:
+        paths = self._trees.paths(self.tree, self.project.footprints)
+        return self.footprints_of(filter(None, map(self.project.fixture_of_footprint, paths)))
+
+    def footprints_of(self, fixtures: Iterable[str]) -> Readable[str, Footprint]:
+        fixtures_by_path = {self.project.footprint_path(fixture): fixture for fixture in fixtures}
+        found: Readable[str, Footprint] = Readable()
+        for path, data in self._trees.read(self.tree, fixtures_by_path).items():
+            fixture = fixtures_by_path[path]
             try:
-                found[str(self.project.fixture_at(path))] = footprints.decode(data, path)
+                found[fixture] = footprints.decode(data, fixture, path)
             except Damage as damage:
-                self.damaged[path] = damage
+                found.damaged[fixture] = damage
         return found
 
     def object(self, name: str) -> bytes:
-        """The object's bytes, checked against its name."""
-        git, path = self.project.git, self.project.object_path(name)
-        data = git.read(self.tree, [path]).get(path)
-        if self.tree != WORKTREE and data and lfs_target(data) == name:
-            on_disk = read_if_present(git.root / path) or b""
-            data = on_disk if sha256(on_disk) == name else git.smudged(self.tree, path) or data
-        if data is None and self.tree == INDEX and (git.root / path).exists():
+        """The object's bytes in this tree, checked against its name."""
+        path = self.project.object_path(name)
+        data = self._trees.read(self.tree, [path]).get(path)
+        if data is None and self.tree == INDEX and (self.project.git.root / path).exists():
             raise Damage(
                 f"{path} is not part of the commit. Run `git add -f {self.project.from_here(path)}`."
             )
-        return checked(data, name, path)
+        if data and self.tree != WORKTREE and headers.lfs_target(data) == name:
+            data = self._from_lfs(name) or data
+        if data is None or sha256(data) != name:
+            raise _damage(data, path)
+        return data
 
-    def has(self, name: str) -> bool:
+    def _from_lfs(self, name: str) -> bytes | None:
+        path = self.project.object_path(name)
+        on_disk = read_if_present(self.project.git.root / path)
+        if on_disk and sha256(on_disk) == name:
+            return on_disk
+        with suppress(BaselineError):
+            return self._trees.read_as_checked_out(self.tree, path)
+        return None
+
+    def has_object(self, name: str) -> bool:
         try:
             return bool(self.object(name))
         except Damage:
             return False
 
-    def recovered(self, name: str) -> bytes:
-        """As `object`, but a copy from elsewhere will do."""
-        return self.salvage(name) or Store.object(self, name)
+    def object_from_anywhere(self, name: str) -> bytes:
+        """As `object`, but a sound copy from the working tree, the index or history will do."""
+        for store in self._places_to_look(name):
+            with suppress(Damage):
+                return store.object(name)
+        return self.object(name)
 
-    def salvage(self, name: str) -> bytes | None:
-        """A sound copy of the object from the working tree, the index or anywhere in history."""
-        git, path = self.project.git, self.project.object_path(name)
-
-        def trees() -> Iterable[str]:
-            yield from (self.tree, WORKTREE, INDEX)
-            yield from (commit.id for commit in git.log("--all", "--diff-filter=AM", paths=[path]))
-
-        for tree in trees():
-            try:
-                return Store(self.project, tree).object(name)
-            except Damage:
-                continue
-        return None
+    def _places_to_look(self, name: str) -> Iterator["Store"]:
+        project = self.project
+        yield from (self, Store(project, WORKTREE), Store(project, INDEX))
+        for commit in project.history.log("--all", "--diff-filter=AM", changing=[project.object_path(name)]):
+            yield Store.in_history(project, commit.id)
 
 
-def lfs_target(data: bytes) -> str | None:
-    pointer = re.match(rb"version https://git-lfs\S+\s+oid sha256:([0-9a-f]{64})", data[:200])
-    return pointer[1].decode() if pointer else None
-
-
-def checked(data: bytes | None, name: str, path: str) -> bytes:
-    if data is not None and sha256(data) == name:
-        return data
+def _damage(data: bytes | None, path: str) -> Damage:
     cure = "`baselinekit record --all` restores it from git history, or measures it again."
     if data is None:
-        raise Damage(f"{path} is missing. {cure}")
-    if lfs_target(data):
-        raise Damage(f"{path} is a Git LFS pointer, not the object. Install git-lfs and run `git lfs pull`.")
-    start = 8 + int.from_bytes(data[:8], "little")
-    ends = [int(end) for end in re.findall(rb'"data_offsets":\[\d+,(\d{1,18})\]', data[:start])]
-    if len(data) < 9 or (data[8:9] == b"{" and start < 1 << 27 and len(data) < start + max(ends, default=0)):
-        raise Damage(f"{path} is truncated, at {len(data)} bytes. {cure}")
-    raise Damage(f"{path} is corrupt: its sha256 is {sha256(data)}. {cure}")
+        return Damage(f"{path} is missing. {cure}")
+    if headers.lfs_target(data):
+        return Damage(f"{path} is a Git LFS pointer, not the object. Install git-lfs and run `git lfs pull`.")
+    if headers.is_truncated(data):
+        return Damage(f"{path} is truncated, at {len(data)} bytes. {cure}")
+    return Damage(f"{path} is corrupt: its sha256 is {sha256(data)}. {cure}")

@@ -1,15 +1,18 @@
 """Changing the store in the working tree, in an order that leaves each key wholly old or wholly new."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from baselinekit.errors import BaselineError
 from baselinekit.files import read_if_present, write_atomically
-from baselinekit.git import INDEX
+from baselinekit.git.trees import INDEX
+from baselinekit.model.footprints import Footprint
+from baselinekit.model.keys import Key
+from baselinekit.model.refs import Ref
 from baselinekit.project import Project
-from baselinekit.store.footprints import Footprint
-from baselinekit.store.refs import Ref
+from baselinekit.store import footprints as footprint_files
+from baselinekit.store import refs as ref_files
 from baselinekit.store.view import Store
 
 _IGNORE = """\
@@ -34,70 +37,86 @@ hook.sh -filter text eol=lf
 """
 
 
-def write_guards(project: Project) -> list[str]:
-    """Write the store's .gitignore and .gitattributes, keeping lines that the user added."""
-    lfs, plain = (_ATTRIBUTES.format(filter=word) for word in ("filter=lfs", "-filter"))
-    wanted = {".gitignore": _IGNORE, ".gitattributes": lfs if project.worktree.config.lfs else plain}
-    ours = {*_IGNORE.splitlines(), *lfs.splitlines(), *plain.splitlines()}
-    for name, text in wanted.items():
-        path = project.git.root / project.store / name
-        lines = (read_if_present(path) or b"").decode(errors="replace").splitlines()
-        _put(path, (text + "".join(f"{line}\n" for line in lines if line not in ours)).encode())
-    return [f"{project.store}/{name}" for name in wanted]
+def write_git_rules(project: Project) -> list[str]:
+    """Write the store's .gitignore and .gitattributes, keeping lines that the user added. Returns their paths."""
+    with_lfs, without_lfs = _ATTRIBUTES.format(filter="filter=lfs"), _ATTRIBUTES.format(filter="-filter")
+    our_lines = set((_IGNORE + with_lfs + without_lfs).splitlines())
+    texts = {
+        f"{project.store}/.gitignore": _IGNORE,
+        f"{project.store}/.gitattributes": with_lfs if project.worktree.config.lfs else without_lfs,
+    }
+    for path, text in texts.items():
+        present = (read_if_present(project.git.root / path) or b"").decode(errors="replace")
+        added = "".join(f"{line}\n" for line in present.splitlines() if line not in our_lines)
+        _write_if_different(project.git.root / path, (text + added).encode())
+    return list(texts)
 
 
-def apply(
+def write_objects(project: Project, names: Collection[str], read: Callable[[str], bytes]) -> list[str]:
+    """Call before `write_and_stage`, and pass it the paths that this returns."""
+    paths = []
+    has_rules = (project.git.root / project.store / ".gitattributes").exists()
+    if names and (project.worktree.config.lfs or not has_rules):
+        paths += write_git_rules(project)
+    for name in names:
+        paths.append(project.object_path(name))
+        _write_if_different(project.git.root / project.object_path(name), read(name))
+    return paths
+
+
+def write_and_stage(
     project: Project,
-    objects: Mapping[str, Path],
+    *,
     footprints: Mapping[str, Footprint | None],
-    refs: Mapping[str, Ref | None],
+    refs: Mapping[Key, Ref | None],
     also_stage: Iterable[str] = (),
 ) -> None:
-    """Write and stage. `objects` gives the file to copy for each sha256, and None deletes."""
+    """None deletes a footprint or a ref."""
     git = project.git
     staged_before = Store(project, INDEX).refs(refs)
-    has_guards = (git.root / project.store / ".gitattributes").exists()
-    paths = [
-        *also_stage,
-        *(write_guards(project) if objects and (project.worktree.config.lfs or not has_guards) else []),
-    ]
-    for name, source in objects.items():
-        paths.append(project.object_path(name))
-        _put(git.root / paths[-1], source.read_bytes())
-    files = {project.footprint_path(name): content for name, content in footprints.items()}
-    records: dict[str, Footprint | Ref | None] = {
-        **files,
-        **{project.ref_path(key): ref for key, ref in refs.items()},
-    }
+    contents: dict[str, bytes | None] = {}
+    for fixture, footprint in footprints.items():
+        contents[project.footprint_path(fixture)] = footprint_files.encode(footprint) if footprint else None
+    for key, ref in refs.items():
+        contents[project.ref_path(key)] = ref_files.encode(ref) if ref else None
+
+    for path, data in contents.items():
+        if data is not None:
+            _write_if_different(git.root / path, data)
     # Deletions go last, so that an interruption never leaves a ref without its footprint.
-    for path, content in sorted(records.items(), key=lambda item: item[1] is None):
-        paths.append(path)
-        _put(git.root / path, None if content is None else content.encode())
+    for path, data in contents.items():
+        if data is None:
+            _delete(git.root / path)
     try:
-        git.stage(paths)
+        git.stage([*also_stage, *contents])
     except BaselineError as error:
         raise BaselineError(
             f"{error}\nThe store is written but not staged. Run the command again."
         ) from error
-    standing = {ref.sha256 for ref in refs.values() if ref}
-    _unstage_superseded(project, {ref.sha256 for ref in staged_before.values() if ref.sha256} - standing)
+    _unstage_superseded(
+        project, _object_paths(project, staged_before.values()) - _object_paths(project, refs.values())
+    )
 
 
-def _unstage_superseded(project: Project, names: set[str]) -> None:
+def _unstage_superseded(project: Project, paths: set[str]) -> None:
     """Keep an object that was staged, and replaced before any commit, out of history."""
-    paths = {project.object_path(name): name for name in names}
-    for parent in project.git.next_parents() if paths else ():
-        committed = project.git.entries(parent, project.objects)
-        paths = {path: name for path, name in paths.items() if path not in committed}
     if paths:
-        named = {ref.sha256 for ref in Store(project, INDEX).refs().values()}
-        project.git.unstage_new(path for path, name in paths.items() if name not in named)
+        for parent in project.git.next_parents():
+            paths = paths - project.git.entries(parent, project.objects).keys()
+    if paths:
+        project.git.remove_from_index(paths - _object_paths(project, Store(project, INDEX).refs().values()))
 
 
-def _put(path: Path, data: bytes | None) -> None:
-    if data is None:
-        path.unlink(missing_ok=True)
-        with suppress(OSError):
-            path.parent.rmdir()
-    elif read_if_present(path) != data:
+def _object_paths(project: Project, refs: Iterable[Ref | None]) -> set[str]:
+    return {project.object_path(name) for ref in refs if ref for name in ref.objects}
+
+
+def _write_if_different(path: Path, data: bytes) -> None:
+    if read_if_present(path) != data:
         write_atomically(path, data)
+
+
+def _delete(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    with suppress(OSError):  # Unless it is empty.
+        path.parent.rmdir()

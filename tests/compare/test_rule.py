@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from baselinekit import BaselineError, Tolerance, compare_outputs
 from baselinekit.compare.strength import weaknesses
-from baselinekit.fixtures.outputs import flatten
+from baselinekit.worker.outputs import flatten
 
 EPS = 2.0**-23
 
@@ -58,7 +60,7 @@ def test_special_values_match_in_place_and_sign_and_do_not_widen_the_scale(speci
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [
-        (2**62, 2**62 + 1, "output"),
+        (2**62, 2**62 + 10, "output"),
         (True, False, "1 -> 0"),
         ("a cat", "a bat", "was 'a cat', is 'a bat'"),
         (f32(1, 1), f32(1), "was float32[2], is float32[1]"),
@@ -73,14 +75,29 @@ def test_what_must_be_equal(old, new, said):
     assert said in comparison.summary()
 
 
-def test_atol_and_rtol_agree_with_numpy():
-    rng, outcomes = np.random.default_rng(0), set()
-    for _ in range(200):
-        old = rng.normal(size=5)
-        new = old + rng.normal(size=5) * 1e-3
-        outcomes.add(close := np.allclose(new, old, atol=1e-3, rtol=1e-3))
-        assert passes(old, new, tolerance=Tolerance(atol=1e-3, rtol=1e-3)) == close
-    assert outcomes == {True, False}
+@given(st.lists(st.tuples(st.floats(-9, 9), st.floats(-4e-3, 4e-3)), min_size=1, max_size=5))
+def test_atol_and_rtol_agree_with_numpy(values_and_errors):
+    old, errors = np.array(values_and_errors).T
+    close = np.allclose(old + errors, old, atol=1e-3, rtol=1e-3)
+    assert passes(old, old + errors, tolerance=Tolerance(atol=1e-3, rtol=1e-3)) == close
+
+
+@given(st.sampled_from(["uint8", "int8", "int64", "uint64"]), st.data(), st.integers(0, 3))
+def test_integers_may_move_by_atol_and_no_further(dtype, data, atol):
+    low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    old = data.draw(st.integers(low, high))
+    new = data.draw(st.integers(max(low, old - 4), min(high, old + 4)) | st.integers(low, high))
+    assert passes(np.array([old], dtype), np.array([new], dtype), tolerance=Tolerance(atol=atol)) == (
+        abs(new - old) <= atol
+    )
+
+
+@pytest.mark.parametrize(
+    "tolerance", [None, Tolerance(rtol=0.5), Tolerance(atol=0.9, rtol=0.5), Tolerance(k=1e9)]
+)
+@pytest.mark.parametrize("token", [1000, 2**62])
+def test_no_other_tolerance_lets_an_integer_move(token, tolerance):
+    assert not passes(token, token + 1, tolerance=tolerance)
 
 
 def test_the_most_specific_override_wins():

@@ -5,9 +5,9 @@ import pytest
 
 from baselinekit.compare.rule import compare
 from baselinekit.compare.sketches import within_budget
-from baselinekit.fixtures.draws import Draws
-from baselinekit.fixtures.outputs import flatten
 from baselinekit.store import objects
+from baselinekit.worker.draws import Draws
+from baselinekit.worker.outputs import flatten
 
 SHAPE = (8, 512, 1536)
 

@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 
 from tests.support import TWO_MODELS, A, B, Repo, needs
 
+pytestmark = pytest.mark.slow
 NASTY = "<img src=x onerror=\"document.title='run'\"> | **bold** [link](http://example.com) @team `x` \x1b[2J\n</td> ]]>"
 LAYERED = """
     x, layers = case.draw.normal((6, 10)), {}

@@ -1,11 +1,12 @@
-import random
 import textwrap
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from baselinekit.keys import Verdict
+from baselinekit.model.entries import Entry
+from baselinekit.model.verdict import Verdict
 from baselinekit.review import block
-from baselinekit.review.block import Entry
 from baselinekit.review.messages import Message
 
 PIECES = [
@@ -27,49 +28,51 @@ PIECES = [
 ]
 
 
-def entries(rng):
-    def words():
-        return "x" + "".join(rng.choices(PIECES, k=rng.randrange(60))) + "x"
-
-    for number in range(rng.randrange(1, 8)):
-        verdict = rng.choice([v for v in Verdict if v is not Verdict.ERROR])
-        key = f"cpu/{rng.choice(['new', 'changed/reason', 'a-b' * 30])}/{number}{rng.choice(['abc', 'new', '-'])}"
-        yield Entry(
-            key,
-            verdict,
-            None if verdict is Verdict.REMOVED else rng.randbytes(32).hex(),
-            rng.choice([None, words()]) if verdict.moves_ref else None,
-            None
-            if verdict in (Verdict.REMOVED, Verdict.UNMEASURED)
-            else rng.choice([None, "cpu", "cuda H100"]),
-            rng.choice([None, words()]),
-        )
+WORDS = st.none() | st.lists(st.sampled_from(PIECES), max_size=60).map(lambda pieces: f"x{''.join(pieces)}x")
+KEYS = st.builds(
+    "cpu/{}/{}{}".format,
+    st.sampled_from(["new", "changed/reason", "a-b" * 30]),
+    st.integers(0, 9),
+    st.sampled_from(["abc", "new", "-"]),
+)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_blocks_come_back_whole_even_when_wrapped_or_indented(seed):
-    rng = random.Random(seed)
-    for _ in range(100):
-        written = sorted(entries(rng))
-        text = block.render(written)
-        assert sorted(block.parse(text)) == sorted(block.parse(textwrap.indent(text, "    "))) == written
-        assert not any(line.startswith("#") for line in text.split("\n"))
-        for wrapped in (
-            textwrap.fill(text, 72),
-            "\n".join(textwrap.fill(line, 72) for line in text.split("\n")),
-        ):
-            read = sorted(block.parse(wrapped))
-            assert [entry[:3] for entry in read] == [entry[:3] for entry in written]
-            assert all(block.same_words(a.reason, b.reason) for a, b in zip(read, written, strict=True))
+@st.composite
+def entry(draw):
+    verdict = draw(st.sampled_from([each for each in Verdict if each is not Verdict.ERROR]))
+    was_measured = verdict not in (Verdict.REMOVED, Verdict.UNMEASURED)
+    return Entry(
+        draw(KEYS),
+        verdict,
+        sha256=None if verdict is Verdict.REMOVED else draw(st.binary(min_size=32, max_size=32)).hex(),
+        reason=draw(WORDS) if verdict.moves_ref else None,
+        measured=draw(st.sampled_from([None, "cpu", "cuda H100"])) if was_measured else None,
+        drift=draw(WORDS),
+    )
 
 
-def test_a_mangled_block_never_crashes_the_parser():
-    rng = random.Random(0)
-    for _ in range(500):
-        text = block.render(entries(rng))
-        at = rng.randrange(len(text))
-        found = block.parse(text[:at] + rng.choice(PIECES) + text[at + rng.randrange(40) :])
-        assert all(entry.sha256 is None or len(entry.sha256) == 64 for entry in found)
+ENTRIES = st.lists(entry(), min_size=1, max_size=7, unique_by=lambda each: each.key).map(sorted)
+
+
+@settings(max_examples=300)
+@given(ENTRIES)
+def test_blocks_come_back_whole_even_when_wrapped_or_indented(written):
+    text = block.render(written)
+    assert sorted(block.parse(text)) == sorted(block.parse(textwrap.indent(text, "    "))) == written
+    assert not any(line.startswith("#") for line in text.split("\n"))
+    for wrapped in (textwrap.fill(text, 72), "\n".join(textwrap.fill(line, 72) for line in text.split("\n"))):
+        read = sorted(block.parse(wrapped))
+        assert [each[:3] for each in read] == [each[:3] for each in written]
+        assert all(block.same_words(a.reason, b.reason) for a, b in zip(read, written, strict=True))
+
+
+@settings(max_examples=300)
+@given(ENTRIES, st.floats(0, 1), st.sampled_from(PIECES), st.integers(0, 40))
+def test_a_mangled_block_never_crashes_the_parser(written, where, inserted, lost):
+    text = block.render(written)
+    at = int(where * len(text))
+    found = block.parse(text[:at] + inserted + text[at + lost :])
+    assert all(each.sha256 is None or len(each.sha256) == 64 for each in found)
 
 
 def test_past_fifty_quiet_keys_there_is_a_count():

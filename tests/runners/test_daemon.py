@@ -41,8 +41,10 @@ def test_it_is_private_holds_no_project_code_and_stops(warm):
 
 
 def test_it_leaves_when_idle(warm):
-    pid = start(warm, "--idle", "2")
-    wait_until(lambda: not is_running(pid))
+    """It may be gone before another command can ask for its process, so its socket has to tell."""
+    assert "The daemon is running" in warm.kit("daemon", "start", "--idle", "1").stdout
+    address = address_of(Project.find(warm.path).worktree)
+    wait_until(lambda: not address.exists())
     assert warm.json("daemon", "status") == {"running": False}
 
 

@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
 
 from benchmarks import edits
 
@@ -14,9 +16,19 @@ def test_an_edit_runs_exactly_the_models_that_use_it_and_misses_nothing(zoo, kin
     assert not edits.missed(results, wrong)
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_a_random_edit_misses_nothing(zoo, seed):
-    assert not edits.missed(*edits.trial(zoo, edits.at_random(seed)))
+def test_random_edits_miss_nothing(zoo):
+    changed_results = []
+
+    @settings(max_examples=12, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+    @given(st.integers(0, 10**6))
+    def trial(seed):
+        zoo.git("reset", "-q", "--hard")
+        results, wrong = edits.trial(zoo, edits.at_random(seed))
+        assert not edits.missed(results, wrong)
+        changed_results.append(len(wrong))
+
+    trial()
+    assert sum(map(bool, changed_results)) >= 8
 
 
 def test_the_first_commit_in_a_fresh_clone_measures_only_the_edited_model(zoo):

@@ -4,7 +4,19 @@ import pytest
 
 from tests.support import BIN, A, B
 
-HEAVY = {"torch", "numpy", "click", "rich", "yaml", "safetensors", "git", "pre_commit"}
+HEAVY = {
+    "torch",
+    "numpy",
+    "click",
+    "rich",
+    "yaml",
+    "safetensors",
+    "git",
+    "pre_commit",
+    "msgspec",
+    "filelock",
+    "dataclasses",
+}
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,19 @@
 import dataclasses
 import hashlib
-import random
 from collections import namedtuple
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
 
 from baselinekit.compare.dtypes import DTYPES
 from baselinekit.errors import BaselineError, Damage
-from baselinekit.fixtures.outputs import flatten
 from baselinekit.store import objects
+from baselinekit.worker.outputs import flatten
 
 
 def encoded(outputs):
@@ -120,24 +122,33 @@ def test_what_cannot_be_stored_is_named(outputs, said):
         encoded(outputs)
 
 
-def test_random_outputs_round_trip_and_random_damage_is_only_ever_damage():
-    rng, refused = random.Random(0), 0
-    for _ in range(300):
-        outputs = {}
-        for at in range(rng.randrange(1, 5)):
-            dtype, shape = (
-                np.dtype(rng.choice(["u1", "i2", "f2", "f4", "i8", "f8"])),
-                rng.choices(range(4), k=rng.randrange(4)),
-            )
-            outputs[rng.choice(['"', "é", "a b", "\\"]) + str(at)] = (
-                np.arange(np.prod(shape, dtype=int)).astype(dtype).reshape(shape)
-            )
+ARRAYS = arrays.arrays(
+    st.sampled_from(["u1", "i2", "f2", "f4", "i8", "f8"]),
+    arrays.array_shapes(min_dims=0, min_side=0, max_side=3),
+)
+OUTPUTS = st.dictionaries(st.text('"é b\\0', min_size=1, max_size=3), ARRAYS, min_size=1, max_size=4)
+
+
+@given(OUTPUTS)
+def test_any_outputs_round_trip(outputs):
+    tensors = objects.decode(encoded(outputs)).tensors
+    assert tensors.keys() == outputs.keys()
+    for name, tensor in tensors.items():
+        np.testing.assert_array_equal(tensor.to_python(), outputs[name], strict=True)
+
+
+def test_a_wrong_byte_is_only_ever_damage():
+    refusals = []
+
+    @settings(max_examples=300)
+    @given(OUTPUTS, st.floats(0, 1, exclude_max=True), st.integers(1, 255))
+    def damage(outputs, where, flipped_bits):
         data = bytearray(encoded(outputs))
-        for name, tensor in objects.decode(bytes(data)).tensors.items():
-            np.testing.assert_array_equal(tensor.to_python(), outputs[name], strict=True)
-        data[rng.randrange(len(data))] = rng.randrange(256)
+        data[int(where * len(data))] ^= flipped_bits
         try:
             objects.decode(bytes(data))
         except Damage:
-            refused += 1
-    assert refused > 100
+            refusals.append(where)
+
+    damage()
+    assert len(refusals) > 100

@@ -1,42 +1,83 @@
 """Refs, footprints and names."""
 
 import json
-import random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from baselinekit import Tolerance, keys
+from baselinekit import Tolerance
 from baselinekit.errors import BaselineError, Damage
-from baselinekit.keys import Verdict
+from baselinekit.model import keys
+from baselinekit.model.footprints import Footprint
+from baselinekit.model.keys import Key
+from baselinekit.model.refs import Ref
+from baselinekit.model.verdict import Verdict
 from baselinekit.store import footprints, refs
-from baselinekit.store.footprints import Footprint
-from baselinekit.store.refs import Ref
+from tests.pipeline.values import declaration, dependencies
+
+HASHES = st.binary(min_size=32, max_size=32).map(bytes.hex)
+TEXTS = st.text() | st.just("caf\udce9")
+TOLERANCES = st.builds(Tolerance, atol=st.integers(0, 9) | st.floats(0, 1), exact=st.booleans())
 
 
-def test_random_refs_round_trip_and_any_wrong_field_is_only_ever_damage():
-    rng, refused = random.Random(0), 0
-    for _ in range(500):
-        reason = "".join(chr(rng.choice([10, 34, 60, 92, 233, 0x6570, 0x1F642])) for _ in range(9))
-        table = {"grads": Tolerance(atol=rng.choice([0, rng.random()]), exact=rng.random() < 0.5)}
-        ref = Ref(
-            rng.randbytes(32).hex(), None, Verdict.NEW, reason, tolerance=table, environment={"torch": "2"}
-        )
-        assert refs.decode(data := ref.encode(), "ref") == ref
-        assert data.decode("ascii") == json.dumps(fields := json.loads(data), indent=2, sort_keys=True) + "\n"
-        fields[rng.choice(list(fields))] = rng.choice([None, 7, "../x", [1], {"a": [1]}, {"a": {"b": 1}}])
-        try:
-            refs.decode(json.dumps(fields).encode(), "ref")
-        except Damage:
-            refused += 1
-    assert refused > 300
+@given(HASHES, TEXTS, st.dictionaries(st.text(), TOLERANCES, max_size=2))
+def test_any_ref_round_trips_byte_for_byte(sha256, reason, table):
+    ref = Ref(
+        sha256=sha256,
+        previous=None,
+        verdict=Verdict.NEW,
+        reason=reason,
+        tolerance=table,
+        environment={"torch": "2"},
+    )
+    data = refs.encode(ref)
+    assert refs.decode(data, "ref") == ref
+    assert refs.encode(refs.decode(data, "ref")) == data
+    assert data.decode("ascii") == json.dumps(json.loads(data), indent=2, sort_keys=True) + "\n"
+
+
+NOT_TEXT = [7, True, ["x"], {"a": "b"}]
+NOT_TABLES = [None, 7, "x", ["x"]]
+WRONG_VALUES = {
+    "format": [None, 0, "1", 1.5, True, 99],
+    "sha256": [*NOT_TEXT, None, "../x", "A" * 64, "a" * 63, "a" * 64 + "\n"],
+    "previous": [*NOT_TEXT, "../x"],
+    "verdict": [*NOT_TEXT, None, "unchanged", "error", "removed"],
+    "tolerance": [
+        *NOT_TABLES,
+        {"a": 1},
+        {"a": {"b": 1}},
+        {"a": {"atol": "1"}},
+        {"a": {"atol": -1}},
+        {"a": {"exact": "no"}},
+        {"a": {"exact": 2}},
+    ],
+    "environment": [*NOT_TABLES, {"a": 1}, {"a": None}],
+    "provenance": NOT_TABLES,
+    "unknown": [None],
+    **dict.fromkeys(["reason", "drift", "measured", "renamed_from"], NOT_TEXT),
+}
+
+
+@pytest.mark.parametrize("field", WRONG_VALUES)
+def test_every_wrong_field_is_damage(field):
+    good = refs.to_json(Ref(sha256="a" * 64, previous=None, verdict=Verdict.NEW))
+    assert good.keys() <= WRONG_VALUES.keys()
+    for value in WRONG_VALUES[field]:
+        with pytest.raises(Damage, match=r"^the/path "):
+            refs.decode(json.dumps(good | {field: value}).encode(), "the/path")
 
 
 def test_a_footprint_survives_a_union_merge_and_crlf():
-    ours, theirs = (
-        Footprint(frozenset({("key", "cpu/a/default"), ("file", name)})) for name in ("a b.py", "é.py")
+    declared = declaration(
+        "a", tags=("t",), runs_in_hook=False, images={"cpu": "ci:1", "cuda": ""}, case_files=("a b.json",)
     )
-    merged = (theirs.encode() + ours.encode()).replace(b"\n", b"\r\n")
-    assert footprints.decode(merged, "path").facts == ours.facts | theirs.facts
+    ours, theirs = (Footprint(declared, dependencies(line)) for line in ("probe x", "file é.py"))
+    merged = (footprints.encode(theirs) + footprints.encode(ours)).replace(b"\n", b"\r\n")
+    assert footprints.decode(merged, "a", "path") == Footprint(
+        declared, ours.dependencies | theirs.dependencies
+    )
 
 
 @pytest.mark.parametrize(
@@ -66,6 +107,6 @@ def test_a_name_that_would_escape_the_store_or_not_check_out_is_refused(name):
 
 
 def test_names_clash_by_case_in_any_folder_or_footprint():
-    assert keys.case_clashes(["cpu/Net/a/x", "cpu/net/b/x"]) == {"cpu/net/b/x": "cpu/Net/a/x"}
-    assert keys.case_clashes(["cpu/Net/x", "cuda/net/x"]) == {"cuda/net/x": "cpu/Net/x"}
-    assert keys.case_clashes(["cpu/Net/x", "cuda/Net/x", "cpu/Net/y"]) == {}
+    assert keys.case_clashes(map(Key, ["cpu/Net/a/x", "cpu/net/b/x"])) == {"cpu/net/b/x": "cpu/Net/a/x"}
+    assert keys.case_clashes(map(Key, ["cpu/Net/x", "cuda/net/x"])) == {"cuda/net/x": "cpu/Net/x"}
+    assert keys.case_clashes(map(Key, ["cpu/Net/x", "cuda/Net/x", "cpu/Net/y"])) == {}

@@ -1,0 +1,17 @@
+import click
+
+from baselinekit import console
+from baselinekit.cli import options
+from baselinekit.commands.audit import audit_range
+from baselinekit.project import Project
+
+
+@click.command("audit")
+@click.argument("revisions", metavar="RANGE", default="HEAD")
+@options.as_json
+def command(revisions: str, as_json: bool) -> int:
+    """Check that each commit that changes a ref carries a true block. Measures nothing.
+
+    RANGE is A..B, or one revision for all the history up to it.
+    """
+    return console.report(audit_range(Project.find(), revisions), as_json=as_json)

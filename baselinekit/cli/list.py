@@ -1,0 +1,26 @@
+from dataclasses import asdict
+
+import click
+
+from baselinekit import console
+from baselinekit.cli import options
+from baselinekit.commands.list import list_keys
+from baselinekit.model.choice import Choice
+from baselinekit.pipeline.session import RunnerOptions, Session
+from baselinekit.project import Project
+from baselinekit.reports import listings
+
+
+@click.command("list")
+@options.choice
+@options.as_json
+def command(choice: Choice, as_json: bool) -> int:
+    """List the keys that the fixture files declare, with their baselines."""
+    with Session(Project.find(), RunnerOptions(progress=console.progress)) as session:
+        listing = list_keys(session, choice)
+    if as_json:
+        console.print_json(asdict(listing))
+    else:
+        console.print_lines(listings.key_lines(listing))
+    console.print_errors(f"error: {problem}" for problem in listing.problems)
+    return 1 if listing.problems else 0

@@ -1,0 +1,20 @@
+import click
+
+from baselinekit import console
+from baselinekit.cli import options
+from baselinekit.commands.mv import move
+from baselinekit.project import Project
+
+
+@click.command("mv")
+@click.argument("old")
+@click.argument("new")
+@options.as_json
+def command(old: str, new: str, as_json: bool) -> None:
+    """Rename a fixture's baselines on every platform, keeping their history."""
+    moves = move(Project.find(), old, new)
+    if as_json:
+        console.print_json({"moved": moves})
+    else:
+        console.print_lines(f"{key} -> {target}" for key, target in moves.items())
+        console.print_lines([f"Call the fixture {new} in its file too, then commit."])

@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import click
+
+from baselinekit import console
+from baselinekit.cli import options
+from baselinekit.commands.verify import verify, verify_store
+from baselinekit.model.choice import Choice, Shard
+from baselinekit.pipeline.session import RunnerOptions, Session
+from baselinekit.project import Project
+from baselinekit.reports.files import ReportFiles
+
+
+@click.command("verify")
+@options.choice
+@click.option("--since", metavar="REV", help="Only the keys that the changes since REV touch.")
+@click.option(
+    "--shard", metavar="I/N", callback=options.parse_shard, help="Only the I-th of N parts, from 1."
+)
+@click.option("--bundle", type=options.FILE, help="Write the measurements, for `record --from`.")
+@click.option("--store-only", is_flag=True, help="Check the store and measure nothing.")
+@options.reports
+@options.as_json
+@options.runner
+def command(
+    choice: Choice,
+    since: str | None,
+    shard: Shard | None,
+    bundle: Path | None,
+    store_only: bool,
+    reports: ReportFiles,
+    as_json: bool,
+    runner: RunnerOptions,
+) -> int:
+    """Check the store, measure without the memo, and compare. For CI."""
+    if store_only and bundle:
+        raise click.UsageError("--store-only measures nothing, so there is nothing for --bundle. Drop one.")
+    if store_only:
+        return console.report(verify_store(Project.find(), reports), as_json=as_json)
+    with Session(Project.find(), runner) as session:
+        outcome = verify(session, choice._replace(shard=shard), reports, since=since, bundle=bundle)
+    return console.report(outcome, as_json=as_json)

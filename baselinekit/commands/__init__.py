@@ -1,0 +1,1 @@
+"""What each command does. Each takes and returns plain values, and prints nothing."""

@@ -1,0 +1,118 @@
+"""Is the staged change true to its baselines?"""
+
+import os
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from baselinekit.git.index import Git
+from baselinekit.git.trees import INDEX, WORKTREE, Change
+from baselinekit.model.choice import Choice, Touched
+from baselinekit.model.problems import Problem, ProblemKind
+from baselinekit.model.results import Outcome
+from baselinekit.model.verdict import Verdict
+from baselinekit.pipeline import problems
+from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
+from baselinekit.pipeline.problems import Purpose
+from baselinekit.pipeline.run import Run, run
+from baselinekit.pipeline.session import Session
+from baselinekit.project import Project
+from baselinekit.review import notes
+from baselinekit.review.changes import ref_changes
+from baselinekit.store.view import Store
+from baselinekit.wording import counted, first_few
+
+MOST_REFS_TO_NAME = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class NextCommit:
+    staged: Sequence[Change]
+    touched: Touched
+    names_unstaged_files: bool = False
+    """Then the working tree is measured instead of the index, as for `pre-commit run --all-files`."""
+    has_stashed_edits: bool = False
+    """Whether the hook framework has put unstaged edits aside."""
+
+
+def check(session: Session, commit: NextCommit) -> Outcome:
+    project = session.project
+    tree = WORKTREE if commit.names_unstaged_files else INDEX
+    store, parents = Store(project, tree), Store.of_next_parents(project)
+    measurer = RunnerMeasurer(session, tree, memo=MemoUse.USE)
+    done = run(measurer, Choice(touched=commit.touched, in_hook=True), store, earlier=parents[:1])
+
+    staged_keys = project.keys_of_refs(change.path for change in commit.staged)
+    changes = ref_changes(store, parents, staged_keys, may_delete=project.git.is_reverting())
+    found = [*done.problems, *problems.unexplained(changes), *_damage(store, commit.staged, done)]
+    outcome = replace(
+        problems.conclude(Purpose.COMMIT, done.results, found),
+        headline=_headline(project, done, commit.touched),
+    )
+    if not outcome.failed:
+        if tree == INDEX:
+            notes.note_passed_check(project, commit.staged, outcome.results)
+        return outcome
+
+    notes.note_failed_check(project)
+    if commit.names_unstaged_files:
+        # A named file may have no uncommitted change for a plain `record` to find.
+        arguments = shlex.join(sorted({*commit.touched.fixtures, *done.plan.discovery.declared}))
+    elif measurer.checkout.is_snapshot or _leaves_edits_out(project.git, commit, has_recorded=bool(changes)):
+        arguments = "--staged"
+    else:
+        arguments = ""
+    return replace(outcome, advice=tuple(_advice(project, outcome, commit.staged, arguments)))
+
+
+def _headline(project: Project, done: Run, touched: Touched) -> str:
+    paths = {path for each in touched.fixtures.values() for path in each} | touched.fixture_files
+    code = sorted(path for path in paths if not project.fixture_stored_at(path))
+    total = counted(done.plan.selection.total, "key")
+    return f"{len(done.results)} of {total} touched by {first_few(code) or 'their refs'}"
+
+
+def _damage(store: Store, staged: Sequence[Change], done: Run) -> Iterator[Problem]:
+    """What no key's error has told yet. Unmeasured keys have objects too, and a commit can lose one."""
+    with_errors = {result.key for result in done.results if result.verdict is Verdict.ERROR}
+    refs = store.refs_affected_by(staged, store.project.keys_of_refs(change.path for change in staged))
+    yield from problems.damaged_objects(
+        {key: refs[key] for key in refs if key not in with_errors}, store.object
+    )
+    unreadable_refs = {
+        key: damage for key, damage in store.damaged_refs_read.items() if key not in with_errors
+    }
+    yield from problems.unreadable(unreadable_refs, store.footprints.damaged)
+
+
+def _leaves_edits_out(git: Git, commit: NextCommit, *, has_recorded: bool) -> bool:
+    """Whether a plain `record` would measure other code than the hook did."""
+    if commit.has_stashed_edits or git.is_committing_named_paths:
+        return True
+    # Under a framework that we do not know, a `record` that did not help is the sign.
+    return has_recorded and git.is_committing and not git.has_temporary_index
+
+
+def _advice(
+    project: Project, outcome: Outcome, staged: Sequence[Change], record_arguments: str
+) -> Iterator[str]:
+    git = project.git
+    to_add = [each.path for each in outcome.problems if each.kind is ProblemKind.UNTRACKED_READ and each.path]
+    if to_add:
+        yield f"Add it to the commit, or to .gitignore: git add {_as_typed(git, to_add)}"
+    if problems.fixtures_to_record(outcome):
+        yield problems.advice_to_record(outcome, record_arguments)
+        refs = [project.ref_path(result.key) for result in outcome.results if result.verdict.moves_ref]
+        to_add += refs if 0 < len(refs) <= MOST_REFS_TO_NAME else [project.refs]
+        to_add += [project.objects, project.footprints]
+    if outcome.having(Verdict.ERROR) or any(
+        each.kind is ProblemKind.BROKEN_FILE for each in outcome.problems
+    ):
+        yield "Mend the errors above, stage the fix and commit again."
+    if git.is_committing_named_paths and to_add:
+        together = dict.fromkeys([*(change.path for change in staged), *to_add])
+        yield f"Then commit them together: git commit {_as_typed(git, together)}"
+
+
+def _as_typed(git: Git, paths: Iterable[str]) -> str:
+    return shlex.join(os.path.relpath(git.root / path, git.users_folder) for path in paths)

@@ -1,0 +1,97 @@
+"""Giving a repository its config, store, example and hooks."""
+
+from pathlib import Path
+
+import baselinekit
+from baselinekit import config
+from baselinekit.commands.init import hook_config, installing, interpreter
+from baselinekit.errors import BaselineError
+from baselinekit.files import decode, read_if_present, write_atomically
+from baselinekit.git.trees import INDEX, WORKTREE
+from baselinekit.project import Project
+from baselinekit.store.writing import write_git_rules
+
+_SETTINGS = 'fixtures = ["baselines/fixtures/**/*.py"]\n'
+_EXAMPLE = '''\
+"""An example. Replace it with fixtures that run your own models."""
+
+import torch
+
+import baselinekit
+
+
+@baselinekit.fixture("example/mlp", variants={"default": {}, "bfloat16": {"dtype": "bfloat16"}})
+def mlp(case):
+    model = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.GELU(), torch.nn.Linear(16, 4))
+    return baselinekit.capture(case.init_weights(model), case.randn(2, 8))
+'''
+
+
+def initialise(project: Project, *, install: bool) -> list[str]:
+    """Returns what to tell the user."""
+    with project.locked():
+        project.refuse_second_store()
+        lines = _write_and_stage(project)
+        interpreter.remember(project)
+        if install:
+            lines += installing.install(project.git)
+    return [*lines, "Next: baselinekit record, then git commit."]
+
+
+def _write_and_stage(project: Project) -> list[str]:
+    """Every text is worked out before any is written."""
+    git = project.git
+    hook_files = _hook_files(project)
+    wanted = hook_files | _settings(project) | _example(project)
+    to_write = {path: text for path, text in wanted.items() if _text(git.root / path) != text}
+    # Staging pyproject.toml would take the user's own unstaged edits along. The hook config has no choice.
+    edited = {change.path for change in git.changes(INDEX, WORKTREE, project.prefix + "pyproject.toml")}
+    lines = []
+    for path, text in to_write.items():
+        write_atomically((git.root / path).resolve(), text.encode())
+        remark = " (not staged: it has other edits)" if path in edited else ""
+        lines.append(f"Wrote {project.from_here(path)}{remark}")
+    git.stage({*to_write, *hook_files, *write_git_rules(project)} - edited)
+    return lines
+
+
+def _hook_files(project: Project) -> dict[str, str]:
+    launcher = f"{project.store}/hook.sh"
+    hooks = hook_config.with_hooks(_text(project.git.root / hook_config.FILE), launcher)
+    if "hook.sh" not in hooks:  # The published hooks bring their own launcher.
+        return {hook_config.FILE: hooks}
+    return {hook_config.FILE: hooks, launcher: _launcher()}
+
+
+def _example(project: Project) -> dict[str, str]:
+    path = f"{project.store}/fixtures/example.py"
+    has_own = project.worktree.fixture_files() or project.git.paths(WORKTREE, project.refs)
+    return {path: _EXAMPLE} if not has_own and project.worktree.is_fixture_file(path) else {}
+
+
+def _text(path: Path) -> str:
+    return decode(read_if_present(path) or b"", path.name)
+
+
+def _launcher() -> str:
+    package = Path(baselinekit.__file__).parent
+    # A wheel has it in the package, and a checkout in hooks/.
+    return _text(package / "launcher.sh") or _text(package.parent / "hooks" / "launcher.sh")
+
+
+def _settings(project: Project) -> dict[str, str]:
+    if config.find_table(project.folder):
+        return {}
+    if (project.folder / "pyproject.toml").exists():
+        text = _text(project.folder / "pyproject.toml")
+        config.parse_toml(text.encode(), "pyproject.toml")
+        table = "[tool.baselinekit]\n" + _SETTINGS
+        if text:
+            table = ("\n" if text.endswith("\n") else "\n\n") + table
+        text += table.replace("\n", "\r\n") if "\r\n" in text else table
+        try:
+            config.parse_toml(text.encode(), "pyproject.toml")
+            return {project.prefix + "pyproject.toml": text}
+        except BaselineError:
+            pass  # Its `tool` is an inline table, which cannot be added to.
+    return {project.prefix + "baselinekit.toml": _SETTINGS}

@@ -1,0 +1,39 @@
+"""The keys that the fixture files declare."""
+
+from baselinekit.git.trees import WORKTREE
+from baselinekit.model.choice import Choice
+from baselinekit.model.footprints import Declaration
+from baselinekit.model.listings import ListedKey, Listing
+from baselinekit.model.measurements import Failed, Unmeasured
+from baselinekit.pipeline import problems
+from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
+from baselinekit.pipeline.problems import Purpose
+from baselinekit.pipeline.run import plan
+from baselinekit.pipeline.session import Session
+from baselinekit.store.view import Store
+
+
+def list_keys(session: Session, choice: Choice) -> Listing:
+    store = Store(session.project, WORKTREE)
+    planned = plan(RunnerMeasurer(session, memo=MemoUse.USE), choice, store)
+    selection, declared = planned.selection, planned.discovery.declared
+    refs = store.refs(selection.keys)
+    notes = {key: each.why for key, each in selection.not_run.items() if isinstance(each, Unmeasured)}
+    notes |= dict.fromkeys(selection.removed, "no fixture declares it")
+    rows = []
+    for key in selection.keys:
+        declaration = (
+            declared[key.fixture].declaration if key.fixture in declared else Declaration(key.fixture)
+        )
+        rows.append(
+            ListedKey(
+                key,
+                sha256=refs[key].sha256 if key in refs else None,
+                file=declaration.files[0] if declaration.files else None,
+                tags=declaration.tags,
+                note=notes.get(key),
+            )
+        )
+    errors = [problem.text for problem in problems.conclude(Purpose.INSPECT, (), planned.problems).problems]
+    errors += dict.fromkeys(each.error for each in selection.not_run.values() if isinstance(each, Failed))
+    return Listing(rows, errors)

@@ -1,0 +1,176 @@
+"""Storing measurements as baselines."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from baselinekit.commands.init import interpreter
+from baselinekit.errors import Damage, NewerFormat
+from baselinekit.git.trees import INDEX, WORKTREE
+from baselinekit.model.choice import Choice, Touched
+from baselinekit.model.footprints import declaring_files
+from baselinekit.model.problems import Problem, ProblemKind
+from baselinekit.model.refs import live
+from baselinekit.model.results import Outcome
+from baselinekit.pipeline import problems
+from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
+from baselinekit.pipeline.measure import Measurer
+from baselinekit.pipeline.problems import Purpose
+from baselinekit.pipeline.propose import Proposal, RecordOptions
+from baselinekit.pipeline.run import Run, proposal_for, run
+from baselinekit.pipeline.session import Session
+from baselinekit.project import Project
+from baselinekit.review import notes
+from baselinekit.selection.touched import touched_between, touched_in_worktree
+from baselinekit.store import writing
+from baselinekit.store.view import Store
+from baselinekit.wording import counted
+
+
+def record(
+    session: Session, choice: Choice | None, options: RecordOptions, *, staged: bool = False
+) -> Outcome:
+    """Without a choice, it takes the keys that uncommitted changes touch or that have no baseline.
+
+    `staged` measures what the hook did, and not the working tree.
+    """
+    project = session.project
+    with project.locked():
+        store = _writable_store(project)
+        tree = notes.tree_of_failed_check(project) if staged else WORKTREE
+        if choice is None:
+            measurer = RunnerMeasurer(session, tree, memo=MemoUse.USE)
+            choice = Choice(touched=_touched_or_unrecorded(measurer, store))
+        else:
+            measurer = RunnerMeasurer(session, tree, memo=MemoUse.REFRESH)
+        return _record(measurer, choice, options, store)
+
+
+def record_from_bundles(
+    session: Session, paths: Sequence[Path], choice: Choice, options: RecordOptions
+) -> Outcome:
+    from baselinekit.pipeline.from_bundles import BundleMeasurer
+
+    project = session.project
+    with project.locked():
+        store = _writable_store(project)
+        measurer = BundleMeasurer(session, paths, choice)
+        outcome = _record(measurer, choice._replace(keys=measurer.keys), options, store)
+        if outcome.accepts_changes:
+            notes.note_bundled_results(project, measurer.digests, outcome.results)
+        return outcome
+
+
+def _record(measurer: Measurer, choice: Choice, options: RecordOptions, store: Store) -> Outcome:
+    project = store.project
+    interpreter.remember(project)
+    parents = Store.of_next_parents(project)
+    done = run(measurer, choice, store, earlier=parents)
+    proposal = proposal_for(done, options, measurer, store, parents)
+    if proposal.refusal:
+        outcome = problems.conclude(Purpose.RECORD, proposal.results, [*done.problems, proposal.refusal])
+        return replace(outcome, accepts_changes=False)
+
+    objects = _Objects(measurer, store, proposal)
+    fixture_files = _files_to_stage(done, proposal, parents[0]) if measurer.tree == WORKTREE else set()
+    object_paths = writing.write_objects(project, objects.to_write, objects.read)
+    writing.write_and_stage(
+        project,
+        footprints=proposal.footprints,
+        refs=proposal.refs,
+        also_stage=[*fixture_files, *object_paths],
+    )
+
+    remaining = [problem for problem in done.problems if problem.path not in fixture_files]
+    outcome = problems.conclude(Purpose.RECORD, proposal.results, [*remaining, *objects.lost])
+    return replace(
+        outcome,
+        headline=_headline(outcome),
+        warnings=(*proposal.warnings, *objects.warnings, *outcome.warnings),
+    )
+
+
+def _writable_store(project: Project) -> Store:
+    project.refuse_second_store()
+    store = Store(project, WORKTREE)
+    for damage in [*store.refs().damaged.values(), *store.footprints.damaged.values()]:
+        if isinstance(damage, NewerFormat):
+            raise damage
+    return store
+
+
+def _touched_or_unrecorded(measurer: Measurer, store: Store) -> Touched:
+    project, git, tree = store.project, store.project.git, measurer.tree
+    if tree == WORKTREE:
+        touched = touched_in_worktree(project, git.head)
+    else:
+        touched = touched_between(project, git.head, tree, git.changes(git.head, tree))
+    refs, footprints = store.refs(), store.footprints
+    # An earlier `record` may have staged what the working tree no longer has.
+    staged = (
+        git.changes(git.head, INDEX, project.refs, project.footprints) if tree in (WORKTREE, INDEX) else []
+    )
+    fixtures = set(filter(None, (project.fixture_stored_at(change.path) for change in staged)))
+    fixtures |= {key.fixture for key in refs.damaged} | footprints.damaged.keys()
+    fixtures |= {key.fixture for key, ref in refs.items() if ref.sha256 and key.fixture not in footprints}
+    for fixture, (declaration, _) in footprints.items():
+        if any(
+            not live(refs.get(key)) and not measurer.why_not_here(key, declaration)
+            for key in declaration.keys
+        ):
+            fixtures.add(fixture)
+    new_files = set(measurer.fixture_files) - declaring_files(footprints.values())
+    return Touched({**dict.fromkeys(fixtures, ()), **touched.fixtures}, touched.fixture_files | new_files)
+
+
+class _Objects:
+    """The objects that the refs will name: those of this command's keys, and any other that is missing."""
+
+    def __init__(self, measurer: Measurer, store: Store, proposal: Proposal) -> None:
+        self._measurer = measurer
+        self._store = store
+        self.to_write: set[str] = set()
+        self.warnings: list[str] = []
+        self.lost: list[Problem] = []
+        project, old_refs = store.project, store.refs()
+        staged = project.git.entries(INDEX, project.objects)
+        own_keys = {result.key for result in proposal.results}
+        for key, ref in {**old_refs, **proposal.refs}.items():
+            for name in ref.objects if ref else ():
+                path = project.object_path(name)
+                is_on_disk = (project.git.root / path).exists()
+                if key not in own_keys and is_on_disk and path in staged:
+                    continue
+                try:
+                    self.read(name)
+                except Damage:
+                    cure = f"Fetch the commit that has it, or run `baselinekit record {key}` where that key runs."
+                    text = f"{key}: {path} is missing or damaged, here and in git history. {cure}"
+                    self.lost.append(Problem(ProblemKind.DAMAGE, text))
+                    continue
+                self.to_write.add(name)
+                if not is_on_disk and key in old_refs and name in old_refs[key].objects:
+                    self.warnings.append(f"{key}: its object was missing, and is restored and staged.")
+
+    def read(self, name: str) -> bytes:
+        try:
+            return self._measurer.read_object(name)
+        except FileNotFoundError:
+            return self._store.object_from_anywhere(name)
+
+
+def _files_to_stage(done: Run, proposal: Proposal, head: Store) -> set[str]:
+    """A baseline is no use in a commit without the fixture that gave it."""
+    fixtures = {result.key.fixture for result in proposal.results if result.verdict.moves_ref}
+    fixtures |= proposal.footprints.keys() - head.footprints.keys()
+    declared = done.plan.discovery.declared
+    return {
+        file for fixture in fixtures & declared.keys() for file in declared[fixture].declaration.own_files
+    }
+
+
+def _headline(outcome: Outcome) -> str:
+    if not outcome.results and not outcome.problems:
+        return "No uncommitted change touches a key. `baselinekit record --all` measures them all"
+    moved = sum(result.verdict.moves_ref for result in outcome.results)
+    return f"{counted(moved, 'baseline')} recorded and staged" if moved else ""

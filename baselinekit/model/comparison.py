@@ -1,0 +1,99 @@
+"""What a comparison found. Needs no NumPy, so that results can be reported without it."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Drift:
+    """How one output differs from its baseline."""
+
+    name: str
+    passed: bool = True
+    moved: bool = False
+    """Whether any bit differs."""
+    note: str = ""
+    """A difference that is no distance: another shape, a missing tensor, a NaN."""
+    error: float = 0.0
+    """The largest absolute error. For a sketch, what the error must at least be."""
+    bound: float = 0.0
+    relative_error: float = 0.0
+    """`error` over the baseline's largest magnitude."""
+    ulps: float = 0.0
+    share: float = 0.0
+    """The share of elements (for a sketch, of blocks) that are out of tolerance."""
+    index: tuple[int, ...] | None = None
+    before: float | None = None
+    after: float | None = None
+    finite: bool = True
+    report_only: bool = False
+    sketch: bool = False
+    smallest_visible: float | None = None
+    """For a sketch, the smallest error of a single element that it sees."""
+
+    @property
+    def severity(self) -> float:
+        if self.note or (self.error and not self.bound):
+            return math.inf
+        return self.error / self.bound if self.error else 0.0
+
+    def summary(self) -> str:
+        if self.note:
+            return f"{self.name} {self.note}"
+        if self.index == () and self.before is not None and self.after is not None:
+            return f"{self.name} {transition(self.before, self.after)}"
+        return f"{self.name} {number(self.error)}"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The outcome of comparing two sets of outputs."""
+
+    tensors: tuple[Drift, ...]
+    first_divergence: str | None = None
+    """The first captured layer whose output is out of tolerance."""
+    hint: str | None = None
+    """What the size of the error suggests. It never passes anything."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return all(drift.passed for drift in self.tensors)
+
+    @property
+    def moved(self) -> bool:
+        """Whether any bit differs."""
+        return any(drift.moved for drift in self.tensors)
+
+    def worst(self) -> list[Drift]:
+        """The outputs that moved: the loss, then failures before the rest, the worst first."""
+        moved = [drift for drift in self.tensors if drift.moved]
+        return sorted(
+            moved,
+            key=lambda drift: (
+                drift.name != "loss",
+                drift.passed,
+                drift.name.startswith(("grads.", "layers.")),
+                -drift.severity,
+            ),
+        )
+
+    def summary(self) -> str:
+        """Such as `loss 565.8 -> 560.0; logits 6.2e-4`. Empty if no bit moved."""
+        worst = self.worst()
+        parts = [drift.summary() for drift in worst[:2]]
+        if len(worst) > 2:
+            parts.append(f"{len(worst) - 2} more moved")
+        if self.first_divergence:
+            parts.append(f"first at {self.first_divergence}")
+        return "; ".join(parts)
+
+
+def number(value: float) -> str:
+    return f"{value:.1e}".replace("e-0", "e-").replace("e+0", "e") if value else "0"
+
+
+def transition(before: float, after: float) -> str:
+    """Both values, with as many digits as it takes to tell them apart."""
+    digits = next((n for n in range(4, 17) if f"{before:.{n}g}" != f"{after:.{n}g}"), 17)
+    return f"{before:.{digits}g} -> {after:.{digits}g}"

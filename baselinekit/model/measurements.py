@@ -1,0 +1,131 @@
+"""What is asked of a process, and what it answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from baselinekit.model.dependencies import Dependency
+from baselinekit.model.footprints import Declaration
+from baselinekit.model.keys import Key
+from baselinekit.model.tolerance import Tolerances
+
+
+@dataclass(frozen=True)
+class ImportJob:
+    """Import a fixture file to learn what it declares."""
+
+    file: str
+    expected_sources: frozenset[str] = frozenset()
+    """The project's files that it will probably import, which tell what to preload."""
+
+
+@dataclass(frozen=True)
+class MeasureJob:
+    key: Key
+    file: str
+    expected_sources: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class TimeJob:
+    key: Key
+    file: str
+    expected_sources: frozenset[str]
+    seconds: float
+    """How long to time each step for."""
+
+
+Job = ImportJob | MeasureJob | TimeJob
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a process was seen to read and run."""
+
+    dependencies: frozenset[Dependency] = frozenset()
+    functions: Mapping[str, list[int]] = field(default_factory=dict)
+    """For each Python file whose calls were all seen, the first lines of the functions that ran."""
+    is_complete: bool = True
+    """False if a subprocess may have read more."""
+    read_from_worktree: tuple[str, ...] = ()
+    """Files that were read from the working tree although a snapshot was being measured."""
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A fixture file was imported."""
+
+    declarations: tuple[Declaration, ...]
+    trace: Trace = Trace()
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A key ran, and its outputs are the object `sha256`."""
+
+    sha256: str
+    points: Mapping[str, str] = field(default_factory=dict)
+    """The objects of those tuning points that gave other bits than the first."""
+    tolerance: Tolerances = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    trace: Trace = Trace()
+    repeated: bool = False
+    """Whether a second run, from a fresh parent, agreed."""
+    ran_now: bool = True
+    """False if it comes from the memo or a bundle."""
+    run_id: str = ""
+    """That of the bundle which brought it."""
+
+    @property
+    def objects(self) -> list[str]:
+        return list(dict.fromkeys([self.sha256, *self.points.values()]))
+
+
+@dataclass(frozen=True)
+class Failed:
+    """It raised, crashed or hung, or is declared wrongly."""
+
+    error: str
+    ran_now: bool = True
+
+
+@dataclass(frozen=True)
+class Unmeasured:
+    """It cannot run here."""
+
+    why: str
+
+
+Measurement = Measured | Failed | Unmeasured
+"""What one run of one key gave: its outputs, or why there are none."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    unit: str
+    amount: float
+    """How much of it one step does."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    point: str
+    """The point of the tuning space, or empty."""
+    seconds: tuple[float, ...]
+    metrics: tuple[Metric, ...]
+    params: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Timed:
+    timings: tuple[Timing, ...]
+    environment: Mapping[str, str]
+
+
+Answer = Imported | Measured | Timed | Failed | Unmeasured
+
+
+def why_no_outputs(measurement: Failed | Unmeasured) -> str:
+    return measurement.error if isinstance(measurement, Failed) else measurement.why

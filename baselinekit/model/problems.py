@@ -1,0 +1,32 @@
+"""Something wrong that is no key's verdict."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class ProblemKind(Enum):
+    BROKEN_FILE = auto()
+    """A fixture file that has no keys yet cannot be imported."""
+    GAP = auto()
+    """A footprint is not what its fixture declares and reads."""
+    GAP_IN_PROBES = auto()
+    """A footprint lacks only paths that the fixture tested for."""
+    LEFTOVER_FOOTPRINT = auto()
+    """A footprint has outlived its fixture and its keys."""
+    UNTRACKED_READ = auto()
+    """A fixture reads a file that no other clone will have."""
+    UNTRACKED_IN_LISTING = auto()
+    """A fixture lists a folder that holds such a file."""
+    DAMAGE = auto()
+    """A ref, a footprint or an object is missing or unreadable."""
+    MISSING_REASON = auto()
+    UNTRUE_BLOCK = auto()
+    NOTHING_MEASURED = auto()
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: ProblemKind
+    text: str
+    fixture: str | None = None
+    path: str | None = None

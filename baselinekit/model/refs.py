@@ -1,0 +1,101 @@
+"""Refs, and what a change to one means."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+from baselinekit.model.keys import Key
+from baselinekit.model.tolerance import Tolerances
+from baselinekit.model.verdict import Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ref:
+    """Names a key's object, and says why it is that one."""
+
+    sha256: str | None
+    """None in the tombstone of a removed key."""
+    previous: str | None
+    """The object that was committed when this one was recorded."""
+    verdict: Verdict
+    reason: str | None = None
+    drift: str | None = None
+    measured: str | None = None
+    """Where and how, in the words of the review block."""
+    tolerance: Tolerances = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    renamed_from: str | None = None
+
+    @property
+    def objects(self) -> list[str]:
+        return [self.sha256] if self.sha256 else []
+
+    @property
+    def has_reason(self) -> bool:
+        return bool((self.reason or "").strip())
+
+    def expects(self, sha256: str | None, tolerance: Tolerances) -> bool:
+        """Whether it holds a key to just this object and tolerance."""
+        return self.sha256 == sha256 and self.tolerance == tolerance
+
+
+def tombstone(previous: str | None, reason: str | None) -> Ref:
+    return Ref(sha256=None, previous=previous, verdict=Verdict.REMOVED, reason=reason)
+
+
+def live(ref: Ref | None) -> Ref | None:
+    """`ref`, unless it is a tombstone."""
+    return ref if ref and ref.sha256 else None
+
+
+def verdict_between(before: Ref | None, after: Ref | None) -> Verdict:
+    """What it means that a key's ref went from `before` to `after`. A tombstone counts as no ref."""
+    if live(before) == live(after):
+        return Verdict.UNCHANGED
+    if not live(before):
+        return Verdict.NEW
+    if not live(after):
+        return Verdict.REMOVED
+    return Verdict.CHANGED
+
+
+class Origin(Enum):
+    """How a ref came to differ from its parent's."""
+
+    RECORDED = auto()
+    """`record` wrote it, against this parent."""
+    CARRIED = auto()
+    """It was recorded against another parent, and an amend, a squash or a cherry-pick brought it here."""
+    RESTORED = auto()
+    """It is as it was earlier in history, as after a revert."""
+    UNEXPLAINED = auto()
+    """Nothing says why, as when it was edited by hand."""
+
+
+@dataclass(frozen=True)
+class RefChange:
+    key: Key
+    before: Ref | None
+    after: Ref | None
+    origin: Origin
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_between(self.before, self.after)
+
+    @property
+    def sha256(self) -> str | None:
+        return self.after.sha256 if self.after else None
+
+    @property
+    def is_recorded(self) -> bool:
+        return self.origin is Origin.RECORDED
+
+    @property
+    def reason(self) -> str | None:
+        """The ref's reason, if that is about this change."""
+        if self.after and self.origin in (Origin.RECORDED, Origin.CARRIED):
+            return self.after.reason
+        return None

@@ -1,0 +1,128 @@
+"""Which ref each key should have after `record`: a committed one, one that is not yet committed, or a new one.
+
+`record` measures against the refs that are committed. So two `record`s before one commit give one change, and
+undoing the code restores the old ref.
+"""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from baselinekit.errors import Damage
+from baselinekit.model.keys import Key
+from baselinekit.model.measurements import Measured, Measurement, Unmeasured
+from baselinekit.model.refs import Ref, RefChange, live
+from baselinekit.model.results import Result
+from baselinekit.model.verdict import Verdict
+from baselinekit.pipeline.judge import Objects, judge_key
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeyRefs:
+    """The refs that one key has before `record`."""
+
+    committed: tuple[Ref | None, ...] = (None,)
+    """In each parent of the next commit, HEAD first."""
+    head_is_unreadable: bool = False
+    in_worktree: Ref | None = None
+    pending: RefChange | None = None
+    """How the working tree's ref differs from the committed ones, if it says why."""
+
+    @property
+    def baselines(self) -> list[Ref]:
+        """The committed refs that are no tombstones."""
+        return list(filter(None, map(live, self.committed)))
+
+
+class Action(Enum):
+    LEAVE = auto()
+    """Whatever the working tree has stays as it is."""
+    RESTORE = auto()
+    """A committed ref stands."""
+    KEEP_PENDING = auto()
+    """The ref of an earlier `record` still holds."""
+    WRITE_NEW = auto()
+
+
+@dataclass(frozen=True)
+class Decision:
+    action: Action
+    result: Result | None
+    """None for a key that came and went between two commits."""
+    ref: Ref | None = None
+    """The one to restore or keep. None there means that the key is to have no ref."""
+
+
+def decide_removed(key: Key, refs: KeyRefs) -> Decision:
+    if not refs.baselines:
+        return Decision(Action.RESTORE, None, refs.committed[0])
+    if refs.pending and not refs.pending.sha256:
+        return _keep(refs.pending, Result(key, Verdict.REMOVED))
+    return Decision(Action.WRITE_NEW, Result(key, Verdict.REMOVED, sha256=refs.baselines[0].sha256))
+
+
+def decide(key: Key, measurement: Measurement, refs: KeyRefs, objects: Objects, *, force: bool) -> Decision:
+    if not isinstance(measurement, Measured):
+        was_edited_by_hand = refs.baselines and not refs.pending and refs.in_worktree not in refs.baselines
+        if isinstance(measurement, Unmeasured) and was_edited_by_hand:  # Going back is the only cure here.
+            return Decision(
+                Action.RESTORE, judge_key(key, measurement, refs.baselines[0], objects), refs.baselines[0]
+            )
+        return Decision(Action.LEAVE, judge_key(key, measurement, refs.in_worktree, objects))
+
+    result, baseline = _against_committed(key, measurement, refs, objects)
+    if result.verdict is Verdict.ERROR:
+        return Decision(Action.LEAVE, result)
+    if refs.pending and _still_holds(refs.pending, measurement, result, objects, force=force):
+        return _keep(refs.pending, result)
+    if result.verdict is not Verdict.UNCHANGED:
+        return Decision(Action.WRITE_NEW, result)
+    if force:
+        return Decision(Action.WRITE_NEW, replace(result, verdict=Verdict.CHANGED, reason=None))
+    return Decision(Action.RESTORE, result, baseline)
+
+
+def _keep(pending: RefChange, result: Result) -> Decision:
+    result = replace(result, verdict=pending.verdict, sha256=pending.sha256, reason=pending.reason)
+    return Decision(Action.KEEP_PENDING, result, pending.after)
+
+
+def _against_committed(
+    key: Key, measured: Measured, refs: KeyRefs, objects: Objects
+) -> tuple[Result, Ref | None]:
+    """The verdict against whichever parent's ref the measurement fits, or else against the first."""
+    if not refs.baselines:
+        result = judge_key(key, measured, None, objects)
+        if result.verdict is Verdict.NEW and refs.head_is_unreadable:
+            result = replace(result, verdict=Verdict.CHANGED, detail="its committed ref is unreadable")
+        return result, None
+    same_bits_first = sorted(refs.baselines, key=lambda ref: ref.sha256 != measured.sha256)
+    judged = [(_against_ref(key, measured, ref, objects), ref) for ref in same_bits_first]
+    return next((pair for pair in judged if pair[0].verdict is Verdict.UNCHANGED), judged[0])
+
+
+def _against_ref(key: Key, measured: Measured, ref: Ref, objects: Objects) -> Result:
+    """Where the ref's object is lost, `record` is the cure, so that is no error here."""
+    try:
+        objects.stored(str(ref.sha256))
+    except Damage:
+        result = replace(judge_key(key, measured, None, objects), sha256=ref.sha256)
+        if result.verdict is Verdict.ERROR:
+            return result
+        if ref.expects(measured.sha256, measured.tolerance):
+            return replace(result, verdict=Verdict.UNCHANGED)
+        return replace(result, verdict=Verdict.CHANGED, detail="its object was lost, so the drift is unknown")
+    return judge_key(key, measured, ref, objects)
+
+
+def _still_holds(
+    pending: RefChange, measured: Measured, against_committed: Result, objects: Objects, *, force: bool
+) -> bool:
+    """Whether the ref of an earlier `record` fits this measurement better than the committed one."""
+    ref = live(pending.after)
+    if ref is None or ref.tolerance != measured.tolerance:
+        return False
+    if ref.sha256 == measured.sha256:
+        return not force or (pending.is_recorded and ref.environment == measured.environment)
+    if force or against_committed.sha256 == measured.sha256:
+        return False
+    return judge_key(pending.key, measured, ref, objects).verdict is Verdict.UNCHANGED

@@ -1,0 +1,181 @@
+"""Stage 1: which fixtures a choice is about, and what their files declare."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from baselinekit.model.choice import Choice, Touched
+from baselinekit.model.dependencies import Dependency, Kind
+from baselinekit.model.footprints import Declaration, Footprint, declaring_files
+from baselinekit.model.keys import Key
+from baselinekit.model.measurements import Failed, Imported, ImportJob
+
+ImportFiles = Callable[[Sequence[ImportJob]], Mapping[str, Imported | Failed]]
+WhyNotRun = Callable[[Key, Declaration], str]
+"""Empty if the key is to run here."""
+
+
+@dataclass(frozen=True)
+class Known:
+    """What the store says before anything is imported."""
+
+    footprints: Mapping[str, Footprint]
+    fixtures: frozenset[str]
+    """Those that have a footprint or a ref."""
+
+    def footprint(self, fixture: str) -> Footprint:
+        return self.footprints.get(fixture) or Footprint(Declaration(fixture))
+
+    def files_of(self, fixtures: Collection[str]) -> set[str]:
+        return declaring_files(map(self.footprint, fixtures))
+
+
+@dataclass(frozen=True)
+class Discovery:
+    """Each fixture that the choice is about is in one of `declared`, `broken` and `gone`."""
+
+    declared: Mapping[str, Footprint]
+    """Its declaration, and what importing its file read."""
+    broken: Mapping[str, str] = field(default_factory=dict)
+    """Why its file cannot be imported."""
+    gone: frozenset[str] = frozenset()
+    """No file declares it any more."""
+    errors_of_new_files: tuple[str, ...] = ()
+    """Why files that no footprint names cannot be imported."""
+
+    @property
+    def fixtures(self) -> list[str]:
+        return sorted({*self.declared, *self.broken, *self.gone})
+
+
+@dataclass(frozen=True)
+class _Search:
+    fixtures: frozenset[str]
+    files: frozenset[str]
+    """Those to import."""
+    taken_on_trust: frozenset[str] = frozenset()
+    """Fixtures with no key that can run here. Their files may not even import, so their footprints stand."""
+
+
+def discover(
+    choice: Choice,
+    known: Known,
+    fixture_files: Collection[str],
+    import_files: ImportFiles,
+    why_not_run: WhyNotRun,
+) -> Discovery:
+    present = frozenset(fixture_files)
+    if choice.touched is not None:
+        search = _search_for_touched(choice.touched, known, present, why_not_run)
+    else:
+        search = _search_for_named(choice, known, present)
+    imports = _import(search.files, {}, known, present, import_files)
+    if choice.touched is None and not search.fixtures <= _fixtures_in(imports):
+        imports = _import(
+            present, imports, known, present, import_files
+        )  # One may have moved to another file.
+    declared, errors = _read_imports(imports)
+    declared = {
+        name: Footprint(known.footprint(name).declaration) for name in search.taken_on_trust
+    } | declared
+
+    # An imported file may declare fixtures that are new or were another file's, and may have dropped some.
+    fixtures = set(search.fixtures)
+    for name, footprint in declared.items():
+        if not footprint.declaration.lines() <= known.footprint(name).lines():
+            fixtures.add(name)
+    if choice.touched is not None:
+        undeclared = known.footprints.keys() - declared.keys()
+        fixtures |= {name for name in undeclared if not search.files.isdisjoint(known.files_of([name]))}
+
+    known_files = declaring_files(known.footprints.values()) if errors else set()
+    errors_of_new_files = [error for file, error in errors.items() if file not in known_files]
+    broken = {}
+    for name in fixtures - declared.keys():
+        # A new file that fails may be this fixture's under another name, so that is no proof that it is gone.
+        own_errors = [errors[file] for file in known.footprint(name).declaration.files if file in errors]
+        if candidates := own_errors or errors_of_new_files:
+            broken[name] = candidates[0]
+    return Discovery(
+        declared={name: footprint for name, footprint in declared.items() if name in fixtures},
+        broken=broken,
+        gone=frozenset(fixtures - declared.keys() - broken.keys()),
+        errors_of_new_files=tuple(dict.fromkeys(errors_of_new_files)),
+    )
+
+
+def _search_for_named(choice: Choice, known: Known, present: frozenset[str]) -> _Search:
+    """Every file, unless the choice spells out keys whose files are known."""
+    keys = set(map(Key, choice.patterns)) if choice.keys is None else choice.keys
+    fixtures = frozenset(key.fixture for key in keys)
+    are_known = all(key in known.footprint(key.fixture).declaration.keys for key in keys)
+    if keys and are_known:
+        return _Search(fixtures, present & known.files_of(fixtures))
+    return _Search(known.fixtures if choice.keys is None else known.fixtures & fixtures, present)
+
+
+def _search_for_touched(
+    touched: Touched, known: Known, present: frozenset[str], why_not_run: WhyNotRun
+) -> _Search:
+    fixtures = known.fixtures.intersection(touched.fixtures)
+    if not fixtures <= known.footprints.keys():
+        return _Search(fixtures, present)  # Nothing tells which file declares one of them.
+    unedited = present - touched.fixture_files
+    idle = set()
+    for name in fixtures:
+        declaration = known.footprint(name).declaration
+        if unedited.issuperset(declaration.files) and all(
+            why_not_run(key, declaration) for key in declaration.keys
+        ):
+            idle.add(name)
+    files = present & (touched.fixture_files | known.files_of(fixtures - idle))
+    return _Search(
+        fixtures, files, frozenset(name for name in idle if files.isdisjoint(known.files_of([name])))
+    )
+
+
+def _import(
+    files: Collection[str],
+    done: Mapping[str, Imported | Failed],
+    known: Known,
+    present: frozenset[str],
+    import_files: ImportFiles,
+) -> dict[str, Imported | Failed]:
+    """Also import the files that declared the same names before, since they may still do so."""
+    footprints_by_file = {file: each for each in known.footprints.values() for file in each.declaration.files}
+    imports = dict(done)
+    while waiting := sorted(set(files) - imports.keys()):
+        jobs = []
+        for file in waiting:
+            footprint = footprints_by_file.get(file)
+            jobs.append(ImportJob(file, footprint.python_sources if footprint else frozenset()))
+        imports |= import_files(jobs)
+        files = present & known.files_of(_fixtures_in(imports))
+    return imports
+
+
+def _fixtures_in(imports: Mapping[str, Imported | Failed]) -> set[str]:
+    imported = [answer for answer in imports.values() if isinstance(answer, Imported)]
+    return {declaration.fixture for answer in imported for declaration in answer.declarations}
+
+
+def _read_imports(imports: Mapping[str, Imported | Failed]) -> tuple[dict[str, Footprint], dict[str, str]]:
+    """The fixtures of the sound files, and the error of each other file."""
+    declared: dict[str, Footprint] = {}
+    errors = {}
+    for file, answer in sorted(imports.items()):
+        if isinstance(answer, Failed):
+            errors[file] = f"{file} cannot be imported: {answer.error}"
+            continue
+        # Importing reads whole case files, and each fixture depends on its own case alone.
+        case_files = {Dependency(Kind.FILE, path) for each in answer.declarations for path in each.case_files}
+        dependencies = answer.trace.dependencies - case_files
+        for declaration in answer.declarations:
+            name = declaration.fixture
+            if name in declared:
+                [other] = declared[name].declaration.files
+                errors[file] = errors[other] = (
+                    f"the fixture {name} is declared twice, in {other} and in {file}. Rename one."
+                )
+            declared[name] = Footprint(declaration, dependencies)
+    sound = {name: each for name, each in declared.items() if each.declaration.files[0] not in errors}
+    return sound, errors

@@ -1,0 +1,130 @@
+"""Measurements that other machines made, offered as if they had been made here."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from baselinekit import environment
+from baselinekit.errors import Damage
+from baselinekit.git.trees import WORKTREE
+from baselinekit.model.choice import Choice
+from baselinekit.model.dependencies import Dependency
+from baselinekit.model.footprints import Declaration
+from baselinekit.model.keys import Key
+from baselinekit.model.measurements import (
+    Failed,
+    Imported,
+    ImportJob,
+    Measured,
+    MeasureJob,
+    Measurement,
+    Trace,
+)
+from baselinekit.pipeline.judge import compare_objects
+from baselinekit.pipeline.select import pinned_image
+from baselinekit.pipeline.session import Session
+from baselinekit.selection import portable
+from baselinekit.store import bundles
+from baselinekit.store.bundles import Bundle
+from baselinekit.wording import first_few
+
+_ROOM_FOR_HEADER = 16 << 20
+
+
+class BundleMeasurer:
+    """A `Measurer` for the chosen keys of some bundles. It refuses a bundle that cannot be trusted here."""
+
+    def __init__(self, session: Session, paths: Sequence[Path], choice: Choice) -> None:
+        self._session = session
+        self.tree = WORKTREE
+        self.checkout = session.project.worktree
+        self.digests: dict[Dependency, str] = {}
+        """Of the files that the bundles were measured on."""
+        self._declarations: dict[str, Declaration] = {}
+        self._measurements: dict[Key, Measured | None] = {}
+        """None for a key that was found removed."""
+        self._sources: dict[Key, Path] = {}
+        for path in paths:
+            self._add(self._open(path), path, choice)
+        if not self._measurements:
+            raise Damage(
+                f"{first_few(map(str, paths))} holds no measurement of the keys asked for. "
+                "See the log of the run that wrote it."
+            )
+        self.keys = frozenset(self._measurements)
+        self.fixture_files = sorted({each.files[0] for each in self._declarations.values()})
+
+    def _open(self, path: Path) -> Bundle:
+        limit = self.checkout.config.max_object_mb * 1e6 + _ROOM_FOR_HEADER
+        bundle = bundles.read(path, self._session.objects_folder, limit)
+        if differing := portable.differing(self._session.project.git, bundle.digests):
+            raise Damage(
+                f"{path} was measured on other files than those checked out: {first_few(differing, 10)}. "
+                "Check out the commit that it was measured on, or measure again."
+            )
+        return bundle
+
+    def _add(self, bundle: Bundle, path: Path, choice: Choice) -> None:
+        self.digests |= bundle.digests
+        for key in sorted({*bundle.measurements, *bundle.removed}):
+            footprint = bundle.footprints.get(key.fixture)
+            if not choice.admits(key, footprint.declaration if footprint else Declaration(key.fixture)):
+                continue
+            if footprint:
+                self._declarations[key.fixture] = footprint.declaration
+            measured = bundle.measurements.get(key)
+            if measured and footprint:
+                self._refuse_wrong_image(key, measured, footprint.declaration, path)
+                measured = replace(measured, trace=Trace(footprint.dependencies))
+            if key not in self._measurements:
+                self._measurements[key], self._sources[key] = measured, path
+            elif not self._agree(self._measurements[key], measured):
+                raise Damage(
+                    f"{self._sources[key]} and {path} disagree on {key}. Pass only the one that you trust."
+                )
+
+    def _refuse_wrong_image(self, key: Key, measured: Measured, declaration: Declaration, path: Path) -> None:
+        image = measured.environment.get("image")
+        pinned = pinned_image(key, declaration, self.checkout.config)
+        if pinned and image != pinned:
+            place = f"the image {image}" if image else "no image"
+            raise Damage(f"{path} measured {key} in {place}, and it is pinned to {pinned}. Measure it there.")
+
+    def _agree(self, one: Measured | None, other: Measured | None) -> bool:
+        if one is None or other is None:
+            return one is other
+        if one.tolerance != other.tolerance:
+            return False
+        same_machine = environment.is_same_machine(one.environment, other.environment)
+        first, second = self.read_object(one.sha256), self.read_object(other.sha256)
+        return (
+            first == second or compare_objects(first, second, one.tolerance, same_machine=same_machine).passed
+        )
+
+    def why_absent(self, platform: str) -> str:
+        return ""
+
+    def why_not_here(self, key: Key, declaration: Declaration) -> str:
+        return ""
+
+    def import_files(self, jobs: Sequence[ImportJob]) -> Mapping[str, Imported | Failed]:
+        by_file = defaultdict(list)
+        for declaration in self._declarations.values():
+            by_file[declaration.files[0]].append(declaration)
+        return {job.file: Imported(tuple(by_file[job.file])) for job in jobs}
+
+    def measure(self, jobs: Sequence[MeasureJob]) -> Mapping[Key, Measurement]:
+        contradiction = Failed(
+            "a bundle both declares it and calls it removed. Measure again.", ran_now=False
+        )
+        return {job.key: self._measurements[job.key] or contradiction for job in jobs}
+
+    def measure_again(self, jobs: Sequence[MeasureJob]) -> Mapping[Key, Measurement]:
+        return {}  # `verify --bundle` has repeated each key that moved.
+
+    def remember(self, job: MeasureJob, measured: Measured) -> None:
+        pass
+
+    def read_object(self, sha256: str) -> bytes:
+        return self._session.read_object(sha256)

@@ -1,0 +1,119 @@
+"""Measuring a tree's code in processes, through the memo."""
+
+import time
+from collections.abc import Mapping, Sequence
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, TypeVar
+
+from baselinekit import environment
+from baselinekit.git.trees import WORKTREE
+from baselinekit.model.footprints import Declaration
+from baselinekit.model.keys import Key
+from baselinekit.model.measurements import Failed, Imported, ImportJob, Measured, MeasureJob, Measurement
+from baselinekit.pipeline.select import pinned_image
+from baselinekit.pipeline.session import Session
+from baselinekit.pipeline.snapshots import checkout_of
+from baselinekit.runners import Runner
+from baselinekit.runners.local import variables_for
+from baselinekit.selection.memo import Memo
+
+MemoJob = TypeVar("MemoJob", ImportJob, MeasureJob)
+
+
+class MemoUse(Enum):
+    USE = auto()
+    REFRESH = auto()
+    """Run every key, and remember it."""
+    IGNORE = auto()
+
+
+class RunnerMeasurer:
+    """A `Measurer`."""
+
+    def __init__(self, session: Session, tree: str = WORKTREE, *, memo: MemoUse) -> None:
+        self._session = session
+        self.tree = tree
+        checkout = checkout_of(session, tree)
+        self.checkout = checkout.with_config(session.options.applied_to(checkout.config))
+        self._memo_use = (
+            MemoUse.IGNORE if session.options.uses_ray else memo
+        )  # It speaks only of this machine.
+        self._imports: dict[str, Imported | Failed] = {}
+        self._first_started_ns: dict[ImportJob | MeasureJob, int] = {}
+
+    @cached_property
+    def fixture_files(self) -> Sequence[str]:
+        if self.tree == WORKTREE:
+            return self.checkout.fixture_files()
+        in_tree = self._session.project.git.entries(self.tree, *self.checkout.fixture_folders)
+        return list(filter(self.checkout.is_fixture_file, in_tree))
+
+    @cached_property
+    def runner(self) -> Runner:
+        return self._session.start_runner(self.checkout)
+
+    @cached_property
+    def _memo(self) -> Memo:
+        memo = Memo(self.checkout, self._session.objects_folder)
+        self._session.callback(memo.trim)
+        return memo
+
+    def why_absent(self, platform: str) -> str:
+        settings = self.checkout.config.platform(platform)
+        # A platform's own `available` function is project code, so only a key's process can ask it.
+        return "" if settings.available else self.runner.why_unavailable(settings.device)
+
+    def why_not_here(self, key: Key, declaration: Declaration) -> str:
+        if not self.checkout.config.has_platform(key.platform):
+            return ""  # Importing its file gives the error.
+        image = pinned_image(key, declaration, self.checkout.config)
+        if image and image != environment.image():
+            return f"it runs only where BASELINEKIT_IMAGE is {image}"
+        return self.why_absent(key.platform)
+
+    def import_files(self, jobs: Sequence[ImportJob]) -> Mapping[str, Imported | Failed]:
+        new = [job for job in jobs if job.file not in self._imports]
+        answers = self._recall_or_run(new, "Importing", recall=self._memo_use is not MemoUse.IGNORE)
+        self._imports |= {job.file: answer for job, answer in answers.items()}
+        return {job.file: self._imports[job.file] for job in jobs}
+
+    def measure(self, jobs: Sequence[MeasureJob]) -> Mapping[Key, Measurement]:
+        answers = self._recall_or_run(jobs, "Measuring", recall=self._memo_use is MemoUse.USE)
+        return {job.key: answer for job, answer in answers.items()}
+
+    def measure_again(self, jobs: Sequence[MeasureJob]) -> Mapping[Key, Measurement]:
+        return {job.key: answer for job, answer in self._run(jobs, "Repeating", fresh_parent=True)}
+
+    def read_object(self, sha256: str) -> bytes:
+        return self._session.read_object(sha256)
+
+    def recall(self, job: ImportJob | MeasureJob) -> Imported | Measured | None:
+        return self._memo.recall(job, variables_for(self.checkout.config, job))
+
+    def remember(self, job: ImportJob | MeasureJob, answer: Imported | Measured) -> None:
+        if self._memo_use is not MemoUse.IGNORE:
+            self._memo.keep(
+                job, variables_for(self.checkout.config, job), answer, self._first_started_ns[job]
+            )
+
+    def _recall_or_run(self, jobs: Sequence[MemoJob], label: str, *, recall: bool) -> dict[MemoJob, Any]:
+        answers: dict[MemoJob, Any] = {}
+        for job in jobs if recall else ():
+            if answer := self.recall(job):
+                answers[job] = answer
+        for job, answer in self._run([job for job in jobs if job not in answers], label):
+            answers[job] = answer
+            if isinstance(answer, (Imported, Measured)):
+                self.remember(job, answer)
+        return answers
+
+    def _run(self, jobs: Sequence[MemoJob], label: str, *, fresh_parent: bool = False) -> Any:
+        if not jobs:
+            return ()
+        for job in jobs:
+            self._first_started_ns.setdefault(job, time.time_ns())
+        self._memo.forget_digests()
+        return self._session.options.progress(
+            self.runner.run(jobs, fresh_parent=fresh_parent), len(jobs), label
+        )

@@ -1,0 +1,87 @@
+"""Stage 3: a measurement for each selected key."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from baselinekit.checkout import Checkout
+from baselinekit.model.footprints import Declaration
+from baselinekit.model.keys import Key
+from baselinekit.model.measurements import (
+    Failed,
+    Imported,
+    ImportJob,
+    Measured,
+    MeasureJob,
+    Measurement,
+    why_no_outputs,
+)
+from baselinekit.pipeline.judge import compare_objects
+from baselinekit.pipeline.select import Selection
+
+
+class Measurer(Protocol):
+    """Where declarations and measurements come from: processes on a runner, or bundles."""
+
+    tree: str
+    """The tree whose code it measures."""
+    checkout: Checkout
+
+    @property
+    def fixture_files(self) -> Sequence[str]: ...
+
+    def why_absent(self, platform: str) -> str:
+        """Empty unless the platform is certainly not here."""
+
+    def why_not_here(self, key: Key, declaration: Declaration) -> str:
+        """Empty unless the key certainly cannot be measured."""
+
+    def import_files(self, jobs: Sequence[ImportJob]) -> Mapping[str, Imported | Failed]: ...
+
+    def measure(self, jobs: Sequence[MeasureJob]) -> Mapping[Key, Measurement]: ...
+
+    def measure_again(self, jobs: Sequence[MeasureJob]) -> Mapping[Key, Measurement]:
+        """In a fresh process with another hash seed. Keys that it cannot run again are left out."""
+
+    def remember(self, job: MeasureJob, measured: Measured, /) -> None: ...
+
+    def read_object(self, sha256: str) -> bytes:
+        """An object that one of its measurements names."""
+
+
+def measure(selection: Selection, measurer: Measurer) -> dict[Key, Measurement]:
+    return {**selection.not_run, **measurer.measure(list(selection.jobs.values()))}
+
+
+def repeat(
+    keys: Collection[Key], selection: Selection, measurements: Mapping[Key, Measurement], measurer: Measurer
+) -> dict[Key, Measurement]:
+    """The same measurements, with those of `keys` confirmed by a second run or turned into failures."""
+    unconfirmed = {}
+    for key in keys:
+        first = measurements.get(key)
+        if isinstance(first, Measured) and not first.repeated:
+            unconfirmed[key] = first
+    confirmed = dict(measurements)
+    for key, second in measurer.measure_again([selection.jobs[key] for key in unconfirmed]).items():
+        confirmed[key] = outcome = _confirm(unconfirmed[key], second, measurer)
+        if isinstance(outcome, Measured):
+            measurer.remember(selection.jobs[key], outcome)
+    return confirmed
+
+
+def _confirm(first: Measured, second: Measurement, measurer: Measurer) -> Measured | Failed:
+    if not isinstance(second, Measured):
+        return Failed(f"it does not repeat in a fresh process: {why_no_outputs(second)}")
+    if second.sha256 != first.sha256:
+        comparison = compare_objects(
+            measurer.read_object(first.sha256), measurer.read_object(second.sha256), first.tolerance
+        )
+        if not comparison.passed:
+            return Failed(
+                f"it does not repeat in a fresh process: {comparison.summary()}. "
+                "Seed what it draws (case.randn does), avoid the order of sets, or state a Tolerance."
+            )
+    # A trace from the memo counts lines in the source as it was then.
+    trace = first.trace if first.ran_now else second.trace
+    return replace(first, repeated=True, ran_now=True, trace=trace)

@@ -1,0 +1,224 @@
+"""What counts as a problem, whom it stops, and what cures it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from enum import Enum, auto
+
+from baselinekit.errors import BaselineError, Damage
+from baselinekit.model.choice import Choice
+from baselinekit.model.dependencies import Dependency, Kind
+from baselinekit.model.footprints import Footprint
+from baselinekit.model.keys import Key, case_clashes, check_key
+from baselinekit.model.problems import Problem, ProblemKind
+from baselinekit.model.refs import Origin, Ref, RefChange
+from baselinekit.model.results import Outcome, Result
+from baselinekit.model.verdict import Verdict
+from baselinekit.pipeline.discover import Discovery
+from baselinekit.pipeline.observe import Observation
+from baselinekit.wording import first_few
+
+MOST_WARNINGS = 10
+
+
+class Purpose(Enum):
+    COMMIT = auto()
+    VERIFY = auto()
+    """Also pytest's."""
+    RECORD = auto()
+    INSPECT = auto()
+    """That of `list` and `bench`, which answer for no baseline."""
+
+
+# Where a kind of problem does not stop every purpose: those that it stops, and those that only warn of it.
+# `record` mends the gaps. What a fixture probes can differ between machines, as when it tries an optional
+# import, so only the hook minds those, where the cure is at hand.
+_STOPS = {
+    ProblemKind.GAP: {Purpose.COMMIT, Purpose.VERIFY},
+    ProblemKind.GAP_IN_PROBES: {Purpose.COMMIT},
+    ProblemKind.LEFTOVER_FOOTPRINT: {Purpose.COMMIT},
+    ProblemKind.UNTRACKED_READ: {Purpose.COMMIT},
+    ProblemKind.UNTRACKED_IN_LISTING: set(),
+    ProblemKind.NOTHING_MEASURED: {Purpose.VERIFY},
+}
+_WARNS = {
+    ProblemKind.LEFTOVER_FOOTPRINT: {Purpose.VERIFY},
+    ProblemKind.UNTRACKED_READ: {Purpose.RECORD},
+    ProblemKind.UNTRACKED_IN_LISTING: {Purpose.COMMIT},
+}
+_CURED_BY_RECORD = {
+    ProblemKind.GAP,
+    ProblemKind.GAP_IN_PROBES,
+    ProblemKind.LEFTOVER_FOOTPRINT,
+    ProblemKind.DAMAGE,
+    ProblemKind.MISSING_REASON,
+}
+
+
+def conclude(purpose: Purpose, results: Iterable[Result], problems: Iterable[Problem]) -> Outcome:
+    stopping, warnings = [], []
+    for problem in problems:
+        if purpose in _STOPS.get(problem.kind, set(Purpose)):
+            stopping.append(problem)
+        elif purpose in _WARNS.get(problem.kind, ()):
+            warnings.append(problem.text)
+    if len(warnings) > MOST_WARNINGS:
+        warnings[MOST_WARNINGS:] = [f"and {len(warnings) - MOST_WARNINGS} more like these."]
+    return Outcome(
+        results=tuple(results),
+        problems=tuple(stopping),
+        warnings=tuple(warnings),
+        accepts_changes=purpose is Purpose.RECORD,
+    )
+
+
+def fixtures_to_record(outcome: Outcome) -> list[str]:
+    """Those whose failures `record` cures."""
+    fixtures = {result.key.fixture for result in outcome.results if result.verdict.moves_ref}
+    fixtures |= {each.fixture for each in outcome.problems if each.kind in _CURED_BY_RECORD and each.fixture}
+    return sorted(fixtures)
+
+
+def advice_to_record(outcome: Outcome, arguments: str) -> str:
+    """`arguments` make `record` measure what this command did."""
+    command = f"baselinekit record {arguments}".strip()
+    lacks_reason = any(problem.kind is ProblemKind.MISSING_REASON for problem in outcome.problems)
+    if lacks_reason or any(result.verdict.needs_reason for result in outcome.results):
+        return f'If this is intended: {command} --reason "..."'
+    return f"Run: {command}"
+
+
+# Problems of the fixtures that ran
+
+
+def broken_files(discovery: Discovery, errors_of_keys: Collection[str]) -> Iterator[Problem]:
+    for error in discovery.errors_of_new_files:
+        if error not in errors_of_keys:
+            yield Problem(ProblemKind.BROKEN_FILE, error)
+
+
+def gaps(
+    observations: Mapping[str, Observation], stored: Mapping[str, Footprint], results: Sequence[Result]
+) -> Iterator[Problem]:
+    """A fixture with a new or failing key needs `record` or mending anyway, so its gaps go unsaid."""
+    fixtures = {result.key.fixture for result in results}
+    fixtures -= {result.key.fixture for result in results if result.verdict in (Verdict.NEW, Verdict.ERROR)}
+    for fixture in sorted(fixtures & observations.keys()):
+        if fixture not in stored:
+            yield Problem(ProblemKind.GAP, f"{fixture} has no footprint.", fixture)
+        elif problem := _gap(observations[fixture], stored[fixture]):
+            yield problem
+
+
+def _gap(observation: Observation, stored: Footprint) -> Problem | None:
+    seen, fixture = observation.seen, stored.declaration.fixture
+    untracked = {str(Dependency(Kind.FILE, file)) for file in observation.untracked_files}
+    probes = {str(each) for each in seen.dependencies if each.kind is Kind.PROBE}
+    missing = seen.lines() - untracked - stored.lines()
+    # A key or a file that is no longer declared shows as a removed key, or as a missing line.
+    outdated = stored.declaration._replace(keys=(), files=()).lines() - seen.lines()
+    if outdated and missing <= probes:
+        return Problem(
+            ProblemKind.GAP, f"the footprint of {fixture} still has {first_few(sorted(outdated))}.", fixture
+        )
+    if not missing:
+        return None
+    kind = ProblemKind.GAP_IN_PROBES if missing <= probes else ProblemKind.GAP
+    return Problem(kind, f"the footprint of {fixture} lacks {first_few(sorted(missing))}.", fixture)
+
+
+def leftover_footprints(
+    discovery: Discovery, stored: Collection[str], with_baselines: Iterable[Key]
+) -> Iterator[Problem]:
+    for fixture in sorted(discovery.gone - {key.fixture for key in with_baselines}):
+        if fixture in stored:
+            yield Problem(
+                ProblemKind.LEFTOVER_FOOTPRINT, f"{fixture} is gone, and its footprint is not.", fixture
+            )
+
+
+def untracked_paths(observations: Mapping[str, Observation]) -> Iterator[Problem]:
+    readers = {path: fixture for fixture, each in observations.items() for path in each.untracked_files}
+    for path, fixture in readers.items():
+        text = f"{fixture} reads {path}, which git neither tracks nor ignores."
+        yield Problem(ProblemKind.UNTRACKED_READ, text, fixture, path)
+    listers = defaultdict(list)
+    for fixture, observation in observations.items():
+        if paths := tuple(path for path in observation.untracked_in_listings if path not in readers):
+            listers[paths].append(fixture)
+    for paths, fixtures in listers.items():
+        text = f"{first_few(fixtures)} lists a folder that holds {first_few(paths)}, which no other clone will have."
+        yield Problem(ProblemKind.UNTRACKED_IN_LISTING, text)
+
+
+def nothing_measured(
+    choice: Choice, results: Sequence[Result], why_absent: Callable[[str], str]
+) -> Iterator[Problem]:
+    """`why_absent` says why a platform is certainly not here."""
+    measured = {result.key.platform for result in results if result.verdict is not Verdict.UNMEASURED}
+    skipped = {
+        result.key.platform: result.detail for result in results if result.verdict is Verdict.UNMEASURED
+    }
+    for platform in choice.platforms:
+        why = skipped.get(platform) or why_absent(platform)
+        if platform not in measured and (why or not choice.may_be_empty):
+            text = f"no key of the platform {platform} was measured: {why or 'it has none'}."
+            yield Problem(ProblemKind.NOTHING_MEASURED, text)
+    skipped_named_keys = skipped and choice.patterns and not choice.shard
+    if not measured and not choice.platforms and (skipped_named_keys or not choice.may_be_empty):
+        why = next(iter(skipped.values()), "there are none. Add a fixture and run `baselinekit record`")
+        yield Problem(ProblemKind.NOTHING_MEASURED, f"no key was measured: {why}.")
+
+
+# Problems of the store
+
+
+def unreadable(refs: Mapping[Key, Damage], footprints: Mapping[str, Damage] = {}) -> Iterator[Problem]:
+    for key, damage in refs.items():
+        yield Problem(ProblemKind.DAMAGE, str(damage), key.fixture)
+    for fixture, damage in footprints.items():
+        yield Problem(ProblemKind.DAMAGE, str(damage), fixture)
+
+
+def damaged_objects(refs: Mapping[Key, Ref], read_object: Callable[[str], bytes]) -> Iterator[Problem]:
+    sound = set()
+    for key, ref in refs.items():
+        for name in ref.objects:
+            try:
+                if name not in sound:
+                    read_object(name)
+                    sound.add(name)
+            except Damage as damage:
+                yield Problem(ProblemKind.DAMAGE, f"{key}: {damage}", key.fixture)
+
+
+def unsound_refs(refs: Mapping[Key, Ref], with_footprints: Collection[str]) -> Iterator[Problem]:
+    """Refs that read well, and that `record` would not have written."""
+    for key, ref in refs.items():
+        try:
+            check_key(key)
+        except BaselineError as error:
+            yield Problem(ProblemKind.DAMAGE, str(error))
+        if ref.verdict.needs_reason and not ref.has_reason:
+            text = f'{key} is {ref.verdict} without a reason. Run `baselinekit record {key} --force --reason "..."`.'
+            yield Problem(ProblemKind.DAMAGE, text)
+        if ref.sha256 and key.fixture not in with_footprints:
+            text = f"{key} has no footprint, so no commit would touch it. Run `baselinekit record {key}`."
+            yield Problem(ProblemKind.DAMAGE, text, key.fixture)
+    for key, other in case_clashes(key for key, ref in refs.items() if ref.sha256).items():
+        yield Problem(
+            ProblemKind.DAMAGE, f"{key} and {other} differ only by case. Rename one with `baselinekit mv`."
+        )
+
+
+def unexplained(changes: Iterable[RefChange]) -> Iterator[Problem]:
+    for change in changes:
+        if change.origin is not Origin.UNEXPLAINED:
+            continue
+        before, after = change.before, change.after
+        if after is None:
+            what = f"the ref of {change.key} was deleted"
+        elif before and before.sha256 == after.sha256 and before.tolerance != after.tolerance:
+            what = f"the tolerance of {change.key} was changed"
+        else:
+            what = f"{change.key} was {change.verdict}"
+        yield Problem(ProblemKind.MISSING_REASON, f"{what} without a reason.", change.key.fixture)

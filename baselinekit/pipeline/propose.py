@@ -1,0 +1,162 @@
+"""Stage 5: what `record` would write."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from baselinekit.model.footprints import Footprint
+from baselinekit.model.keys import Key
+from baselinekit.model.measurements import Failed, Measured, Measurement
+from baselinekit.model.problems import Problem, ProblemKind
+from baselinekit.model.refs import Ref, RefChange, tombstone
+from baselinekit.model.results import Result
+from baselinekit.model.verdict import Verdict
+from baselinekit.pipeline.decide import Action, Decision
+from baselinekit.pipeline.judge import where
+from baselinekit.pipeline.observe import Observation
+from baselinekit.wording import first_few
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordOptions:
+    reason: str | None = None
+    force: bool = False
+    """Store even the keys that are within tolerance."""
+    prune: bool = False
+    """Drop from footprints what was not read this time."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proposal:
+    results: tuple[Result, ...]
+    refs: Mapping[Key, Ref | None] = field(default_factory=dict)
+    """None deletes one."""
+    footprints: Mapping[str, Footprint | None] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    refusal: Problem | None = None
+    """Why nothing may be written."""
+
+
+def keys_to_write(decisions: Mapping[Key, Decision]) -> list[Key]:
+    return sorted(key for key, decision in decisions.items() if decision.action is Action.WRITE_NEW)
+
+
+def refusal_for_lack_of_reason(decisions: Mapping[Key, Decision], reason: str | None) -> Proposal | None:
+    results = tuple(each.result for _, each in sorted(decisions.items()) if each.result)
+    to_write = set(keys_to_write(decisions))
+    unexplained = [result.key for result in results if result.key in to_write and result.verdict.needs_reason]
+    if reason or not unexplained:
+        return None
+    text = f"nothing was written: a reason is needed for {first_few(unexplained)}."
+    return Proposal(results=results, refusal=Problem(ProblemKind.MISSING_REASON, text))
+
+
+def propose_refs(
+    decisions: Mapping[Key, Decision],
+    measurements: Mapping[Key, Measurement],
+    reason: str | None,
+    read_object: Callable[[str], bytes],
+) -> Proposal:
+    """The `measurements` of the keys to write have been repeated, which some may have failed."""
+    results, refs, warnings = [], dict[Key, Ref | None](), []
+    for key, decision in sorted(decisions.items()):
+        result, measurement = decision.result, measurements.get(key)
+        if decision.action in (Action.RESTORE, Action.KEEP_PENDING):
+            refs[key] = decision.ref
+        if result and decision.action is Action.WRITE_NEW:
+            if isinstance(measurement, Failed):
+                result = Result(
+                    key, Verdict.ERROR, ran_now=True, sha256=result.sha256, detail=measurement.error
+                )
+            elif isinstance(measurement, Measured):
+                refs[key] = _new_ref(result, measurement, reason)
+                warnings += [f"{key}: {weakness}" for weakness in _weaknesses(measurement, read_object)]
+                result = replace(
+                    result, ran_now=measurement.ran_now, sha256=measurement.sha256, reason=reason
+                )
+            else:
+                refs[key] = tombstone(result.sha256, reason)
+                result = replace(result, sha256=None, reason=reason)
+        if result:
+            results.append(result)
+    return Proposal(results=tuple(results), refs=refs, warnings=tuple(warnings))
+
+
+def _new_ref(against_committed: Result, measured: Measured, reason: str | None) -> Ref:
+    return Ref(
+        sha256=measured.sha256,
+        previous=against_committed.sha256,
+        verdict=against_committed.verdict,
+        reason=reason,
+        drift=against_committed.drift or None,
+        measured=where(measured),
+        tolerance=measured.tolerance,
+        environment=measured.environment,
+        provenance=measured.provenance,
+    )
+
+
+def _weaknesses(measured: Measured, read_object: Callable[[str], bytes]) -> list[str]:
+    from baselinekit.compare.strength import weaknesses
+    from baselinekit.store.objects import decode
+
+    return weaknesses(decode(read_object(measured.sha256)), measured.tolerance)
+
+
+def correct_reasons(
+    proposal: Proposal, kept: Sequence[RefChange], reason: str, *, keys_were_named: bool, wrote_new_refs: bool
+) -> Proposal:
+    """Give `reason` to the refs that an earlier `record` wrote, where it can only be meant for them."""
+    refs = {change.key: change.after for change in kept if change.after and change.is_recorded}
+    if not keys_were_named:
+        refs = {key: ref for key, ref in refs.items() if ref.reason}
+        if wrote_new_refs:
+            return proposal
+        if len({ref.reason for ref in refs.values()}) > 1:
+            warning = (
+                f"the reason was not used: {first_few(refs)} were given different ones, which they keep. "
+                'To correct one, name it: baselinekit record KEY --reason "..."'
+            )
+            return replace(proposal, warnings=(*proposal.warnings, warning))
+    return replace(
+        proposal,
+        refs={**proposal.refs, **{key: replace(ref, reason=reason) for key, ref in refs.items()}},
+        results=tuple(
+            replace(each, reason=reason) if each.key in refs else each for each in proposal.results
+        ),
+    )
+
+
+def propose_footprints(
+    proposal: Proposal,
+    observations: Mapping[str, Observation],
+    gone: Collection[str],
+    with_baselines: Collection[Key],
+    *,
+    prune: bool,
+) -> Proposal:
+    """`with_baselines` are all the keys that have one once the proposal's refs are written."""
+    still_needed = {key.fixture for key in with_baselines}
+    footprints: dict[str, Footprint | None] = {name: None for name in gone if name not in still_needed}
+    verdicts: dict[str, dict[Key, Verdict]] = defaultdict(dict)
+    for result in proposal.results:
+        verdicts[result.key.fixture][result.key] = result.verdict
+    warnings = []
+    for fixture, observation in observations.items():
+        if all(verdict is Verdict.ERROR for verdict in verdicts[fixture].values()):
+            continue
+        footprints[fixture] = observation.accumulated
+        if prune:
+            ran = {
+                key
+                for key, verdict in verdicts[fixture].items()
+                if verdict not in (Verdict.ERROR, Verdict.UNMEASURED)
+            }
+            others = [
+                key for key in observation.seen.declaration.keys if key in with_baselines and key not in ran
+            ]
+            if others:
+                warnings.append(f"{fixture} was not pruned, because {first_few(others)} did not run here.")
+            else:
+                footprints[fixture] = observation.seen
+    return replace(proposal, footprints=footprints, warnings=(*proposal.warnings, *warnings))

@@ -1,0 +1,193 @@
+"""Joining the stages. `check`, `record`, `verify`, bundles, `bench` and pytest all come through here."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from baselinekit.git.trees import INDEX, WORKTREE
+from baselinekit.model.choice import Choice
+from baselinekit.model.dependencies import Kind
+from baselinekit.model.footprints import Declaration, Footprint
+from baselinekit.model.keys import Key
+from baselinekit.model.measurements import Failed, Measured, Measurement
+from baselinekit.model.problems import Problem
+from baselinekit.model.refs import Origin, Ref, live
+from baselinekit.model.results import Result
+from baselinekit.pipeline import problems, propose
+from baselinekit.pipeline.decide import Action, KeyRefs, decide, decide_removed
+from baselinekit.pipeline.discover import Discovery, Known, discover
+from baselinekit.pipeline.judge import Objects, judge
+from baselinekit.pipeline.measure import Measurer, measure, repeat
+from baselinekit.pipeline.observe import Observation, PathFacts, observe, traced_footprints
+from baselinekit.pipeline.propose import Proposal, RecordOptions
+from baselinekit.pipeline.select import Selection, select, why_not_in_hook
+from baselinekit.review.changes import ref_changes
+from baselinekit.store.view import Store
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is known before any key runs."""
+
+    known: Known
+    discovery: Discovery
+    selection: Selection
+    problems: tuple[Problem, ...]
+
+
+@dataclass(frozen=True)
+class Run:
+    choice: Choice
+    plan: Plan
+    measurements: Mapping[Key, Measurement]
+    results: tuple[Result, ...]
+    observations: Mapping[str, Observation]
+    problems: tuple[Problem, ...]
+    """All that were found. `problems.conclude` says which of them stop which command."""
+
+
+def plan(measurer: Measurer, choice: Choice, store: Store, earlier: Sequence[Store] = ()) -> Plan:
+    """The `earlier` stores know of keys that `store` may have lost."""
+    config = measurer.checkout.config
+    for platform in choice.platforms:
+        config.platform(platform)  # Refuses one that the config lacks.
+
+    def why_not_run(key: Key, declaration: Declaration) -> str:
+        if choice.in_hook and (why := why_not_in_hook(declaration, config)):
+            return why
+        return measurer.why_not_here(key, declaration)
+
+    stores = [store, *earlier]
+    footprints = {name: footprint for each in reversed(stores) for name, footprint in each.footprints.items()}
+    known = Known(footprints, frozenset(footprints).union(*(each.keys_by_fixture for each in stores)))
+    discovery = discover(choice, known, measurer.fixture_files, measurer.import_files, why_not_run)
+    with_baselines = {key for each in stores for key in each.keys_with_baselines(discovery.fixtures)}
+    selection = select(choice, known, discovery, with_baselines, why_not_run)
+    errors_of_keys = {each.error for each in selection.not_run.values() if isinstance(each, Failed)}
+    found = (
+        *problems.broken_files(discovery, errors_of_keys),
+        *problems.leftover_footprints(discovery, store.footprints, with_baselines),
+    )
+    return Plan(known, discovery, selection, found)
+
+
+def run(
+    measurer: Measurer,
+    choice: Choice,
+    store: Store,
+    earlier: Sequence[Store] = (),
+    *,
+    repeat_moved: bool = False,
+) -> Run:
+    """Measure the chosen keys, and hold them against `store`.
+
+    With `repeat_moved`, each key that `record` might store is run a second time.
+    """
+    planned = plan(measurer, choice, store, earlier)
+    selection = planned.selection
+    measurements = measure(selection, measurer)
+    refs = store.refs(selection.keys)
+    if repeat_moved:
+        measurements = repeat(_moved(measurements, refs), selection, measurements, measurer)
+    results = judge(
+        measurements, selection.removed, refs, refs.damaged, Objects(store.object, measurer.read_object)
+    )
+    traced = traced_footprints(planned.discovery, measurements)
+    paths = _look_up_paths(measurer, store, traced.values(), map(planned.known.footprint, traced))
+    observations = observe(traced, planned.known.footprints, paths)
+    found = [
+        *planned.problems,
+        *problems.untracked_paths(observations),
+        *problems.gaps(observations, store.footprints, results),
+    ]
+    if not planned.discovery.errors_of_new_files:
+        found += problems.nothing_measured(choice, results, measurer.why_absent)
+    return Run(choice, planned, measurements, results, observations, tuple(found))
+
+
+def proposal_for(
+    done: Run, options: RecordOptions, measurer: Measurer, store: Store, parents: Sequence[Store]
+) -> Proposal:
+    """What `record` would write into `store`, the working tree's, on top of the commit's `parents`."""
+    selection = done.plan.selection
+    refs = _refs_of(selection.keys, store, parents)
+    objects = Objects(store.object_from_anywhere, measurer.read_object)
+    decisions = {key: decide_removed(key, refs[key]) for key in selection.removed}
+    for key, measurement in done.measurements.items():
+        decisions[key] = decide(key, measurement, refs[key], objects, force=options.force)
+    if refusal := propose.refusal_for_lack_of_reason(decisions, options.reason):
+        return refusal
+
+    to_write = propose.keys_to_write(decisions)
+    measurements = repeat(to_write, selection, done.measurements, measurer)
+    proposal = propose.propose_refs(decisions, measurements, options.reason, measurer.read_object)
+    if options.reason:
+        kept = [refs[key].pending for key, each in decisions.items() if each.action is Action.KEEP_PENDING]
+        proposal = propose.correct_reasons(
+            proposal,
+            list(filter(None, kept)),
+            options.reason,
+            keys_were_named=bool(done.choice.patterns),
+            wrote_new_refs=bool(to_write),
+        )
+    discovery = done.plan.discovery
+    with_baselines = set(store.keys_with_baselines(discovery.fixtures)) - proposal.refs.keys()
+    with_baselines |= {key for key, ref in proposal.refs.items() if live(ref)}
+    return propose.propose_footprints(
+        proposal, done.observations, discovery.gone, with_baselines, prune=options.prune
+    )
+
+
+def store_problems(store: Store) -> list[Problem]:
+    """All that is wrong with a whole store, found without measuring anything."""
+    refs, footprints = store.refs(), store.footprints
+    return [
+        *problems.unreadable(refs.damaged, footprints.damaged),
+        *problems.unsound_refs(refs, {*footprints, *footprints.damaged}),
+        *problems.damaged_objects(refs, store.object),
+    ]
+
+
+def _moved(measurements: Mapping[Key, Measurement], refs: Mapping[Key, Ref]) -> list[Key]:
+    moved = []
+    for key, each in measurements.items():
+        if isinstance(each, Measured) and not (
+            key in refs and refs[key].expects(each.sha256, each.tolerance)
+        ):
+            moved.append(key)
+    return moved
+
+
+def _refs_of(keys: Sequence[Key], store: Store, parents: Sequence[Store]) -> dict[Key, KeyRefs]:
+    in_worktree = store.refs(keys)
+    committed = [parent.refs(keys) for parent in parents]
+    changes = ref_changes(store, parents, keys, may_delete=store.project.git.is_reverting())
+    pending = {change.key: change for change in changes if change.origin is not Origin.UNEXPLAINED}
+    return {
+        key: KeyRefs(
+            committed=tuple(refs.get(key) for refs in committed),
+            head_is_unreadable=key in committed[0].damaged,
+            in_worktree=in_worktree.get(key),
+            pending=pending.get(key),
+        )
+        for key in keys
+    }
+
+
+def _look_up_paths(
+    measurer: Measurer, store: Store, traced: Iterable[Footprint], stored: Iterable[Footprint]
+) -> PathFacts:
+    git, root = store.project.git, measurer.checkout.root
+    read = {each for footprint in traced for each in footprint.dependencies if each.kind is not Kind.GLOB}
+    paths = PathFacts(tracked=git.entries(INDEX if measurer.tree == WORKTREE else measurer.tree))
+    not_tracked = {name for _, name in read if name != "." and not paths.tracked_as(name)}
+    # git refuses the whole question if one path leads through a link.
+    askable = (name for name in not_tracked if (git.root / name).parent.resolve() == (git.root / name).parent)
+    stored_names = {name for footprint in stored for _, name in footprint.dependencies}
+    return replace(
+        paths,
+        ignored=git.ignored_among(askable),
+        untracked=git.untracked() if any(kind is Kind.FOLDER for kind, _ in read) else (),
+        missing={name for name in stored_names if not os.path.lexists(root / name)},
+        probed_files={name for kind, name in read if kind is Kind.PROBE and (root / name).is_file()},
+    )

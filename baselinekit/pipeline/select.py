@@ -1,0 +1,107 @@
+"""Stage 2: which keys to run, and what becomes of the others."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from baselinekit.config import Config
+from baselinekit.errors import BaselineError
+from baselinekit.model.choice import Choice
+from baselinekit.model.footprints import Declaration, Footprint, declared_keys
+from baselinekit.model.keys import Key, case_clashes
+from baselinekit.model.measurements import Failed, MeasureJob, Unmeasured
+from baselinekit.pipeline.discover import Discovery, Known, WhyNotRun
+from baselinekit.wording import suggestion
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Each chosen key is in one of `jobs`, `not_run` and `removed`."""
+
+    jobs: Mapping[Key, MeasureJob]
+    not_run: Mapping[Key, Failed | Unmeasured]
+    removed: tuple[Key, ...]
+    """It has a baseline, and no fixture declares it."""
+    total: int
+    """How many keys the project has, chosen or not."""
+
+    @property
+    def keys(self) -> list[Key]:
+        return sorted({*self.jobs, *self.not_run, *self.removed})
+
+
+def select(
+    choice: Choice,
+    known: Known,
+    discovery: Discovery,
+    with_baselines: Collection[Key],
+    why_not_run: WhyNotRun,
+) -> Selection:
+    """`with_baselines` are those keys of the discovered fixtures whose ref is no tombstone."""
+    stored = defaultdict(set)
+    for key in with_baselines:
+        stored[key.fixture].add(key)
+    jobs: dict[Key, MeasureJob] = {}
+    not_run: dict[Key, Failed | Unmeasured] = {}
+    removed = []
+    for fixture in discovery.fixtures:
+        declaration = (discovery.declared.get(fixture) or known.footprint(fixture)).declaration
+        declared = set() if fixture in discovery.gone else set(declaration.keys)
+        expected_sources = known.footprint(fixture).python_sources
+        for key in sorted(declared | stored[fixture]):
+            if not choice.admits(key, declaration):
+                continue
+            if fixture in discovery.broken:
+                not_run[key] = Failed(discovery.broken[fixture], ran_now=False)
+            elif key not in declared:
+                removed.append(key)
+            elif why := why_not_run(key, declaration):
+                not_run[key] = Unmeasured(why)
+            else:
+                jobs[key] = MeasureJob(key, declaration.files[0], expected_sources)
+
+    footprints = [*known.footprints.values(), *discovery.declared.values()]
+    all_keys = declared_keys(footprints) | set(with_baselines)
+    for key, error in _errors_of_case(frozenset(all_keys - set(removed))).items():
+        if jobs.pop(key, None):
+            not_run[key] = Failed(error, ran_now=False)
+    if choice.touched is None and not discovery.errors_of_new_files:
+        _refuse_unknown_names(choice, all_keys, footprints)
+    return Selection(jobs, not_run, tuple(removed), total=len(all_keys))
+
+
+def why_not_in_hook(declaration: Declaration, config: Config) -> str:
+    if not declaration.runs_in_hook:
+        return "hook=False"
+    if declaration.tags and config.hook_tags and set(declaration.tags).isdisjoint(config.hook_tags):
+        return "none of its tags is in hook_tags"
+    return ""
+
+
+def pinned_image(key: Key, declaration: Declaration, config: Config) -> str:
+    """The container image that the key must run in. Empty if any will do."""
+    if key.platform in declaration.images:
+        return declaration.images[key.platform]
+    return config.platform(key.platform).image
+
+
+@lru_cache(maxsize=1)  # pytest asks about the same keys for each of its items.
+def _errors_of_case(keys: frozenset[Key]) -> dict[Key, str]:
+    errors = {}
+    for key, other in case_clashes(sorted(keys)).items():
+        errors[key] = errors[other] = (
+            f"{key} and {other} differ only by case, which macOS and Windows cannot check out. Rename one."
+        )
+    return errors
+
+
+def _refuse_unknown_names(choice: Choice, keys: Collection[Key], footprints: Collection[Footprint]) -> None:
+    for tag in choice.tags:
+        tags = {each for footprint in footprints for each in footprint.declaration.tags}
+        if tag not in tags:
+            raise BaselineError(f"no fixture has the tag {tag!r}. {suggestion(tag, tags)}")
+    for pattern in choice.patterns:
+        if not any(key.matches([pattern]) for key in keys):
+            names = {*keys, *(key.fixture for key in keys)}
+            raise BaselineError(f"no key matches {pattern!r}. {suggestion(pattern, names)}")

@@ -1,0 +1,42 @@
+"""Outcomes and entries as JSON. Released fields never change."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from baselinekit.model.comparison import Comparison
+from baselinekit.model.entries import Entry
+from baselinekit.model.results import Outcome, Result
+
+
+def of_result(result: Result) -> dict[str, Any]:
+    comparison = result.comparison or Comparison(())
+    return {
+        "key": result.key,
+        "verdict": result.verdict,
+        "measured": result.ran_now,
+        "sha256": result.sha256,
+        "reason": result.reason,
+        "detail": result.detail or None,
+        "drift": comparison.summary() or None,
+        "first_divergence": comparison.first_divergence,
+        "hint": comparison.hint,
+        "notes": comparison.notes,
+        "environment_changes": result.environment_changes,
+        "tensors": [vars(drift) for drift in comparison.tensors if drift.moved or drift.sketch],
+    }
+
+
+def of_outcome(outcome: Outcome) -> dict[str, Any]:
+    return {
+        "results": [of_result(result) for result in outcome.results],
+        "problems": [problem.text for problem in outcome.problems],
+        "warnings": outcome.warnings,
+        "advice": outcome.advice,
+    }
+
+
+def of_entries(entries: Iterable[Entry]) -> dict[str, Any]:
+    return {
+        entry.key: {"reason": entry.reason, "sha256": entry.sha256, "verdict": entry.verdict}
+        for entry in sorted(entries, key=lambda entry: entry.key)
+    }

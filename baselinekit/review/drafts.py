@@ -1,0 +1,49 @@
+"""Putting the block into the message of the commit that is being made."""
+
+from pathlib import Path
+
+from baselinekit.files import write_atomically
+from baselinekit.git.trees import INDEX
+from baselinekit.project import Project
+from baselinekit.review import BLOCK_START
+from baselinekit.selection.touched import touched_between
+
+
+def update_block(project: Project, message_file: Path, *, amending: bool, may_be_edited: bool) -> bool:
+    """Returns whether the message can be committed as it now stands.
+
+    `may_be_edited` says that the user's editor, if there is one, has yet to see the message.
+    """
+    git = project.git
+    text = message_file.read_bytes().decode(errors="surrogateescape")
+    staged = git.changes(git.head, INDEX)
+    touched = touched_between(project, git.head, INDEX, staged)
+    if (
+        touched.is_empty
+        and not amending
+        and BLOCK_START not in text
+        and not project.state.bundled_results.exists()
+    ):
+        return True
+
+    # Most commits touch nothing, and need none of these.
+    from baselinekit.review import block, entries
+    from baselinekit.review.messages import Message
+
+    # Without an editor, git keeps the lines that look like comments.
+    message = Message(text, git.comment_prefix() if git.uses_editor else None)
+    listed = []
+    # A block must not keep an empty message from aborting the commit.
+    if message.subject or (may_be_edited and git.uses_editor):
+        listed = entries.of_next_commit(
+            project,
+            staged,
+            touched,
+            message=message.above_scissors,
+            subject=message.subject,
+            amending=amending,
+        )
+    if listed or BLOCK_START in message.above_scissors:
+        updated = message.with_block(block.render(listed))
+        write_atomically(message_file.resolve(), updated.encode(errors="surrogateescape"), durable=False)
+    return bool(message.subject)

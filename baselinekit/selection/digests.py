@@ -1,0 +1,103 @@
+"""The present state of the things that a measurement depended on, in this checkout."""
+
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from baselinekit import globs
+from baselinekit.checkout import Checkout
+from baselinekit.errors import BaselineError
+from baselinekit.files import read_if_present, sha256, sha256_of_file, write_atomically
+from baselinekit.model.dependencies import Dependency, Kind
+from baselinekit.selection import shadowing
+
+LARGE_FILE_BYTES = 4 << 20
+"""From this size, a file's hash is kept for as long as its times stay the same."""
+_SET_BY_ACTIVATION = ("PATH", "VIRTUAL_ENV", "VIRTUAL_ENV_PROMPT", "PS1")
+
+
+class Digests:
+    """Each thing is looked at once, so make a new one whenever files may have changed."""
+
+    def __init__(self, checkout: Checkout) -> None:
+        self._checkout = checkout
+        self._root = checkout.root
+        self.on_disk = cache(self._on_disk)
+        self._expand = cache(lambda pattern: globs.expand(checkout.root, pattern))
+        self._exists = cache(lambda path: os.path.exists(f"{checkout.root}/{path}"))
+
+    def of(self, dependency: Dependency, *, fixture: str, variables: Mapping[str, str]) -> str:
+        kind, name = dependency
+        if kind is Kind.VARIABLE:
+            names = sorted(variables.keys() - _SET_BY_ACTIVATION) if name == "*" else [name]
+            return sha256(repr([(each, variables.get(each)) for each in names]))
+        if kind is Kind.CASE:
+            from baselinekit import casefiles
+
+            return casefiles.digest(read_if_present(self._root / name), fixture)
+        return self.on_disk(dependency)
+
+    def changed_since(self, dependency: Dependency, moment_ns: int) -> bool:
+        kind, name = dependency
+        if kind in (Kind.VARIABLE, Kind.SHADOWING):
+            return False
+        for path in self._expand(name) if kind is Kind.GLOB else [name]:
+            with suppress(OSError):
+                if (self._root / path).stat().st_ctime_ns >= moment_ns:
+                    return True
+        return False
+
+    def _on_disk(self, dependency: Dependency) -> str:
+        kind, name = dependency
+        path = self._root / name
+        try:
+            if kind is Kind.PROBE:
+                return _type_of(path)
+            if kind is Kind.SHADOWING:
+                candidates = shadowing.shadowing_files(name, self._checkout.import_roots)
+                return " ".join(sorted(filter(self._exists, candidates)))
+            if kind is Kind.FOLDER:
+                return sha256(repr(sorted(set(os.listdir(path)) - {"__pycache__", ".git"})))
+            if kind is Kind.GLOB:
+                return sha256(
+                    repr([(file, self.on_disk(Dependency(Kind.FILE, file))) for file in self._expand(name)])
+                )
+            if kind is Kind.OUTSIDE:
+                return _identity_and_times(path)
+            return self._of_file(name)
+        except OSError as error:
+            return f"unreadable {error.errno}"
+
+    def _of_file(self, name: str) -> str:
+        path = self._root / name
+        # A snapshot's link to the same name in the working tree is ours, not the project's.
+        if path.is_symlink() and Path(os.readlink(path)) != self._checkout.worktree / name:
+            return f"link {os.readlink(path)} {self._hash(path) if path.is_file() else ''}"
+        return self._hash(path)
+
+    def _hash(self, path: Path) -> str:
+        stats = path.stat()
+        # A file that was written a moment ago can change again without its times showing it.
+        if stats.st_size < LARGE_FILE_BYTES or time.time_ns() - stats.st_ctime_ns < 2e9:
+            return sha256_of_file(path)
+        kept = self._checkout.caches.memo / sha256(_identity_and_times(path))
+        digest = (read_if_present(kept) or b"").decode(errors="replace")
+        if len(digest) != 64:
+            digest = sha256_of_file(path)
+            with suppress(BaselineError):
+                write_atomically(kept, digest.encode(), durable=False)
+        return digest
+
+
+def _type_of(path: Path) -> str:
+    if path.is_dir():
+        return "folder"
+    return "file" if path.exists() else "absent"
+
+
+def _identity_and_times(path: Path) -> str:
+    stats = path.stat()
+    return f"{stats.st_dev} {stats.st_ino} {stats.st_size} {stats.st_mtime_ns} {stats.st_ctime_ns}"

@@ -1,0 +1,44 @@
+"""The layout of a clone's private state. None of it is committed, and all of it is safe to delete.
+
+`hooks/launcher.sh` reads `python` and `settled` too. Users have committed copies of it, so those two stay put.
+"""
+
+from pathlib import Path
+
+_FOLDER = "baselinekit"
+
+
+class Caches:
+    """What all the working trees of a clone share."""
+
+    def __init__(self, git_common_folder: Path) -> None:
+        folder = git_common_folder / _FOLDER
+        self.memo = folder / "memo"
+        """Measurements already made."""
+        self.bytecode = folder / "bytecode"
+        """The project's modules, compiled."""
+        self.imports = folder / "imports.json"
+        """The third-party modules that each fixture file's keys imported."""
+        self.python = folder / "python"
+        """The interpreter that last ran `init` or `record`."""
+
+
+class WorktreeState:
+    """What belongs to one working tree, and to the commit that is being made in it."""
+
+    def __init__(self, git_folder: Path) -> None:
+        self.folder = git_folder / _FOLDER
+        self.lock = self.folder / "lock"
+        """Held by whoever writes the store."""
+        self.watchlist = self.folder / "watched"
+        """All that the footprints name."""
+        self.passed_check = self.folder / "checked"
+        """What the pre-commit hook measured when it last passed."""
+        self.failed_check = self.folder / "blocked"
+        """The tree that it measured when it last failed."""
+        self.bundled_results = self.folder / "imported"
+        """The keys that bundles found unchanged."""
+        self.amending = self.folder / "amending"
+        """Exists if the commit replaces HEAD. git tells that to prepare-commit-msg, and not to commit-msg."""
+        self.finished_message = self.folder / "settled"
+        """The message as prepare-commit-msg left it. If the user does not edit it, commit-msg is skipped."""

@@ -1,0 +1,39 @@
+"""What can be told of an object from its header, without importing NumPy."""
+
+import json
+import re
+from typing import Any
+
+_LENGTH_BYTES = 8
+_LONGEST_HEADER = 1 << 27
+
+
+def _end_of_header(data: bytes) -> int:
+    return _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
+
+
+def metadata(data: bytes) -> dict[str, Any]:
+    header = json.loads(data[_LENGTH_BYTES : _end_of_header(data)])
+    return dict(json.loads(header["__metadata__"]["baselinekit"]))
+
+
+def has_sketches(data: bytes) -> bool:
+    return bool(metadata(data)["sketches"])
+
+
+def is_truncated(data: bytes) -> bool:
+    """Whether it starts as an object does, and ends before its header says."""
+    if len(data) <= _LENGTH_BYTES:
+        return True
+    start = _end_of_header(data)
+    if not data.startswith(b"{", _LENGTH_BYTES) or start >= _LONGEST_HEADER:
+        return False
+    # The header may be cut too, and so cannot be parsed.
+    ends = re.findall(rb'"data_offsets":\[\d+,(\d{1,18})\]', data[:start])
+    return len(data) < start + max(map(int, ends), default=0)
+
+
+def lfs_target(data: bytes) -> str | None:
+    """If `data` is a Git LFS pointer in place of an object, the sha256 that it points to."""
+    pointer = re.match(rb"version https://git-lfs\S+\s+oid sha256:([0-9a-f]{64})", data[:200])
+    return pointer[1].decode() if pointer else None

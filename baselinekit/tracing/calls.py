@@ -1,0 +1,71 @@
+"""Seeing which functions run."""
+
+import cProfile
+import ctypes
+import sys
+import threading
+from types import CodeType
+
+SEES_THREADS = sys.version_info >= (3, 12)
+_state = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))
+_state_number = ctypes.PYFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p)(("PyThreadState_GetID", ctypes.pythonapi))
+
+
+class Calls:
+    def __init__(self) -> None:
+        # A list, because identical functions in different files are equal as code objects.
+        self._started: list[CodeType] = []
+        if sys.version_info >= (3, 12):
+            monitoring = sys.monitoring
+
+            def started(code: CodeType, _: int) -> object:
+                self._started.append(code)
+                return monitoring.DISABLE
+
+            # Debuggers, coverage and profilers have 0 to 2.
+            tool = next(tool for tool in (4, 3, 5) if monitoring.get_tool(tool) is None)
+            monitoring.use_tool_id(tool, "baselinekit")
+            monitoring.register_callback(tool, monitoring.events.PY_START, started)
+            monitoring.set_events(tool, monitoring.events.PY_START)
+        else:
+            self._first_thread = _next_thread_number()
+            self._profile = cProfile.Profile(subcalls=False, builtins=False)
+            self._profile.enable()
+
+    def stop(self) -> list[CodeType]:
+        if sys.version_info >= (3, 12):
+            return list(self._started)
+        else:
+            self._profile.disable()
+            return [entry.code for entry in self._profile.getstats() if isinstance(entry.code, CodeType)]
+
+    def missed_threads(self) -> bool:
+        """Whether another thread ran Python unseen, be it one that native code started, as autograd does."""
+        if sys.version_info >= (3, 12):
+            return False
+        else:
+            return _next_thread_number() != self._first_thread + 1
+
+
+def _next_thread_number() -> int:
+    """The interpreter numbers every thread that enters it, and tells only the thread itself."""
+    numbers: list[int] = []
+    thread = threading.Thread(target=lambda: numbers.append(_state_number(_state())))
+    thread.start()
+    thread.join()
+    return numbers[0]
+
+
+def ran_a_compiler(codes: list[CodeType]) -> bool:
+    """Whether a compiler ran that turns Python functions into code which no tracer sees."""
+    return any(
+        (code.co_name == "step" and code.co_filename.endswith("/torch/_dynamo/symbolic_convert.py"))
+        or (code.co_name == "compile" and "/numba/" in code.co_filename)
+        or (code.co_name in ("run", "parse") and "/triton/runtime/" in code.co_filename)
+        for code in codes
+    )
+
+
+def spawned_a_worker(codes: list[CodeType]) -> bool:
+    """Whether multiprocessing started a new interpreter, which raises no audit event."""
+    return any(code.co_filename.endswith("multiprocessing/popen_spawn_posix.py") for code in codes)

@@ -1,0 +1,36 @@
+"""Seeing the files that well-known libraries read from native code, where system calls cannot be watched."""
+
+from contextlib import suppress
+from functools import partial, reduce
+from types import ModuleType
+
+from baselinekit.tracing import tracer
+from baselinekit.tracing.journal import Event
+from baselinekit.tracing.patching import when_imported
+
+_READERS = {
+    "safetensors": "safe_open",
+    "tokenizers": "Tokenizer.from_file",
+    "sentencepiece": "SentencePieceProcessor.LoadFromFile",
+    "onnxruntime": "InferenceSession.__init__",
+    "h5py": "File.__init__",
+}
+
+
+def install() -> None:
+    """Call before anything imports these libraries, since their users copy the names."""
+    for library, function in _READERS.items():
+        when_imported(library, partial(_observe, function))
+
+
+def _observe(function: str, module: ModuleType) -> None:
+    *owners, name = function.split(".")
+    with suppress(AttributeError, TypeError):  # Another version of the library.
+        tracer.observe(reduce(getattr, owners, module), name, _on_read)
+
+
+def _on_read(*args: object, **kwargs: object) -> None:
+    """The path is the first argument, or the second of a method, or a keyword. Bytes are a model in memory."""
+    for value in (*args[:2], *kwargs.values()):
+        if not isinstance(value, bytes):
+            tracer.note_path(Event.READ, value)

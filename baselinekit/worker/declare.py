@@ -1,0 +1,200 @@
+"""Declaring fixtures."""
+
+import itertools
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, overload
+
+from baselinekit.errors import BaselineError
+from baselinekit.model.keys import Key, check_key, check_name
+from baselinekit.model.tolerance import Tolerance, Tolerances, normalise
+from baselinekit.wording import suggestion
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from baselinekit.casefiles import OpCase
+
+Function = TypeVar("Function", bound=Callable[..., object])
+GivenTolerance = Tolerance | Tolerances | None
+
+
+class Options(TypedDict, total=False):
+    platforms: Sequence[str]
+    variants: Mapping[str, Mapping[str, Any]]
+    exclude: Mapping[str, Sequence[str]]
+    tolerance: GivenTolerance | Callable[[Any], GivenTolerance]
+    depends: Sequence[str]
+    tags: Sequence[str]
+    hook: bool
+    timeout: float
+    allow_nonfinite: bool
+    deterministic: bool
+    store: Literal["auto", "full"]
+    image: str | Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Fixture:
+    name: str
+    function: Callable[..., object]
+    module_file: str
+    platforms: Sequence[str] = ("cpu",)
+    variants: Mapping[str, Mapping[str, Any]] = field(default_factory=lambda: {"default": {}})
+    exclude: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    tolerance: GivenTolerance | Callable[[Any], GivenTolerance] = None
+    depends: Sequence[str] = ()
+    tags: Sequence[str] = ()
+    hook: bool = True
+    timeout: float | None = None
+    allow_nonfinite: bool = False
+    deterministic: bool = True
+    store: str = "auto"
+    image: str | Mapping[str, str] = field(default_factory=dict)
+    op: "OpCase | None" = None
+    case_file: str = ""
+
+    @property
+    def keys(self) -> list[Key]:
+        return [
+            Key.of(platform, self.name, variant)
+            for platform in self.platforms
+            for variant in self.variants
+            if variant not in self.exclude.get(platform, ())
+        ]
+
+
+declared: list[Fixture] = []
+"""All that this process has declared so far."""
+
+
+@overload
+def fixture(name: Function, /) -> Function: ...
+@overload
+def fixture(name: str | None = None, **options: "Unpack[Options]") -> Callable[[Function], Function]: ...
+def fixture(name: Any = None, **options: Any) -> Any:
+    """Declare a function `(case)` whose outputs are kept as baselines, one for each platform and variant.
+
+    The function returns tensors, arrays, numbers, booleans and strings, nested in dicts, lists, tuples,
+    dataclasses and model outputs. What is under `grads` is compared as gradients.
+
+    Args:
+        name: May hold slashes. The function's name by default.
+        platforms: Where it runs: `cpu` (the default), `cuda`, `mps`, `xpu` or names from the config.
+        variants: Parameters by variant name, which reach the function as `case.params`. See `matrix`.
+        exclude: The variants to leave out, by platform: `{"mps": ["float64"]}`.
+        tolerance: A `Tolerance`, a dict of them by output name, or a function of the case that gives either.
+        depends: Globs, from the project's root, of files that matter although tracing cannot see them.
+        tags: Names that `--tag` and the config's `hook_tags` select by.
+        hook: False keeps a heavy fixture out of the commit hook. `record` and `verify` still run it.
+        timeout: Seconds for one key. The config's `timeout` by default.
+        allow_nonfinite: Record NaN and infinity instead of refusing them.
+        deterministic: False lets torch use operations that have no deterministic form.
+        store: `"full"` keeps large tensors whole instead of as sketches.
+        image: The container image to require instead of the platform's, or a dict of them by platform.
+    """
+
+    def decorate(function: Function) -> Function:
+        register(function.__name__ if name is None or callable(name) else name, function, options)
+        return function
+
+    return decorate(name) if callable(name) else decorate
+
+
+def matrix(**axes: Iterable[object]) -> dict[str, dict[str, Any]]:
+    """A variant for each combination of values, named like `batch_size=4,dtype=float32`."""
+    for name, values in axes.items():
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise BaselineError(
+                f"matrix({name}={values!r}): expected a list of values, such as [{values!r}]."
+            )
+    variants = {}
+    for values in itertools.product(*axes.values()):
+        params = dict(zip(axes, values, strict=True))
+        label = point_name(params)
+        if label in variants:
+            raise BaselineError(f"matrix: two combinations are both called {label!r}. Drop or rename one.")
+        variants[label] = params
+    return variants
+
+
+def point_name(params: Mapping[str, object]) -> str:
+    def word(value: object) -> str:
+        text = str(getattr(value, "__name__", value)).removeprefix("torch.")
+        return re.sub(r"[^\w.+-]+", "_", text).strip("_.")
+
+    return ",".join(f"{name}={word(value)}" for name, value in params.items())
+
+
+def register(name: str, function: Callable[..., object], options: Mapping[str, Any], **extra: Any) -> None:
+    check_name("fixture", name)
+    try:
+        new = Fixture(name, function, _importing_file(), **_checked(options), **extra)
+        for key in new.keys:
+            check_key(key)
+        _check_references(new)
+    except BaselineError as error:
+        raise BaselineError(f"fixture {name}: {error}") from None
+    declared.append(new)
+
+
+def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
+    options = dict(given)
+    known = {field.name for field in fields(Fixture)} & Options.__annotations__.keys()
+    for name in options.keys() - known:
+        raise BaselineError(f"there is no option {name!r}. {suggestion(name, known)}")
+    for name in options.keys() & {"platforms", "depends", "tags"}:
+        value = options[name]
+        listed = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+        options[name] = tuple(dict.fromkeys(map(str, listed)))
+    variants = options.get("variants", {"default": {}})
+    if not (isinstance(variants, Mapping) and all(isinstance(p, Mapping) for p in variants.values())):
+        raise BaselineError(
+            'variants must be a dict of dicts, such as {"default": {}, "wide": {"width": 8}}.'
+        )
+    for kind, names in (
+        ("variant", variants),
+        ("platform", options.get("platforms", ())),
+        ("tag", options.get("tags", ())),
+    ):
+        for name in names:
+            check_name(kind, name)
+    if options.get("store", "auto") not in ("auto", "full"):
+        raise BaselineError(f"store must be 'auto' or 'full', not {options['store']!r}.")
+    for name in options.keys() & {"hook", "allow_nonfinite", "deterministic"}:
+        if not isinstance(options[name], bool):
+            raise BaselineError(f"{name} must be True or False, not {options[name]!r}.")
+    timeout = options.get("timeout")
+    if timeout is not None and not (isinstance(timeout, (int, float)) and 0 < timeout < 1e6):
+        raise BaselineError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
+    if not callable(options.get("tolerance")):
+        normalise(options.get("tolerance"))
+    return options
+
+
+def _check_references(fixture: Fixture) -> None:
+    if not isinstance(fixture.exclude, Mapping) or any(isinstance(v, str) for v in fixture.exclude.values()):
+        raise BaselineError('exclude must list variants by platform, such as {"cuda": ["eager"]}.')
+    for platform in [*fixture.exclude, *(() if isinstance(fixture.image, str) else fixture.image)]:
+        if platform not in fixture.platforms:
+            raise BaselineError(
+                f"{platform!r} is not among its platforms. {suggestion(platform, fixture.platforms)}"
+            )
+    for variant in itertools.chain(*fixture.exclude.values()):
+        if variant not in fixture.variants:
+            raise BaselineError(
+                f"it excludes {variant!r}, which is no variant. {suggestion(variant, fixture.variants)}"
+            )
+    if not fixture.keys:
+        raise BaselineError("it has no keys. Give it at least one platform and one variant.")
+
+
+def _importing_file() -> str:
+    """The file whose top level is running."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return frame.f_code.co_filename if frame else ""

@@ -1,0 +1,156 @@
+"""Making a key's process repeatable, and describing where it ran."""
+
+import importlib
+import os
+import random
+import re
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from baselinekit import environment
+from baselinekit.config import DEVICES, Platform
+from baselinekit.errors import BaselineError
+from baselinekit.tracing import tracer
+from baselinekit.tracing.patching import when_imported
+from baselinekit.tracing.places import Places
+from baselinekit.worker import importing
+
+SEED = 0
+
+
+_determinism = "error"
+"""torch's mode for operations that have no deterministic form: `error`, `warn` or `default`."""
+
+
+def apply_torch_settings(threads: int) -> None:
+    """They take effect as soon as torch is there, so that a fixture file can still change them."""
+
+    def apply(torch: Any) -> None:
+        torch.set_num_threads(threads)
+        torch.backends.cuda.matmul.allow_tf32 = False
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = False
+        torch.backends.cudnn.deterministic = True
+        set_determinism(_determinism)
+        torch.default_generator.manual_seed(SEED)
+
+    when_imported("torch", apply)
+
+
+def set_determinism(mode: str) -> None:
+    global _determinism
+    _determinism = mode
+    if torch := sys.modules.get("torch"):
+        # torch.use_deterministic_algorithms sets the same flag, and imports 800 modules to do so.
+        torch.set_deterministic_debug_mode(mode)
+
+
+def seed(device: str = "cpu") -> None:
+    random.seed(SEED)
+    np.random.seed(SEED)
+    if torch := sys.modules.get("torch"):
+        # torch.manual_seed also seeds every accelerator, which a CPU key must not start.
+        generators = torch.default_generator if device == "cpu" else torch
+        generators.manual_seed(SEED)
+
+
+def _function_named(name: str) -> Callable[[], Any]:
+    module, _, attribute = name.partition(":")
+    try:
+        function: Callable[[], Any] = getattr(importlib.import_module(module), attribute)
+    except (AttributeError, ModuleNotFoundError) as error:
+        raise BaselineError(
+            f"the config names the function {name}, which cannot be found: {error}."
+        ) from None
+    return function
+
+
+def why_unavailable(platform: Platform) -> str:
+    if platform.available:
+        is_available = _function_named(platform.available)()
+        return "" if is_available else f"{platform.available} says that it is not available"
+    kind = platform.device.partition(":")[0]
+    if kind == "cpu" or kind not in DEVICES:
+        return ""
+    import torch
+
+    backend = torch.backends.mps if kind == "mps" else getattr(torch, kind, None)
+    return "" if backend and backend.is_available() else f"torch finds no {kind} device"
+
+
+def prepare(platform: Platform) -> dict[str, str]:
+    """Run the platform's own set-up. A dict that it returns joins the recorded environment."""
+    facts = _function_named(platform.prepare)() if platform.prepare else None
+    return {str(name): str(value) for name, value in facts.items()} if isinstance(facts, Mapping) else {}
+
+
+def synchronise(device: str) -> None:
+    kind = device.partition(":")[0]
+    backend = getattr(sys.modules.get("torch"), kind, None)
+    if kind != "cpu" and backend and hasattr(backend, "synchronize"):
+        backend.synchronize()
+
+
+def describe(device: str, threads: int, places: Places) -> dict[str, str]:
+    facts = {
+        "device": device,
+        "machine": os.uname().machine,
+        "processor": environment.processor(),
+        "python": "{}.{}".format(*sys.version_info),
+        "threads": str(threads),
+        "seed": str(SEED),
+    }
+    # Looking through the variables for these must not make the key depend on all the others.
+    with tracer.paused():
+        facts |= environment.numeric_variables()
+    if image := environment.image():
+        facts["image"] = image
+    libraries = _libraries_in_use(places)
+    for name, module in libraries.items():
+        version = getattr(module, "__version__", None)
+        if isinstance(version, str):
+            facts.setdefault(name, str(version))
+    uses_only_numpy = len(libraries) <= 1 and device == "cpu"
+    if "torch" in sys.modules and not uses_only_numpy:
+        with tracer.paused():
+            facts |= _describe_torch(sys.modules["torch"], device)
+    return facts
+
+
+def _libraries_in_use(places: Places) -> dict[str, ModuleType]:
+    """Only what the project names counts. What else is loaded depends on the keys that shared our parent."""
+    libraries = {}
+    for name in {*importing.named_by_project, "numpy"} - sys.stdlib_module_names - {"baselinekit"}:
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if file and places.is_system(file):
+            libraries[name] = sys.modules[name]
+    return libraries
+
+
+def _describe_torch(torch: Any, device: str) -> dict[str, str]:
+    facts = {
+        "torch": str(torch.__version__),
+        "instructions": torch.backends.cpu.get_cpu_capability(),
+        "threads": str(torch.get_num_threads()),
+        "deterministic": ("off", "where possible", "on")[torch.get_deterministic_debug_mode()],
+        "tf32": "set by the fixture",
+    }
+    # Reading these raises once torch's newer precision settings have been used.
+    with suppress(RuntimeError):
+        allows_tf32 = torch.backends.cuda.matmul.allow_tf32 or torch.backends.cudnn.allow_tf32
+        facts["tf32"] = "on" if allows_tf32 else "off"
+    if device.startswith("cuda"):
+        facts["gpu"] = torch.cuda.get_device_name(device)
+        facts["capability"] = "{}.{}".format(*torch.cuda.get_device_capability(device))
+        facts["cuda"] = str(torch.version.cuda or torch.version.hip)
+        facts["cudnn"] = str(torch.backends.cudnn.version())
+        with suppress(OSError):
+            if driver := re.search(r"\d+\.\d+[.\d]*", Path("/proc/driver/nvidia/version").read_text()):
+                facts["driver"] = driver[0]
+    return facts

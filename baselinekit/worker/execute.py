@@ -1,0 +1,127 @@
+"""Doing one job, in the process that was started for it."""
+
+import os
+import sys
+from collections.abc import Callable
+from itertools import takewhile
+
+from baselinekit import globs
+from baselinekit.errors import BaselineError
+from baselinekit.model.footprints import Declaration
+from baselinekit.model.measurements import (
+    Answer,
+    Failed,
+    Imported,
+    ImportJob,
+    MeasureJob,
+    TimeJob,
+    Unmeasured,
+)
+from baselinekit.tracing import tracer
+from baselinekit.tracing.journal import Event
+from baselinekit.tracing.places import Places
+from baselinekit.tracing.tracer import Tracer
+from baselinekit.worker import declare, devices, failures, importing, timing
+from baselinekit.worker.declare import Fixture
+from baselinekit.worker.measuring import KeyRun
+from baselinekit.worker.request import Request
+
+StartTimeout = Callable[[float], object]
+"""Tells the parent that the imports are done, and how many seconds the key may take from now."""
+
+
+def execute(request: Request, places: Places, start_timeout: StartTimeout) -> None:
+    """Leave the answer, the journal and any objects in the scratch folder."""
+    process = os.getpid()
+    last_inherited_module = next(reversed(sys.modules))
+    watcher = Tracer(places, request.scratch)
+    os.chdir(os.path.join(request.root, request.prefix))
+    importing.import_from_checkout(request, places)
+    devices.apply_torch_settings(request.config.threads)
+    devices.seed()
+    is_timing = isinstance(request.job, TimeJob)
+    if is_timing:
+        timing.scatter_heap()
+    else:
+        watcher.start()
+    try:
+        answer = _answer(request, places, start_timeout)
+    except BaseException as error:
+        with tracer.paused():
+            answer = Failed(failures.describe(error, places))
+    if os.getpid() != process:
+        return  # The fixture forked, and its child came back here.
+    if not is_timing:
+        watcher.stop()
+    request.write_answer(answer, _modules_after(last_inherited_module))
+
+
+def _modules_after(name: str) -> list[str]:
+    # From the end, since going through all of sys.modules would copy each page of the parent's that holds a name.
+    newest_first = takewhile(lambda other: other != name, reversed(sys.modules))
+    return list(newest_first)[::-1]
+
+
+def _answer(request: Request, places: Places, start_timeout: StartTimeout) -> Answer:
+    job = request.job
+    if isinstance(job, ImportJob):
+        fixtures = _import_fixtures(request, places)
+        for each in fixtures:
+            tracer.note_path(Event.READ, each.case_file or None)
+        return Imported(tuple(_declaration(each, request, places) for each in fixtures))
+
+    platform = request.config.platform(job.key.platform)
+    if why := devices.why_unavailable(platform):
+        return Unmeasured(why)
+    prepared = devices.prepare(platform)
+    candidates = _import_fixtures(request, places)
+    fixture = next(
+        (each for each in candidates if each.name == job.key.fixture and job.key in each.keys), None
+    )
+    if fixture is None:
+        raise BaselineError(
+            f"{job.file} did not declare this key on a second import. Declare the same keys each time."
+        )
+    run = KeyRun(job.key, fixture, platform, request, places)
+    start_timeout(run.timeout)
+    if isinstance(job, MeasureJob):
+        return run.measure(prepared)
+    return run.time(job.seconds)
+
+
+def _import_fixtures(request: Request, places: Places) -> list[Fixture]:
+    """Import the job's file. The fixtures of another fixture file that it imports stay that file's."""
+    file = request.job.file
+    module = file.removeprefix(request.prefix).removesuffix(".py").replace("/", ".")
+    importing.import_file(os.path.join(request.root, file), module)
+    fixture_globs = [request.in_repository(pattern) for pattern in request.config.fixtures]
+
+    def belongs_to_another_file(fixture: Fixture) -> bool:
+        home = places.in_repository(fixture.module_file) or ""
+        is_helper = "/_" in f"/{home}"
+        return (
+            home != file and not is_helper and any(globs.matches(pattern, home) for pattern in fixture_globs)
+        )
+
+    return [fixture for fixture in declare.declared if not belongs_to_another_file(fixture)]
+
+
+def _declaration(fixture: Fixture, request: Request, places: Places) -> Declaration:
+    for platform in fixture.platforms:
+        request.config.platform(platform)  # Refuses one that the config lacks.
+    for pattern in fixture.depends:
+        globs.check(pattern, request.prefix, f"fixture {fixture.name}, depends")
+    images = fixture.image
+    if isinstance(images, str):
+        images = dict.fromkeys(fixture.platforms, images)
+    case_file = places.in_repository(fixture.case_file) if fixture.case_file else None
+    return Declaration(
+        fixture.name,
+        files=(request.job.file,),
+        keys=tuple(fixture.keys),
+        tags=tuple(sorted(fixture.tags)),
+        runs_in_hook=fixture.hook,
+        images={platform: str(image).strip() for platform, image in images.items()},
+        case_files=(case_file,) if case_file else (),
+        depends=tuple(map(request.in_repository, fixture.depends)),
+    )

@@ -1,0 +1,129 @@
+"""Turning what a fixture returns into named tensors."""
+
+import dataclasses
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from baselinekit.compare.dtypes import DTYPES
+from baselinekit.compare.tensors import Outputs, Tensor
+from baselinekit.errors import BaselineError
+
+MAX_DEPTH = 32
+MAX_OUTPUTS = 100_000
+_QUIET_NAN = {
+    "float64": 0x7FF8 << 48,
+    "float32": 0x7FC00000,
+    "complex64": 0x7FC00000,
+    "float16": 0x7E00,
+    "bfloat16": 0x7FC0,
+    "float8_e4m3fn": 0x7F,
+    "float8_e5m2": 0x7F,
+}
+
+
+def leaves(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, object]]:
+    if len(path) > MAX_DEPTH:
+        raise BaselineError(
+            f"the output {path[0]} is nested more than {MAX_DEPTH} deep, or holds itself. Flatten it."
+        )
+    if isinstance(value, Mapping):
+        children = list(value.items())
+    elif isinstance(value, (list, tuple)):
+        children = list(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    elif dataclasses.is_dataclass(value):
+        children = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    else:
+        # The key-value cache in a transformers output is working state, not a result.
+        is_cache = any(
+            c.__name__ == "Cache" and c.__module__.startswith("transformers") for c in type(value).__mro__
+        )
+        if value is not None and not is_cache:
+            yield ".".join(path) if path else "output", value
+        return
+    for name, child in children:
+        yield from leaves(child, (*path, str(name)))
+
+
+def flatten(value: object, precision: str, *, allow_nonfinite: bool) -> Outputs:
+    tensors: dict[str, Tensor] = {}
+    for name, leaf in leaves(value):
+        if name in tensors:
+            raise BaselineError(f"two outputs are both called {name!r}. Rename one.")
+        if name != name.encode(errors="replace").decode():
+            raise BaselineError(f"the output name {name!a} is not valid Unicode. Rename it.")
+        if name == "__metadata__":
+            raise BaselineError("safetensors keeps the name '__metadata__' for itself. Rename that output.")
+        if len(tensors) == MAX_OUTPUTS:
+            raise BaselineError(
+                f"it returned more than {MAX_OUTPUTS:,} outputs. Return arrays, not long lists."
+            )
+        tensors[name] = _with_checked_nans(name, _tensor(name, leaf), allow_nonfinite)
+    if not tensors:
+        raise BaselineError("it returned nothing. Return its outputs, such as {'logits': logits}.")
+    return Outputs(tensors, precision, tuple(name for name in tensors if name.startswith("layers.")))
+
+
+def _tensor(name: str, value: Any) -> Tensor:
+    if isinstance(value, str):
+        raw = np.frombuffer(value.encode(errors="backslashreplace"), np.uint8)
+        return Tensor("string", raw.shape, raw)
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        return _from_torch(name, value, torch)
+    array = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else np.asarray(value)
+    if array.dtype.kind == "U":
+        return _tensor(name, "\n".join(array.ravel()))
+    dtype = _storable_dtype(name, array.dtype.name, value)
+    flat = np.ascontiguousarray(
+        array, array.dtype.newbyteorder("<") if array.dtype.byteorder == ">" else None
+    )
+    return Tensor(dtype, array.shape, flat.reshape(-1).view(DTYPES[dtype].storage))
+
+
+def _from_torch(name: str, value: Any, torch: Any) -> Tensor:
+    if value.is_meta or value.is_nested:
+        raise BaselineError(
+            f"its result {name} is a meta or nested tensor. Return a dense one that has values."
+        )
+    value = value.detach()
+    value = value.dequantize() if value.is_quantized else value.to_dense()
+    dtype = _storable_dtype(name, str(value.dtype).removeprefix("torch."), value)
+    shape = tuple(value.shape)
+    flat = value.cpu().resolve_conj().resolve_neg().contiguous().reshape(-1)
+    # A tensor of one element or none counts as contiguous whatever its stride, which `view` then refuses.
+    raw = flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().view(DTYPES[dtype].storage)
+    return Tensor(dtype, (*shape[:-1], 2 * (shape or (1,))[-1]) if dtype.endswith("_x2") else shape, raw)
+
+
+def _storable_dtype(name: str, dtype: str, value: object) -> str:
+    if dtype == "object":
+        raise BaselineError(
+            f"its result {name} is of type {type(value).__name__}, which cannot be stored. "
+            "Return tensors, arrays, numbers of up to 64 bits, booleans or strings."
+        )
+    if dtype not in DTYPES:
+        cure = "Return its real and imaginary parts" if "complex" in dtype else "Convert it to another dtype"
+        raise BaselineError(f"its result {name} is {dtype}, which safetensors cannot hold. {cure}.")
+    return dtype
+
+
+def _with_checked_nans(name: str, tensor: Tensor, allow_nonfinite: bool) -> Tensor:
+    """Refuse NaN and infinity, or else give every NaN the same bits: its sign differs between processors."""
+    raw: NDArray[Any] = tensor.raw
+    for start, values in tensor.chunks() if DTYPES[tensor.dtype].constants else ():
+        if (finite := np.isfinite(values)).all():
+            continue
+        if not allow_nonfinite:
+            at = int(finite.argmin())
+            raise BaselineError(
+                f"its result {name} is {'NaN' if np.isnan(values[at]) else 'infinite'} at "
+                f"{list(tensor.index(start + at))}. Mend the cause, or pass allow_nonfinite=True."
+            )
+        if tensor.dtype in _QUIET_NAN and (nans := np.flatnonzero(np.isnan(values))).size:
+            raw = raw.copy() if raw is tensor.raw else raw
+            raw.view(f"<u{raw.itemsize}")[start + nans] = _QUIET_NAN[tensor.dtype]
+    return dataclasses.replace(tensor, raw=raw)

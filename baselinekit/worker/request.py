@@ -1,0 +1,46 @@
+"""What a job's process is given, and what it leaves in its scratch folder."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from baselinekit import encoding
+from baselinekit.config import Config
+from baselinekit.model.measurements import Answer, Job
+
+_ANSWERS = {kind.__name__: kind for kind in get_args(Answer)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    job: Job
+    config: Config
+    root: str
+    """The checkout to measure."""
+    worktree: str
+    """The user's working tree, which differs from `root` when that is a snapshot."""
+    prefix: str
+    import_roots: tuple[str, ...]
+    bytecode_folder: str
+    scratch: str
+    """A folder for this job alone."""
+    variables: Mapping[str, str]
+
+    def in_repository(self, path_in_project: str) -> str:
+        return os.path.normpath(self.prefix + path_in_project)
+
+    @property
+    def answer_file(self) -> Path:
+        return Path(self.scratch, "answer.json")
+
+    def write_answer(self, answer: Answer, imported_modules: list[str]) -> None:
+        """Each object that it names is in the scratch folder under its sha256."""
+        document = {"kind": type(answer).__name__, "answer": answer, "imported_modules": imported_modules}
+        self.answer_file.write_bytes(encoding.to_json(document))
+
+    def read_answer(self) -> tuple[Answer, list[str]]:
+        document = json.loads(self.answer_file.read_bytes())
+        return encoding.convert(document["answer"], _ANSWERS[document["kind"]]), document["imported_modules"]

@@ -1,0 +1,117 @@
+import pytest
+
+from baselinekit.model.choice import Choice, Shard
+from baselinekit.model.footprints import Footprint
+from baselinekit.model.problems import Problem, ProblemKind
+from baselinekit.model.results import Result
+from baselinekit.model.verdict import Verdict
+from baselinekit.pipeline import problems
+from baselinekit.pipeline.observe import Observation
+from baselinekit.pipeline.problems import Purpose
+from tests.pipeline.values import GPU, OBJECTS, A, B, declaration, dependencies, ref
+
+UNCHANGED, NO_GPU = Result(A, Verdict.UNCHANGED), Result(GPU, Verdict.UNMEASURED, detail="no GPU")
+
+
+def footprint(*lines, **declared):
+    return Footprint(declaration("a", **declared), dependencies(*lines))
+
+
+def gaps(seen, stored, result=UNCHANGED):
+    found = problems.gaps(
+        {"a": Observation(seen=seen, accumulated=seen)}, {"a": stored} if stored else {}, [result]
+    )
+    return [(problem.kind, problem.text) for problem in found]
+
+
+@pytest.mark.parametrize(
+    ("seen", "stored", "kind", "text"),
+    [
+        (footprint(), None, ProblemKind.GAP, "a has no footprint."),
+        (
+            footprint("file x", "probe y"),
+            footprint(),
+            ProblemKind.GAP,
+            "the footprint of a lacks file x, probe y.",
+        ),
+        (footprint(tags=("t",)), footprint(), ProblemKind.GAP, "the footprint of a lacks tag t."),
+        (
+            footprint("probe y"),
+            footprint(runs_in_hook=False),
+            ProblemKind.GAP,
+            "the footprint of a still has hook false.",
+        ),
+        (footprint("probe y"), footprint(), ProblemKind.GAP_IN_PROBES, "the footprint of a lacks probe y."),
+    ],
+)
+def test_gaps(seen, stored, kind, text):
+    assert gaps(seen, stored) == [(kind, text)]
+    assert gaps(seen, stored, Result(A, Verdict.NEW)) == []
+
+
+def test_a_footprint_may_hold_more_than_this_run_read():
+    assert gaps(footprint(depends=("*.cu",)), footprint("file x", "glob *.cu", keys=(A, GPU))) == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "stopped"),
+    [
+        (ProblemKind.DAMAGE, set(Purpose)),
+        (ProblemKind.BROKEN_FILE, set(Purpose)),
+        (ProblemKind.GAP, {Purpose.COMMIT, Purpose.VERIFY}),
+        (ProblemKind.UNTRACKED_READ, {Purpose.COMMIT}),
+        (ProblemKind.NOTHING_MEASURED, {Purpose.VERIFY}),
+    ],
+)
+def test_whom_a_problem_stops(kind, stopped):
+    assert {
+        each for each in Purpose if problems.conclude(each, [UNCHANGED], [Problem(kind, "")]).failed
+    } == stopped
+
+
+@pytest.mark.parametrize(
+    ("verdict", "stopped"),
+    [("error", set(Purpose)), ("changed", set(Purpose) - {Purpose.RECORD}), ("unmeasured", set())],
+)
+def test_whom_a_verdict_stops(verdict, stopped):
+    assert {
+        each for each in Purpose if problems.conclude(each, [Result(A, Verdict(verdict))], []).failed
+    } == stopped
+
+
+@pytest.mark.parametrize(
+    ("choice", "results", "said"),
+    [
+        (Choice(), [UNCHANGED, NO_GPU], []),
+        (Choice(), [NO_GPU], ["no key was measured: no GPU."]),
+        (Choice(shard=Shard(1, 9)), [NO_GPU], []),
+        (Choice(platforms=("cpu",), shard=Shard(1, 9)), [], []),
+        (Choice(platforms=("cpu",)), [], ["no key of the platform cpu was measured: it has none."]),
+        (
+            Choice(platforms=("cpu", "cuda"), shard=Shard(1, 9)),
+            [UNCHANGED],
+            ["no key of the platform cuda was measured: absent."],
+        ),
+    ],
+)
+def test_when_nothing_was_measured(choice, results, said):
+    found = problems.nothing_measured(
+        choice, results, lambda platform: "absent" if platform == "cuda" else ""
+    )
+    assert [problem.text for problem in found] == said
+
+
+def test_the_cure_asks_for_a_reason_only_where_one_is_needed():
+    def advice(verdict):
+        return problems.advice_to_record(problems.conclude(Purpose.COMMIT, [Result(A, verdict)], []), "a")
+
+    assert advice(Verdict.NEW) == "Run: baselinekit record a"
+    assert advice(Verdict.REMOVED) == 'If this is intended: baselinekit record a --reason "..."'
+
+
+def test_each_key_of_a_lost_object_is_named():
+    refs = {A: ref(1.0), B: ref(1.0, sha256="0" * 64), GPU: ref(1.0, sha256="0" * 64)}
+    assert [problem.text.partition(":")[0] for problem in problems.damaged_objects(refs, OBJECTS.stored)] == [
+        B,
+        GPU,
+    ]
