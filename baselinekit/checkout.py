@@ -31,12 +31,13 @@ class Checkout:
             self.root, prefix=self.prefix, worktree=self.worktree, caches=self.caches, config=config
         )
 
-    def in_repository(self, path_in_project: str) -> str:
+    def from_project(self, path_in_project: str) -> str:
+        """A path from the project's folder, as one from the repository's root."""
         return posixpath.normpath(self.prefix + path_in_project)
 
     @cached_property
     def fixture_globs(self) -> list[str]:
-        return [self.in_repository(pattern) for pattern in self.config.fixtures]
+        return [self.from_project(pattern) for pattern in self.config.fixtures]
 
     @property
     def fixture_folders(self) -> list[str]:
@@ -44,7 +45,7 @@ class Checkout:
 
     @cached_property
     def import_roots(self) -> list[str]:
-        roots = [self.in_repository(folder) for folder in (".", "src", *self.config.pythonpath)]
+        roots = [self.from_project(folder) for folder in (".", "src", *self.config.pythonpath)]
         return list(dict.fromkeys([*roots, *self.fixture_folders, "."]))
 
     def is_fixture_file(self, path: str) -> bool:

@@ -3,21 +3,23 @@
 # PATH, and a linked worktree has no .venv of its own. Set BASELINEKIT_PYTHON to choose.
 
 stage=$1
-own=.git common=.git
-[ -d .git ] || { own=$(git rev-parse --git-dir); common=$(git rev-parse --git-common-dir); }
+git_dir=.git common=.git
+[ -d .git ] || { git_dir=$(git rev-parse --git-dir); common=$(git rev-parse --git-common-dir); }
+# A relative path is the copy in a project's baselines/ folder, and an absolute one the published hook.
 case $0 in /*) project=. ;; *) project=${0%/*}/.. ;; esac
 
 # Nothing is left to do if the message is as prepare-commit-msg left it.
-[ "$stage" = commit-msg ] && cmp -s "${2:-$own/COMMIT_EDITMSG}" "$own/baselinekit/settled" && exit 0
+[ "$stage" = commit-msg ] && cmp -s "${2:-$git_dir/COMMIT_EDITMSG}" "$git_dir/baselinekit/settled" && exit 0
 
-beside() { [ -x "$1/baselinekit" ] && [ -x "$1/python" ] && python=$1/python; }
-remembered() { [ -f "$common/baselinekit/python" ] && read -r found <"$common/baselinekit/python" && [ -x "$found" ] && python=$found; }
-installer() { found=$(sed -n "s/^INSTALL_PYTHON='\{0,1\}\([^']*\).*/\1/p" "$common/hooks/pre-commit" 2>/dev/null) && beside "${found%/*}"; }
+use_python_in() { [ -x "$1/baselinekit" ] && [ -x "$1/python" ] && python=$1/python; }
+use_remembered_python() { [ -f "$common/baselinekit/python" ] && read -r found <"$common/baselinekit/python" && [ -x "$found" ] && python=$found; }
+use_pre_commits_python() { found=$(sed -n "s/^INSTALL_PYTHON='\{0,1\}\([^']*\).*/\1/p" "$common/hooks/pre-commit" 2>/dev/null) && use_python_in "${found%/*}"; }
 
 python=${BASELINEKIT_PYTHON:-}
 [ -n "$python" ] ||
-    beside "${VIRTUAL_ENV:-/nowhere}/bin" || beside "$project/.venv/bin" || beside .venv/bin || remembered ||
-    beside venv/bin || beside "$common/../.venv/bin" || beside "${CONDA_PREFIX:-/nowhere}/bin" || installer
+    use_python_in "${VIRTUAL_ENV:-/nowhere}/bin" || use_python_in "$project/.venv/bin" || use_python_in .venv/bin ||
+    use_remembered_python || use_python_in venv/bin || use_python_in "$common/../.venv/bin" ||
+    use_python_in "${CONDA_PREFIX:-/nowhere}/bin" || use_pre_commits_python
 
 if [ -x "$python" ] || command -v "$python" >/dev/null; then
     # Unlike -m, this keeps the project's own modules from shadowing the standard library.

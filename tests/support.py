@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
@@ -155,7 +156,15 @@ class Repo:
         pipe = subprocess.PIPE
         variables = self.env | dict(env)
         return subprocess.Popen(
-            words, cwd=self.path, env=variables, stdout=pipe, stderr=pipe, text=True, start_new_session=True
+            words,
+            cwd=self.path,
+            env=variables,
+            stdout=pipe,
+            stderr=pipe,
+            text=True,
+            start_new_session=True,
+            # A background job inherits the interrupt as ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def run(self, *words, code=0, env=(), cwd=".", stdin=""):

@@ -47,12 +47,12 @@ def command(
         raise BaselineError(
             "--from takes what a bundle measured, so --staged and --prune do not apply. Drop them."
         )
-    names_keys = all_keys or prune or choice != Choice()
+    has_explicit_choice = all_keys or prune or choice != Choice()
     with Session(Project.find(), runner) as session:
         if bundles:
             outcome = record_from_bundles(session, bundles, choice, how)
         else:
-            outcome = record(session, choice if names_keys else None, how, staged=staged)
-    if not outcome.accepts_changes:  # For lack of a reason.
+            outcome = record(session, choice if has_explicit_choice else None, how, staged=staged)
+    if outcome.lacks_reason:
         outcome = replace(outcome, advice=(advice_to_record(outcome, shlex.join(sys.argv[2:])),))
     return console.report(outcome, as_json=as_json)

@@ -39,8 +39,9 @@ def check(session: Session, commit: NextCommit) -> Outcome:
     project = session.project
     tree = WORKTREE if commit.names_unstaged_files else INDEX
     store, parents = Store(project, tree), Store.of_next_parents(project)
+    head = parents[0]  # The change is one against HEAD, also in a merge.
     measurer = RunnerMeasurer(session, tree, memo=MemoUse.USE)
-    done = run(measurer, Choice(touched=commit.touched, in_hook=True), store, earlier=parents[:1])
+    done = run(measurer, Choice(touched=commit.touched, in_hook=True), store, parents=[head])
 
     staged_keys = project.keys_of_refs(change.path for change in commit.staged)
     changes = ref_changes(store, parents, staged_keys, may_delete=project.git.is_reverting())
@@ -58,7 +59,9 @@ def check(session: Session, commit: NextCommit) -> Outcome:
     if commit.names_unstaged_files:
         # A named file may have no uncommitted change for a plain `record` to find.
         arguments = shlex.join(sorted({*commit.touched.fixtures, *done.plan.discovery.declared}))
-    elif measurer.checkout.is_snapshot or _leaves_edits_out(project.git, commit, has_recorded=bool(changes)):
+    elif measurer.checkout.is_snapshot or _leaves_edits_out(
+        project.git, commit, has_staged_refs=bool(changes)
+    ):
         arguments = "--staged"
     else:
         arguments = ""
@@ -85,12 +88,13 @@ def _damage(store: Store, staged: Sequence[Change], done: Run) -> Iterator[Probl
     yield from problems.unreadable(unreadable_refs, store.footprints.damaged)
 
 
-def _leaves_edits_out(git: Git, commit: NextCommit, *, has_recorded: bool) -> bool:
+def _leaves_edits_out(git: Git, commit: NextCommit, *, has_staged_refs: bool) -> bool:
     """Whether a plain `record` would measure other code than the hook did."""
     if commit.has_stashed_edits or git.is_committing_named_paths:
         return True
-    # Under a framework that we do not know, a `record` that did not help is the sign.
-    return has_recorded and git.is_committing and not git.has_temporary_index
+    # A framework that we do not know may have stashed edits too. The sign is that the user has recorded, and a
+    # `git commit` still fails. `commit -a`, with its temporary index, leaves no edit out.
+    return has_staged_refs and git.is_committing and not git.has_temporary_index
 
 
 def _advice(

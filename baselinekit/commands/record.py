@@ -30,7 +30,8 @@ from baselinekit.wording import counted
 def record(
     session: Session, choice: Choice | None, options: RecordOptions, *, staged: bool = False
 ) -> Outcome:
-    """Without a choice, it takes the keys that uncommitted changes touch or that have no baseline.
+    """Without a choice, it takes the keys that uncommitted changes touch or that have no baseline, and
+    uses the memo.
 
     `staged` measures what the hook did, and not the working tree.
     """
@@ -43,7 +44,7 @@ def record(
             choice = Choice(touched=_touched_or_unrecorded(measurer, store))
         else:
             measurer = RunnerMeasurer(session, tree, memo=MemoUse.REFRESH)
-        return _record(measurer, choice, options, store)
+        return _record(measurer, choice, options, store, stage_fixture_files=not staged)
 
 
 def record_from_bundles(
@@ -55,24 +56,28 @@ def record_from_bundles(
     with project.locked():
         store = _writable_store(project)
         measurer = BundleMeasurer(session, paths, choice)
-        outcome = _record(measurer, choice._replace(keys=measurer.keys), options, store)
-        if outcome.accepts_changes:
+        outcome = _record(
+            measurer, choice._replace(keys=measurer.keys), options, store, stage_fixture_files=False
+        )
+        if not outcome.lacks_reason:
             notes.note_bundled_results(project, measurer.digests, outcome.results)
         return outcome
 
 
-def _record(measurer: Measurer, choice: Choice, options: RecordOptions, store: Store) -> Outcome:
+def _record(
+    measurer: Measurer, choice: Choice, options: RecordOptions, store: Store, *, stage_fixture_files: bool
+) -> Outcome:
     project = store.project
     interpreter.remember(project)
     parents = Store.of_next_parents(project)
-    done = run(measurer, choice, store, earlier=parents)
+    done = run(measurer, choice, store, parents=parents)
     proposal = proposal_for(done, options, measurer, store, parents)
     if proposal.refusal:
         outcome = problems.conclude(Purpose.RECORD, proposal.results, [*done.problems, proposal.refusal])
-        return replace(outcome, accepts_changes=False)
+        return replace(outcome, accepts_changes=False)  # So that the report shows the tensors.
 
     objects = _Objects(measurer, store, proposal)
-    fixture_files = _files_to_stage(done, proposal, parents[0]) if measurer.tree == WORKTREE else set()
+    fixture_files = _files_to_stage(done, proposal, parents[0]) if stage_fixture_files else set()
     object_paths = writing.write_objects(project, objects.to_write, objects.read)
     writing.write_and_stage(
         project,

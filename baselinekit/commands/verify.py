@@ -54,7 +54,9 @@ def verify(
         choice = choice._replace(touched=touched_in_worktree(project, first))
     store = Store(project, WORKTREE)
     damage = store_problems(store)
-    done = run(RunnerMeasurer(session, memo=MemoUse.IGNORE), choice, store, repeat_moved=bundle is not None)
+    done = run(
+        RunnerMeasurer(session, memo=MemoUse.IGNORE), choice, store, repeat_differing=bundle is not None
+    )
     if bundle:
         bundles.write(_bundle_of(project, done), bundle, session.read_object)
     outcome = outcome_of(done, damage, bundle)

@@ -10,5 +10,5 @@ from baselinekit.review.drafts import update_block
 def run(args: Sequence[str]) -> int:
     project = Project.find()
     message_file = frameworks.message_file(project.git, args)
-    update_block(project, message_file, amending=project.state.amending.exists(), may_be_edited=False)
+    update_block(project, message_file, amending=project.state.amending.exists(), fill_if_empty=False)
     return 0

@@ -28,5 +28,5 @@ def _prepare(project: Project, args: Sequence[str]) -> None:
         state.amending.touch()
     message_file = frameworks.message_file(project.git, args)
     # git aborts if a template is left as it was, which a block in it would prevent.
-    if update_block(project, message_file, amending=amending, may_be_edited=source != "template"):
+    if update_block(project, message_file, amending=amending, fill_if_empty=source != "template"):
         state.finished_message.write_bytes(message_file.read_bytes())

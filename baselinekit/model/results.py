@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from baselinekit.model.comparison import Comparison
 from baselinekit.model.keys import Key
-from baselinekit.model.problems import Problem
+from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.verdict import Verdict
 
 
@@ -15,7 +15,7 @@ class Result:
     ran_now: bool = False
     """Whether the fixture ran in this command."""
     sha256: str | None = None
-    """The baseline that stands after this command."""
+    """The baseline that it was held against. In a proposal, the one that is to stand."""
     reason: str | None = None
     detail: str = ""
     """The error, why the key is unmeasured, or a change other than that of its outputs."""
@@ -47,6 +47,10 @@ class Outcome:
     """What to run next."""
     accepts_changes: bool = False
     """Whether a moved baseline is what was asked for, as in `record`."""
+
+    @property
+    def lacks_reason(self) -> bool:
+        return any(problem.kind is ProblemKind.MISSING_REASON for problem in self.problems)
 
     def having(self, *verdicts: Verdict) -> list[Result]:
         return [result for result in self.results if result.verdict in verdicts]

@@ -34,30 +34,31 @@ class KeyRefs:
 
 
 class Action(Enum):
-    LEAVE = auto()
-    """Whatever the working tree has stays as it is."""
+    NOTHING = auto()
+    """The key gave no outputs to store, so whatever the working tree has stays."""
     RESTORE = auto()
-    """A committed ref stands."""
+    """The key gets its committed ref back, or none if it has none."""
     KEEP_PENDING = auto()
     """The ref of an earlier `record` still holds."""
     WRITE_NEW = auto()
+    WRITE_TOMBSTONE = auto()
 
 
 @dataclass(frozen=True)
 class Decision:
     action: Action
     result: Result | None
-    """None for a key that came and went between two commits."""
+    """Against the committed baseline. None for a key that came and went between two commits."""
     ref: Ref | None = None
-    """The one to restore or keep. None there means that the key is to have no ref."""
+    """The one to restore or keep."""
 
 
 def decide_removed(key: Key, refs: KeyRefs) -> Decision:
     if not refs.baselines:
-        return Decision(Action.RESTORE, None, refs.committed[0])
+        return Decision(Action.RESTORE, result=None, ref=refs.committed[0])
     if refs.pending and not refs.pending.sha256:
         return _keep(refs.pending, Result(key, Verdict.REMOVED))
-    return Decision(Action.WRITE_NEW, Result(key, Verdict.REMOVED, sha256=refs.baselines[0].sha256))
+    return Decision(Action.WRITE_TOMBSTONE, Result(key, Verdict.REMOVED, sha256=refs.baselines[0].sha256))
 
 
 def decide(key: Key, measurement: Measurement, refs: KeyRefs, objects: Objects, *, force: bool) -> Decision:
@@ -67,11 +68,11 @@ def decide(key: Key, measurement: Measurement, refs: KeyRefs, objects: Objects, 
             return Decision(
                 Action.RESTORE, judge_key(key, measurement, refs.baselines[0], objects), refs.baselines[0]
             )
-        return Decision(Action.LEAVE, judge_key(key, measurement, refs.in_worktree, objects))
+        return Decision(Action.NOTHING, judge_key(key, measurement, refs.in_worktree, objects))
 
     result, baseline = _against_committed(key, measurement, refs, objects)
     if result.verdict is Verdict.ERROR:
-        return Decision(Action.LEAVE, result)
+        return Decision(Action.NOTHING, result)
     if refs.pending and _still_holds(refs.pending, measurement, result, objects, force=force):
         return _keep(refs.pending, result)
     if result.verdict is not Verdict.UNCHANGED:
@@ -122,7 +123,8 @@ def _still_holds(
     if ref is None or ref.tolerance != measured.tolerance:
         return False
     if ref.sha256 == measured.sha256:
+        # `force` asks for a ref of this run. One that was recorded here with these bits is just that.
         return not force or (pending.is_recorded and ref.environment == measured.environment)
     if force or against_committed.sha256 == measured.sha256:
-        return False
+        return False  # These very bits are wanted, or the code is back as it was committed.
     return judge_key(pending.key, measured, ref, objects).verdict is Verdict.UNCHANGED

@@ -63,16 +63,15 @@ def discover(
     import_files: ImportFiles,
     why_not_run: WhyNotRun,
 ) -> Discovery:
-    present = frozenset(fixture_files)
+    existing_files = frozenset(fixture_files)
     if choice.touched is not None:
-        search = _search_for_touched(choice.touched, known, present, why_not_run)
+        search = _search_for_touched(choice.touched, known, existing_files, why_not_run)
     else:
-        search = _search_for_named(choice, known, present)
-    imports = _import(search.files, {}, known, present, import_files)
+        search = _search_for_named(choice, known, existing_files)
+    imports = _import(search.files, known, existing_files, import_files)
     if choice.touched is None and not search.fixtures <= _fixtures_in(imports):
-        imports = _import(
-            present, imports, known, present, import_files
-        )  # One may have moved to another file.
+        # One of them may have moved to another file.
+        imports = _import(existing_files, known, existing_files, import_files, already_imported=imports)
     declared, errors = _read_imports(imports)
     declared = {
         name: Footprint(known.footprint(name).declaration) for name in search.taken_on_trust
@@ -81,7 +80,8 @@ def discover(
     # An imported file may declare fixtures that are new or were another file's, and may have dropped some.
     fixtures = set(search.fixtures)
     for name, footprint in declared.items():
-        if not footprint.declaration.lines() <= known.footprint(name).lines():
+        newly_declared = footprint.declaration.lines() - known.footprint(name).lines()
+        if newly_declared:
             fixtures.add(name)
     if choice.touched is not None:
         undeclared = known.footprints.keys() - declared.keys()
@@ -103,53 +103,56 @@ def discover(
     )
 
 
-def _search_for_named(choice: Choice, known: Known, present: frozenset[str]) -> _Search:
+def _search_for_named(choice: Choice, known: Known, existing_files: frozenset[str]) -> _Search:
     """Every file, unless the choice spells out keys whose files are known."""
     keys = set(map(Key, choice.patterns)) if choice.keys is None else choice.keys
     fixtures = frozenset(key.fixture for key in keys)
     are_known = all(key in known.footprint(key.fixture).declaration.keys for key in keys)
     if keys and are_known:
-        return _Search(fixtures, present & known.files_of(fixtures))
-    return _Search(known.fixtures if choice.keys is None else known.fixtures & fixtures, present)
+        return _Search(fixtures, existing_files & known.files_of(fixtures))
+    return _Search(known.fixtures if choice.keys is None else known.fixtures & fixtures, existing_files)
 
 
 def _search_for_touched(
-    touched: Touched, known: Known, present: frozenset[str], why_not_run: WhyNotRun
+    touched: Touched, known: Known, existing_files: frozenset[str], why_not_run: WhyNotRun
 ) -> _Search:
     fixtures = known.fixtures.intersection(touched.fixtures)
     if not fixtures <= known.footprints.keys():
-        return _Search(fixtures, present)  # Nothing tells which file declares one of them.
-    unedited = present - touched.fixture_files
-    idle = set()
+        return _Search(fixtures, existing_files)  # Nothing tells which file declares one of them.
+    unedited = existing_files - touched.fixture_files
+    cannot_run_here = set()
     for name in fixtures:
         declaration = known.footprint(name).declaration
         if unedited.issuperset(declaration.files) and all(
             why_not_run(key, declaration) for key in declaration.keys
         ):
-            idle.add(name)
-    files = present & (touched.fixture_files | known.files_of(fixtures - idle))
+            cannot_run_here.add(name)
+    files = existing_files & (touched.fixture_files | known.files_of(fixtures - cannot_run_here))
     return _Search(
-        fixtures, files, frozenset(name for name in idle if files.isdisjoint(known.files_of([name])))
+        fixtures,
+        files,
+        frozenset(name for name in cannot_run_here if files.isdisjoint(known.files_of([name]))),
     )
 
 
 def _import(
     files: Collection[str],
-    done: Mapping[str, Imported | Failed],
     known: Known,
-    present: frozenset[str],
+    existing_files: frozenset[str],
     import_files: ImportFiles,
+    *,
+    already_imported: Mapping[str, Imported | Failed] = {},
 ) -> dict[str, Imported | Failed]:
     """Also import the files that declared the same names before, since they may still do so."""
     footprints_by_file = {file: each for each in known.footprints.values() for file in each.declaration.files}
-    imports = dict(done)
+    imports = dict(already_imported)
     while waiting := sorted(set(files) - imports.keys()):
         jobs = []
         for file in waiting:
             footprint = footprints_by_file.get(file)
             jobs.append(ImportJob(file, footprint.python_sources if footprint else frozenset()))
         imports |= import_files(jobs)
-        files = present & known.files_of(_fixtures_in(imports))
+        files = existing_files & known.files_of(_fixtures_in(imports))
     return imports
 
 

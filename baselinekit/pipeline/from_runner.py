@@ -36,9 +36,8 @@ class RunnerMeasurer:
         self.tree = tree
         checkout = checkout_of(session, tree)
         self.checkout = checkout.with_config(session.options.applied_to(checkout.config))
-        self._memo_use = (
-            MemoUse.IGNORE if session.options.uses_ray else memo
-        )  # It speaks only of this machine.
+        # The memo speaks only of this machine.
+        self._memo_use = MemoUse.IGNORE if session.options.uses_ray else memo
         self._imports: dict[str, Imported | Failed] = {}
         self._first_started_ns: dict[ImportJob | MeasureJob, int] = {}
 

@@ -34,8 +34,8 @@ def judge(
     results = []
     for key, measurement in measurements.items():
         if key in damaged_refs:
-            unjudged = judge_key(key, measurement, None, objects)
-            results.append(Result(key, Verdict.ERROR, unjudged.ran_now, detail=str(damaged_refs[key])))
+            ran_now = not isinstance(measurement, Unmeasured) and measurement.ran_now
+            results.append(Result(key, Verdict.ERROR, ran_now, detail=str(damaged_refs[key])))
         else:
             results.append(judge_key(key, measurement, refs.get(key), objects))
     for key in removed:
@@ -50,9 +50,9 @@ def judge_key(key: Key, measurement: Measurement, ref: Ref | None, objects: Obje
         return Result(key, Verdict.UNMEASURED, sha256=baseline, detail=measurement.why)
     if isinstance(measurement, Failed):
         return Result(key, Verdict.ERROR, measurement.ran_now, baseline, detail=measurement.error)
-    result = Result(key, Verdict.NEW, measurement.ran_now, baseline, where=where(measurement))
+    result = Result(key, Verdict.NEW, measurement.ran_now, baseline, where=describe_measurement(measurement))
     if ref is None or baseline is None:
-        return _check_points_agree(result, measurement, objects)
+        return _tuning_points_against_first(result, measurement, objects)
     try:
         return _against_baseline(result, measurement, ref, baseline, objects)
     except Damage as damage:
@@ -76,20 +76,22 @@ def _against_baseline(
         detail=describe_change(ref.tolerance, measured.tolerance),
         environment_changes=environment.differences(ref.environment, measured.environment),
     )
-    if result.detail or (result.comparison and not result.comparison.passed):
-        return _check_points_agree(replace(result, verdict=Verdict.CHANGED), measured, objects)
+    if ref.tolerance != measured.tolerance or (result.comparison and not result.comparison.passed):
+        return _tuning_points_against_first(replace(result, verdict=Verdict.CHANGED), measured, objects)
     result = replace(result, verdict=Verdict.UNCHANGED, reason=ref.reason)
-    return _check_points(result, measured, stored, objects, same_machine=same_machine)
+    return _tuning_points_against_baseline(result, measured, stored, objects, same_machine=same_machine)
 
 
-def _check_points_agree(result: Result, measured: Measured, objects: Objects) -> Result:
+def _tuning_points_against_first(result: Result, measured: Measured, objects: Objects) -> Result:
     """The first tuning point would become the baseline, which no `record` can make true of one that differs."""
     if not measured.points:
         return result
-    return _check_points(result, measured, objects.measured(measured.sha256), objects, same_machine=True)
+    return _tuning_points_against_baseline(
+        result, measured, objects.measured(measured.sha256), objects, same_machine=True
+    )
 
 
-def _check_points(
+def _tuning_points_against_baseline(
     result: Result, measured: Measured, baseline: bytes, objects: Objects, *, same_machine: bool
 ) -> Result:
     for point, name in measured.points.items():
@@ -114,7 +116,7 @@ def compare_objects(
     return compare(decode(old), decode(new), tolerance, same_machine=same_machine)
 
 
-def where(measured: Measured) -> str:
+def describe_measurement(measured: Measured) -> str:
     """Such as `cpu x86_64 AVX2, torch 2.13.0, run 4711, repeated in a fresh process`."""
     parts = [environment.summary(measured.environment)]
     if measured.run_id:

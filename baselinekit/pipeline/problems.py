@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
+from typing import NamedTuple
 
 from baselinekit.errors import BaselineError, Damage
 from baselinekit.model.choice import Choice
@@ -29,21 +30,27 @@ class Purpose(Enum):
     """That of `list` and `bench`, which answer for no baseline."""
 
 
-# Where a kind of problem does not stop every purpose: those that it stops, and those that only warn of it.
-# `record` mends the gaps. What a fixture probes can differ between machines, as when it tries an optional
-# import, so only the hook minds those, where the cure is at hand.
-_STOPS = {
-    ProblemKind.GAP: {Purpose.COMMIT, Purpose.VERIFY},
-    ProblemKind.GAP_IN_PROBES: {Purpose.COMMIT},
-    ProblemKind.LEFTOVER_FOOTPRINT: {Purpose.COMMIT},
-    ProblemKind.UNTRACKED_READ: {Purpose.COMMIT},
-    ProblemKind.UNTRACKED_IN_LISTING: set(),
-    ProblemKind.NOTHING_MEASURED: {Purpose.VERIFY},
-}
-_WARNS = {
-    ProblemKind.LEFTOVER_FOOTPRINT: {Purpose.VERIFY},
-    ProblemKind.UNTRACKED_READ: {Purpose.RECORD},
-    ProblemKind.UNTRACKED_IN_LISTING: {Purpose.COMMIT},
+class _Effect(NamedTuple):
+    stops: Collection[Purpose]
+    warns: Collection[Purpose] = ()
+    """Any other purpose takes no notice."""
+
+
+_ALL = tuple(Purpose)
+_EFFECTS = {
+    ProblemKind.BROKEN_FILE: _Effect(stops=_ALL),
+    ProblemKind.DAMAGE: _Effect(stops=_ALL),
+    ProblemKind.MISSING_REASON: _Effect(stops=_ALL),
+    ProblemKind.UNTRUE_BLOCK: _Effect(stops=_ALL),
+    ProblemKind.NOTHING_MEASURED: _Effect(stops=[Purpose.VERIFY]),
+    # `record` mends these three. What a fixture probes can differ between machines, as when it tries an optional
+    # import, so only the hook minds that, where the cure is at hand.
+    ProblemKind.GAP: _Effect(stops=[Purpose.COMMIT, Purpose.VERIFY]),
+    ProblemKind.GAP_IN_PROBES: _Effect(stops=[Purpose.COMMIT]),
+    ProblemKind.LEFTOVER_FOOTPRINT: _Effect(stops=[Purpose.COMMIT], warns=[Purpose.VERIFY]),
+    # These two are about the next commit.
+    ProblemKind.UNTRACKED_READ: _Effect(stops=[Purpose.COMMIT], warns=[Purpose.RECORD]),
+    ProblemKind.UNTRACKED_IN_LISTING: _Effect(stops=[], warns=[Purpose.COMMIT]),
 }
 _CURED_BY_RECORD = {
     ProblemKind.GAP,
@@ -57,9 +64,9 @@ _CURED_BY_RECORD = {
 def conclude(purpose: Purpose, results: Iterable[Result], problems: Iterable[Problem]) -> Outcome:
     stopping, warnings = [], []
     for problem in problems:
-        if purpose in _STOPS.get(problem.kind, set(Purpose)):
+        if purpose in _EFFECTS[problem.kind].stops:
             stopping.append(problem)
-        elif purpose in _WARNS.get(problem.kind, ()):
+        elif purpose in _EFFECTS[problem.kind].warns:
             warnings.append(problem.text)
     if len(warnings) > MOST_WARNINGS:
         warnings[MOST_WARNINGS:] = [f"and {len(warnings) - MOST_WARNINGS} more like these."]
@@ -81,8 +88,7 @@ def fixtures_to_record(outcome: Outcome) -> list[str]:
 def advice_to_record(outcome: Outcome, arguments: str) -> str:
     """`arguments` make `record` measure what this command did."""
     command = f"baselinekit record {arguments}".strip()
-    lacks_reason = any(problem.kind is ProblemKind.MISSING_REASON for problem in outcome.problems)
-    if lacks_reason or any(result.verdict.needs_reason for result in outcome.results):
+    if outcome.lacks_reason or any(result.verdict.needs_reason for result in outcome.results):
         return f'If this is intended: {command} --reason "..."'
     return f"Run: {command}"
 
@@ -114,16 +120,16 @@ def _gap(observation: Observation, stored: Footprint) -> Problem | None:
     untracked = {str(Dependency(Kind.FILE, file)) for file in observation.untracked_files}
     probes = {str(each) for each in seen.dependencies if each.kind is Kind.PROBE}
     missing = seen.lines() - untracked - stored.lines()
-    # A key or a file that is no longer declared shows as a removed key, or as a missing line.
-    outdated = stored.declaration._replace(keys=(), files=()).lines() - seen.lines()
-    if outdated and missing <= probes:
+    lacks = f"the footprint of {fixture} lacks {first_few(sorted(missing))}."
+    if missing - probes:
+        return Problem(ProblemKind.GAP, lacks, fixture)
+    # A key that is no longer declared shows as removed, and a move to another file as a missing line.
+    options = stored.declaration._replace(keys=(), files=())
+    if outdated := options.lines() - seen.lines():
         return Problem(
             ProblemKind.GAP, f"the footprint of {fixture} still has {first_few(sorted(outdated))}.", fixture
         )
-    if not missing:
-        return None
-    kind = ProblemKind.GAP_IN_PROBES if missing <= probes else ProblemKind.GAP
-    return Problem(kind, f"the footprint of {fixture} lacks {first_few(sorted(missing))}.", fixture)
+    return Problem(ProblemKind.GAP_IN_PROBES, lacks, fixture) if missing else None
 
 
 def leftover_footprints(
@@ -163,6 +169,7 @@ def nothing_measured(
         if platform not in measured and (why or not choice.may_be_empty):
             text = f"no key of the platform {platform} was measured: {why or 'it has none'}."
             yield Problem(ProblemKind.NOTHING_MEASURED, text)
+    # Whoever names keys expects them to run, unless a shard may have left only those of other machines.
     skipped_named_keys = skipped and choice.patterns and not choice.shard
     if not measured and not choice.platforms and (skipped_named_keys or not choice.may_be_empty):
         why = next(iter(skipped.values()), "there are none. Add a fixture and run `baselinekit record`")

@@ -12,7 +12,7 @@ from baselinekit.model.refs import Ref, RefChange, tombstone
 from baselinekit.model.results import Result
 from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline.decide import Action, Decision
-from baselinekit.pipeline.judge import where
+from baselinekit.pipeline.judge import describe_measurement
 from baselinekit.pipeline.observe import Observation
 from baselinekit.wording import first_few
 
@@ -38,7 +38,8 @@ class Proposal:
 
 
 def keys_to_write(decisions: Mapping[Key, Decision]) -> list[Key]:
-    return sorted(key for key, decision in decisions.items() if decision.action is Action.WRITE_NEW)
+    writing = (Action.WRITE_NEW, Action.WRITE_TOMBSTONE)
+    return sorted(key for key, decision in decisions.items() if decision.action in writing)
 
 
 def refusal_for_lack_of_reason(decisions: Mapping[Key, Decision], reason: str | None) -> Proposal | None:
@@ -63,7 +64,10 @@ def propose_refs(
         result, measurement = decision.result, measurements.get(key)
         if decision.action in (Action.RESTORE, Action.KEEP_PENDING):
             refs[key] = decision.ref
-        if result and decision.action is Action.WRITE_NEW:
+        elif result and decision.action is Action.WRITE_TOMBSTONE:
+            refs[key] = tombstone(previous=result.sha256, reason=reason)
+            result = replace(result, sha256=None, reason=reason)
+        elif result and decision.action is Action.WRITE_NEW:
             if isinstance(measurement, Failed):
                 result = Result(
                     key, Verdict.ERROR, ran_now=True, sha256=result.sha256, detail=measurement.error
@@ -74,9 +78,6 @@ def propose_refs(
                 result = replace(
                     result, ran_now=measurement.ran_now, sha256=measurement.sha256, reason=reason
                 )
-            else:
-                refs[key] = tombstone(result.sha256, reason)
-                result = replace(result, sha256=None, reason=reason)
         if result:
             results.append(result)
     return Proposal(results=tuple(results), refs=refs, warnings=tuple(warnings))
@@ -89,7 +90,7 @@ def _new_ref(against_committed: Result, measured: Measured, reason: str | None) 
         verdict=against_committed.verdict,
         reason=reason,
         drift=against_committed.drift or None,
-        measured=where(measured),
+        measured=describe_measurement(measured),
         tolerance=measured.tolerance,
         environment=measured.environment,
         provenance=measured.provenance,
@@ -104,11 +105,11 @@ def _weaknesses(measured: Measured, read_object: Callable[[str], bytes]) -> list
 
 
 def correct_reasons(
-    proposal: Proposal, kept: Sequence[RefChange], reason: str, *, keys_were_named: bool, wrote_new_refs: bool
+    proposal: Proposal, kept: Sequence[RefChange], reason: str, *, has_globs: bool, wrote_new_refs: bool
 ) -> Proposal:
     """Give `reason` to the refs that an earlier `record` wrote, where it can only be meant for them."""
     refs = {change.key: change.after for change in kept if change.after and change.is_recorded}
-    if not keys_were_named:
+    if not has_globs:
         refs = {key: ref for key, ref in refs.items() if ref.reason}
         if wrote_new_refs:
             return proposal

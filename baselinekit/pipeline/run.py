@@ -46,8 +46,8 @@ class Run:
     """All that were found. `problems.conclude` says which of them stop which command."""
 
 
-def plan(measurer: Measurer, choice: Choice, store: Store, earlier: Sequence[Store] = ()) -> Plan:
-    """The `earlier` stores know of keys that `store` may have lost."""
+def plan(measurer: Measurer, choice: Choice, store: Store, parents: Sequence[Store] = ()) -> Plan:
+    """The stores of the next commit's `parents` know of keys that `store` may have lost."""
     config = measurer.checkout.config
     for platform in choice.platforms:
         config.platform(platform)  # Refuses one that the config lacks.
@@ -57,7 +57,7 @@ def plan(measurer: Measurer, choice: Choice, store: Store, earlier: Sequence[Sto
             return why
         return measurer.why_not_here(key, declaration)
 
-    stores = [store, *earlier]
+    stores = [store, *parents]
     footprints = {name: footprint for each in reversed(stores) for name, footprint in each.footprints.items()}
     known = Known(footprints, frozenset(footprints).union(*(each.keys_by_fixture for each in stores)))
     discovery = discover(choice, known, measurer.fixture_files, measurer.import_files, why_not_run)
@@ -75,20 +75,21 @@ def run(
     measurer: Measurer,
     choice: Choice,
     store: Store,
-    earlier: Sequence[Store] = (),
+    parents: Sequence[Store] = (),
     *,
-    repeat_moved: bool = False,
+    repeat_differing: bool = False,
 ) -> Run:
     """Measure the chosen keys, and hold them against `store`.
 
-    With `repeat_moved`, each key that `record` might store is run a second time.
+    With `repeat_differing`, each key whose bits or tolerance are not its ref's is run a second time, since
+    `record` might store it.
     """
-    planned = plan(measurer, choice, store, earlier)
+    planned = plan(measurer, choice, store, parents)
     selection = planned.selection
     measurements = measure(selection, measurer)
     refs = store.refs(selection.keys)
-    if repeat_moved:
-        measurements = repeat(_moved(measurements, refs), selection, measurements, measurer)
+    if repeat_differing:
+        measurements = repeat(_differing_from_refs(measurements, refs), selection, measurements, measurer)
     results = judge(
         measurements, selection.removed, refs, refs.damaged, Objects(store.object, measurer.read_object)
     )
@@ -127,7 +128,7 @@ def proposal_for(
             proposal,
             list(filter(None, kept)),
             options.reason,
-            keys_were_named=bool(done.choice.patterns),
+            has_globs=bool(done.choice.patterns),
             wrote_new_refs=bool(to_write),
         )
     discovery = done.plan.discovery
@@ -148,14 +149,14 @@ def store_problems(store: Store) -> list[Problem]:
     ]
 
 
-def _moved(measurements: Mapping[Key, Measurement], refs: Mapping[Key, Ref]) -> list[Key]:
-    moved = []
+def _differing_from_refs(measurements: Mapping[Key, Measurement], refs: Mapping[Key, Ref]) -> list[Key]:
+    differing = []
     for key, each in measurements.items():
         if isinstance(each, Measured) and not (
             key in refs and refs[key].expects(each.sha256, each.tolerance)
         ):
-            moved.append(key)
-    return moved
+            differing.append(key)
+    return differing
 
 
 def _refs_of(keys: Sequence[Key], store: Store, parents: Sequence[Store]) -> dict[Key, KeyRefs]:

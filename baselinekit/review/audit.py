@@ -13,7 +13,7 @@ from baselinekit.store.view import Store
 def falsehoods(commit: Commit, store: Store, changes: Sequence[RefChange]) -> Iterator[str]:
     """What the block gets wrong. A change that has no reason anywhere is another problem."""
     claims = block.parse(commit.message)
-    true_claims = entries.true_of(store, claims)
+    true_claims = entries.matching_store(store, claims)
     for change in changes:
         if change.origin is not Origin.UNEXPLAINED and (fault := _fault(change, claims)):
             yield fault

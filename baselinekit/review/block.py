@@ -17,7 +17,7 @@ MOST_UNMOVED_KEYS = 50
 BLOCK = rf"{re.escape(BLOCK_START)}((?:(?!{re.escape(BLOCK_START)})[\s\S])*?){re.escape(BLOCK_END)}"
 _STRING = r'(?s)"((?:[^"\\]|\\\s*.)*)"'
 _LABELS = "measured|reason|unlisted"
-_VERDICTS = "unchanged|changed|unmeasured|removed|new"
+_VERDICTS = "|".join(verdict for verdict in Verdict if verdict is not Verdict.ERROR)
 # This reads a block without white space, in which each string has shrunk to one quotation mark. There, only what
 # follows a hash tells where the key ends.
 _ITEM = (

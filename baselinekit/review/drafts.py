@@ -9,10 +9,10 @@ from baselinekit.review import BLOCK_START
 from baselinekit.selection.touched import touched_between
 
 
-def update_block(project: Project, message_file: Path, *, amending: bool, may_be_edited: bool) -> bool:
-    """Returns whether the message can be committed as it now stands.
+def update_block(project: Project, message_file: Path, *, amending: bool, fill_if_empty: bool) -> bool:
+    """Returns False if the message is still empty, so that it must be looked at again after the editor.
 
-    `may_be_edited` says that the user's editor, if there is one, has yet to see the message.
+    `fill_if_empty` puts the block even into an empty message, if an editor is about to show that.
     """
     git = project.git
     text = message_file.read_bytes().decode(errors="surrogateescape")
@@ -34,7 +34,7 @@ def update_block(project: Project, message_file: Path, *, amending: bool, may_be
     message = Message(text, git.comment_prefix() if git.uses_editor else None)
     listed = []
     # A block must not keep an empty message from aborting the commit.
-    if message.subject or (may_be_edited and git.uses_editor):
+    if message.subject or (fill_if_empty and git.uses_editor):
         listed = entries.of_next_commit(
             project,
             staged,

@@ -27,7 +27,7 @@ def for_change(change: RefChange, reason_in_message: str | None = None, subject:
     return Entry(key, verdict, ref.sha256, ref.reason, ref.measured, ref.drift)
 
 
-def true_of(store: Store, entries: Iterable[Entry]) -> dict[Key, Entry]:
+def matching_store(store: Store, entries: Iterable[Entry]) -> dict[Key, Entry]:
     """The entries whose hash is the tree's. `new`, `changed` and `removed` outrank the rest, else the first does."""
     ranked = sorted(entries, key=lambda entry: not entry.verdict.moves_ref)
     refs = store.refs(entry.key for entry in ranked)
@@ -49,7 +49,7 @@ def of_next_commit(
 ) -> list[Entry]:
     """What `message` already says is kept, as far as it is still true."""
     git, store = project.git, Store(project, INDEX)
-    in_message = true_of(store, block.parse(message))
+    in_message = matching_store(store, block.parse(message))
     if amending or _tells_of_heads_change(project, in_message):
         parents = [Store(project, parent) for parent in git.parents_of_head()]
         changed_files = git.changes(parents[0].tree, INDEX, project.refs)
@@ -58,7 +58,7 @@ def of_next_commit(
         changed_files = list(staged)
     keys = project.keys_of_refs(change.path for change in changed_files)
     changes = ref_changes(
-        store, parents, keys, may_delete=amending or git.is_reverting() or _is_revert(message)
+        store, parents, keys, may_delete=amending or git.is_reverting() or _allows_deleting_refs(message)
     )
 
     # From the weakest claim to the strongest: touched, said in the message, measured now.
@@ -67,13 +67,13 @@ def of_next_commit(
         # A replayed commit keeps what was measured for it. An amended one has other code now.
         if key not in entries or git.is_replaying():
             entries[key] = entry
-    entries |= true_of(store, notes.measured_entries(project, staged))
+    entries |= matching_store(store, notes.measured_entries(project, staged))
     return list((entries | _for_changes(changes, _reasons(in_message), subject)).values())
 
 
 def of_commit(project: Project, commit: Commit) -> list[Entry]:
     store, changes = changes_of(project, commit)
-    in_message = true_of(store, block.parse(commit.message))
+    in_message = matching_store(store, block.parse(commit.message))
     # The one-line JSON form comes from before the store, so there is no tree to hold it against.
     entries = {entry.key: entry for entry in block.parse_json_form(commit.message)}
     entries |= _without_ref_changes(in_message)
@@ -85,7 +85,7 @@ def of_range(project: Project, first: str, last: str) -> list[Entry]:
     in_messages = [
         entry for commit in history.log(f"{first}..{last}") for entry in block.parse(commit.message)
     ]
-    entries = true_of(store, (entry for entry in in_messages if not entry.verdict.moves_ref))
+    entries = matching_store(store, (entry for entry in in_messages if not entry.verdict.moves_ref))
     all_reasons: dict[Key, list[str]] = {}
     for commit in reversed(history.log(f"{first}..{last}", changing=[project.refs])):
         for entry in of_commit(project, commit):
@@ -103,7 +103,7 @@ def changes_of(project: Project, commit: Commit) -> tuple[Store, list[RefChange]
     parents = [Store.in_history(project, parent) for parent in commit.parents or (EMPTY,)]
     changed_files = commit.changes or project.history.changes(parents[0].tree, commit.id, project.refs)
     keys = project.keys_of_refs(change.path for change in changed_files)
-    return store, ref_changes(store, parents, keys, may_delete=_is_revert(commit.message))
+    return store, ref_changes(store, parents, keys, may_delete=_allows_deleting_refs(commit.message))
 
 
 def _for_changes(changes: Iterable[RefChange], reasons: Mapping[Key, str], subject: str) -> dict[Key, Entry]:
@@ -130,8 +130,8 @@ def _as_unmeasured(store: Store, touched: Touched) -> dict[Key, Entry]:
     return entries
 
 
-def _is_revert(message: str) -> bool:
-    """Or says as much, in a block that gives a removal its reason."""
+def _allows_deleting_refs(message: str) -> bool:
+    """That of a revert does, and so does one whose block gives a removal its reason."""
     explains_removal = any(
         entry.verdict is Verdict.REMOVED and entry.reason for entry in block.parse(message)
     )

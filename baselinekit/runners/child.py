@@ -26,7 +26,9 @@ _LIBC = ctypes.CDLL(None)
 
 
 def places_of(request: Request) -> Places:
-    return Places(root=request.root, worktree=request.worktree, scratch=request.scratch)
+    return Places(
+        root=str(request.checkout.root), worktree=str(request.checkout.worktree), scratch=request.scratch
+    )
 
 
 def run(request: Request, places: Places, to_parent: socket.socket) -> NoReturn:

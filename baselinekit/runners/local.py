@@ -72,10 +72,10 @@ class _Parent:
 
 class LocalRunner:
     def __init__(self, checkout: Checkout, *, scratch: Path, objects_folder: Path) -> None:
+        if sys.platform != "linux":  # Forking is not safe there.
+            checkout = checkout.with_config(checkout.config._replace(runner="spawn"))
         self._checkout = checkout
-        self._config = (
-            checkout.config if sys.platform == "linux" else checkout.config._replace(runner="spawn")
-        )
+        self._config = checkout.config
         self._scratch = scratch
         self._objects_folder = objects_folder
         self._most_at_once = self._config.jobs or max(1, hardware.cores() // self._config.threads)
@@ -98,13 +98,13 @@ class LocalRunner:
             for connection in wait(list(busy)):
                 parent = self._parents[busy[connection]]
                 try:
-                    scratch, ending = parent.connection.recv()
+                    scratch, trace_or_crash = parent.connection.recv()
                 except (EOFError, OSError):
                     for job in self._jobs_of_dead_parent(busy[connection]):
                         waiting[platform_for(self._config, job).device].append(job)
                     continue
                 request, _ = parent.running.pop(scratch)
-                yield request.job, self._collect(request, ending)
+                yield request.job, self._collect(request, trace_or_crash)
 
     def _busy_slots(self) -> list[_Slot]:
         return [slot for parent in self._parents.values() for _, slot in parent.running.values()]
@@ -121,7 +121,7 @@ class LocalRunner:
         return next((slot for slot in slots if slot not in busy), None)
 
     def _start(self, job: Job, slot: _Slot, fresh_parent: bool) -> None:
-        checkout, config = self._checkout, self._config
+        config = self._config
         modules = self._preloads.for_job(job) if config.runner == "fork" else []
         kind = _ParentKind(
             is_fresh=fresh_parent,
@@ -135,15 +135,7 @@ class LocalRunner:
         if slot.gpu is not None:
             variables["CUDA_VISIBLE_DEVICES"] = slot.gpu
         request = Request(
-            job=job,
-            config=config,
-            root=str(checkout.root),
-            worktree=str(checkout.worktree),
-            prefix=checkout.prefix,
-            import_roots=tuple(checkout.import_roots),
-            bytecode_folder=str(checkout.caches.bytecode),
-            scratch=tempfile.mkdtemp(dir=self._scratch),
-            variables=variables,
+            job=job, checkout=self._checkout, scratch=tempfile.mkdtemp(dir=self._scratch), variables=variables
         )
         new_modules = [module for module in modules if module not in parent.preloaded]
         parent.preloaded.update(new_modules)
@@ -151,16 +143,16 @@ class LocalRunner:
         with suppress(OSError):  # A parent that has died is noticed when its answer is due.
             parent.connection.send((request, new_modules))
 
-    def _collect(self, request: Request, ending: Trace | Failed) -> Answer:
-        if isinstance(ending, Failed):
-            return ending
+    def _collect(self, request: Request, trace_or_crash: Trace | Failed) -> Answer:
+        if isinstance(trace_or_crash, Failed):
+            return trace_or_crash
         answer, imported_modules = request.read_answer()
         self._preloads.learn(request.job, imported_modules)
         if isinstance(answer, Measured):
             for name in answer.objects:
                 shutil.move(Path(request.scratch, name), self._objects_folder / name)
         if isinstance(answer, (Imported, Measured)):
-            return replace(answer, trace=ending)
+            return replace(answer, trace=trace_or_crash)
         return answer
 
     def _connect(self, kind: _ParentKind, variables: Mapping[str, str]) -> _Parent:

@@ -82,8 +82,8 @@ class Parent:
         return not holds_project_code and not self._project_shadows_a_preloaded_module(request)
 
     def _project_shadows_a_preloaded_module(self, request: Request) -> bool:
-        for root in request.import_roots:
-            folder = os.path.join(request.root, root)
+        for root in request.checkout.import_roots:
+            folder = os.path.join(request.checkout.root, root)
             for entry in os.listdir(folder) if os.path.isdir(folder) else ():
                 module = entry.removesuffix(".py")
                 if module not in self._preloaded_files or module in sys.stdlib_module_names:

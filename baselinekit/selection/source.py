@@ -80,3 +80,7 @@ def edited_functions(old: bytes, new: bytes) -> list[Function] | None:
     if before is None or after is None or before.skeleton != after.skeleton:
         return None
     return [was for was, now in zip(before.functions, after.functions, strict=True) if was.body != now.body]
+
+
+def mean_the_same(old: bytes, new: bytes) -> bool:
+    return outline(old) is not None and edited_functions(old, new) == []

@@ -42,7 +42,7 @@ def touched_between(
         elif not project.is_object(path):
             dependencies = list(diff.dependencies_hit(change, watched))
             is_fixture_file = path.endswith(".py") and project.worktree.is_fixture_file(path)
-            if (dependencies or is_fixture_file) and diff.has_meaning(change):
+            if (dependencies or is_fixture_file) and diff.may_change_behaviour(change):
                 for dependency in dependencies:
                     paths_by_dependency[dependency].add(path)
                 if is_fixture_file:
@@ -60,9 +60,8 @@ def touched_between(
                 for file in footprint.declaration.case_files
             ):
                 fixture_files.update(footprint.declaration.files)
-        if any(
-            posixpath.basename(path) in config.FILES for path in settings_files
-        ):  # `fixtures` may name more.
+        # The config's `fixtures` may name more files now.
+        if any(posixpath.basename(path) in config.FILES for path in settings_files):
             fixture_files |= set(project.worktree.fixture_files()) - declaring_files(footprints.values())
     return Touched(
         {name: tuple(sorted(paths)) for name, paths in paths_by_fixture.items()}, frozenset(fixture_files)
@@ -116,13 +115,13 @@ class _Diff:
                 yield from hit
             path = parent
 
-    def has_meaning(self, change: Change) -> bool:
+    def may_change_behaviour(self, change: Change) -> bool:
         """False for a Python edit that only moves comments, docstrings or layout."""
         if not change.is_edit or not change.path.endswith(".py") or change.path in self._named:
             return True
         from baselinekit.selection import source
 
-        return source.edited_functions(*self._old_and_new(change.path)) != []
+        return not source.mean_the_same(*self._old_and_new(change.path))
 
     def paths_touching(
         self, footprint: Footprint, paths_by_dependency: Mapping[Dependency, set[str]]

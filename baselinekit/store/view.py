@@ -97,9 +97,11 @@ class Store:
         """The unreadable ones among all the refs that were asked for so far."""
         return {key: read for key, read in self._refs.items() if isinstance(read, Damage)}
 
-    def refs_affected_by(self, changes: Iterable[Change], moved_keys: Iterable[Key]) -> dict[Key, Ref]:
-        """Those of `moved_keys`, and those that name an object which `changes` alter or delete."""
-        affected: dict[Key, Ref] = dict(self.refs(moved_keys))
+    def refs_affected_by(
+        self, changes: Iterable[Change], keys_with_changed_refs: Iterable[Key]
+    ) -> dict[Key, Ref]:
+        """Those of `keys_with_changed_refs`, and those that name an object which `changes` alter or delete."""
+        affected: dict[Key, Ref] = dict(self.refs(keys_with_changed_refs))
         altered = {change.path for change in changes if change.old and self.project.is_object(change.path)}
         for key, ref in self.refs().items() if altered else ():
             if not altered.isdisjoint(map(self.project.object_path, ref.objects)):

@@ -83,8 +83,8 @@ def write_and_stage(
     for path, data in contents.items():
         if data is not None:
             _write_if_different(git.root / path, data)
-    # Deletions go last, so that an interruption never leaves a ref without its footprint.
-    for path, data in contents.items():
+    # Deletions go last, and refs first among them, so that an interruption leaves no ref without its footprint.
+    for path, data in reversed(contents.items()):
         if data is None:
             _delete(git.root / path)
     try:

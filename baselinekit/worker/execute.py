@@ -35,7 +35,7 @@ def execute(request: Request, places: Places, start_timeout: StartTimeout) -> No
     process = os.getpid()
     last_inherited_module = next(reversed(sys.modules))
     watcher = Tracer(places, request.scratch)
-    os.chdir(os.path.join(request.root, request.prefix))
+    os.chdir(request.checkout.root / request.checkout.prefix)
     importing.import_from_checkout(request, places)
     devices.apply_torch_settings(request.config.threads)
     devices.seed()
@@ -73,7 +73,7 @@ def _answer(request: Request, places: Places, start_timeout: StartTimeout) -> An
     platform = request.config.platform(job.key.platform)
     if why := devices.why_unavailable(platform):
         return Unmeasured(why)
-    prepared = devices.prepare(platform)
+    platform_facts = devices.prepare(platform)
     candidates = _import_fixtures(request, places)
     fixture = next(
         (each for each in candidates if each.name == job.key.fixture and job.key in each.keys), None
@@ -85,23 +85,19 @@ def _answer(request: Request, places: Places, start_timeout: StartTimeout) -> An
     run = KeyRun(job.key, fixture, platform, request, places)
     start_timeout(run.timeout)
     if isinstance(job, MeasureJob):
-        return run.measure(prepared)
+        return run.measure(platform_facts)
     return run.time(job.seconds)
 
 
 def _import_fixtures(request: Request, places: Places) -> list[Fixture]:
     """Import the job's file. The fixtures of another fixture file that it imports stay that file's."""
     file = request.job.file
-    module = file.removeprefix(request.prefix).removesuffix(".py").replace("/", ".")
-    importing.import_file(os.path.join(request.root, file), module)
-    fixture_globs = [request.in_repository(pattern) for pattern in request.config.fixtures]
+    module = file.removeprefix(request.checkout.prefix).removesuffix(".py").replace("/", ".")
+    importing.import_file(str(request.checkout.root / file), module)
 
     def belongs_to_another_file(fixture: Fixture) -> bool:
         home = places.in_repository(fixture.module_file) or ""
-        is_helper = "/_" in f"/{home}"
-        return (
-            home != file and not is_helper and any(globs.matches(pattern, home) for pattern in fixture_globs)
-        )
+        return home != file and request.checkout.is_fixture_file(home)
 
     return [fixture for fixture in declare.declared if not belongs_to_another_file(fixture)]
 
@@ -110,7 +106,7 @@ def _declaration(fixture: Fixture, request: Request, places: Places) -> Declarat
     for platform in fixture.platforms:
         request.config.platform(platform)  # Refuses one that the config lacks.
     for pattern in fixture.depends:
-        globs.check(pattern, request.prefix, f"fixture {fixture.name}, depends")
+        globs.check(pattern, request.checkout.prefix, f"fixture {fixture.name}, depends")
     images = fixture.image
     if isinstance(images, str):
         images = dict.fromkeys(fixture.platforms, images)
@@ -123,5 +119,5 @@ def _declaration(fixture: Fixture, request: Request, places: Places) -> Declarat
         runs_in_hook=fixture.hook,
         images={platform: str(image).strip() for platform, image in images.items()},
         case_files=(case_file,) if case_file else (),
-        depends=tuple(map(request.in_repository, fixture.depends)),
+        depends=tuple(map(request.checkout.from_project, fixture.depends)),
     )

@@ -24,7 +24,8 @@ named_by_project: set[str] = set()
 
 def import_from_checkout(request: Request, places: Places) -> None:
     """Put the checkout first on the import path, and take the loading of its source files over."""
-    roots = [os.path.normpath(os.path.join(request.root, root)) for root in request.import_roots]
+    checkout = request.checkout
+    roots = [os.path.normpath(checkout.root / root) for root in checkout.import_roots]
     roots = list(filter(os.path.isdir, roots))
     sys.meta_path.insert(0, _CheckoutFinder(places, roots))
     sys.path[:] = dict.fromkeys([*roots, *map(places.in_checkout, sys.path)])
@@ -35,7 +36,7 @@ def import_from_checkout(request: Request, places: Places) -> None:
         if not places.is_system(folder):
             sys.path_importer_cache.pop(folder, None)
     # A snapshot has other paths each time, so its bytecode would never be used again.
-    _replace_loader(places, Path(request.bytecode_folder) if request.root == request.worktree else None)
+    _replace_loader(places, None if checkout.is_snapshot else checkout.caches.bytecode)
 
 
 def import_file(path: str, name: str) -> None:

@@ -43,7 +43,7 @@ class KeyRun:
         if not fixture.deterministic:
             devices.set_determinism("warn")
         for pattern in fixture.depends:
-            tracer.note(Event.GLOB_DECLARED, self._request.in_repository(pattern))
+            tracer.note(Event.GLOB_DECLARED, self._request.checkout.from_project(pattern))
         tracer.note_path(Event.CASE_USED, fixture.case_file or None)
         objects_by_point = {point_name(point): self._write_object(point) for point in self._points}
         first = next(iter(objects_by_point.values()))

@@ -1,13 +1,13 @@
 """What a job's process is given, and what it leaves in its scratch folder."""
 
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
 from baselinekit import encoding
+from baselinekit.checkout import Checkout
 from baselinekit.config import Config
 from baselinekit.model.measurements import Answer, Job
 
@@ -17,20 +17,14 @@ _ANSWERS = {kind.__name__: kind for kind in get_args(Answer)}
 @dataclass(frozen=True, kw_only=True)
 class Request:
     job: Job
-    config: Config
-    root: str
-    """The checkout to measure."""
-    worktree: str
-    """The user's working tree, which differs from `root` when that is a snapshot."""
-    prefix: str
-    import_roots: tuple[str, ...]
-    bytecode_folder: str
+    checkout: Checkout
     scratch: str
     """A folder for this job alone."""
     variables: Mapping[str, str]
 
-    def in_repository(self, path_in_project: str) -> str:
-        return os.path.normpath(self.prefix + path_in_project)
+    @property
+    def config(self) -> Config:
+        return self.checkout.config
 
     @property
     def answer_file(self) -> Path:

@@ -89,8 +89,9 @@ def test_nan_is_refused(repo, option):
 def test_each_round_has_a_memory_layout_of_its_own(repo, tmp_path):
     log = tmp_path / "addresses"
     body = f"""
-        array = np.empty(16384, "float32")
-        print(os.getppid(), array.ctypes.data, file=open({str(log)!r}, "a"))
+        # Several, since one alone may fit a hole that every round inherits.
+        arrays = [np.empty(16384, "float32") for _ in range(8)]
+        print(os.getppid(), [array.ctypes.data for array in arrays], file=open({str(log)!r}, "a"))
         case.timed(lambda: now.append(now.pop() + 0.001))
         return 1
     """
@@ -99,4 +100,4 @@ def test_each_round_has_a_memory_layout_of_its_own(repo, tmp_path):
     repo.kit("bench", "c", "--against", "HEAD", "--seconds", "0.1")
     rounds = log.read_text().splitlines()
     assert len(rounds) >= 32
-    assert len(set(rounds)) >= len(rounds) - 2
+    assert len(set(rounds)) == len(rounds)

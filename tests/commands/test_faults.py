@@ -84,7 +84,7 @@ def test_an_interrupted_command_leaves_no_process_and_for_long_no_folder(repo, t
     command = repo.start("baselinekit", "record", env={"TMPDIR": str(tmp_path)})
     wait_until(lambda: mark.exists() and mark.read_text())
     os.killpg(command.pid, number)
-    assert "Traceback" not in command.communicate()[1]
+    assert command.communicate(timeout=60)[1].strip() == ("" if number == signal.SIGKILL else "Interrupted.")
     wait_until(lambda: not any(map(is_running, mark.read_text().split())))
     assert bool(list(tmp_path.glob("baselinekit-*"))) == (number == signal.SIGKILL)
     repo.fixture("c", "return 1").kit("record", env={"TMPDIR": str(tmp_path)})

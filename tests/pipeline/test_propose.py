@@ -37,8 +37,8 @@ PENDING = KeyRefs(committed=(ONE,), in_worktree=recorded(A, "two").after, pendin
         (measured(2.000001), PENDING, Action.KEEP_PENDING, "changed"),
         (measured(1.0), PENDING, Action.RESTORE, "unchanged"),
         (measured(3.0), PENDING, Action.WRITE_NEW, "changed"),
-        (Failed("it crashed"), PENDING, Action.LEAVE, "error"),
-        (Unmeasured("no GPU"), COMMITTED, Action.LEAVE, "unmeasured"),
+        (Failed("it crashed"), PENDING, Action.NOTHING, "error"),
+        (Unmeasured("no GPU"), COMMITTED, Action.NOTHING, "unmeasured"),
         (Unmeasured("no GPU"), KeyRefs(committed=(ONE,), in_worktree=ref(9.0)), Action.RESTORE, "unmeasured"),
     ],
 )
@@ -102,7 +102,7 @@ def test_a_reason_replaces_earlier_ones_only_where_it_can_mean_nothing_else(
 ):
     kept = [recorded(A, "first"), recorded(B, second)]
     proposal = Proposal(results=(), refs={change.key: change.after for change in kept})
-    corrected = propose.correct_reasons(proposal, kept, "new", keys_were_named=named, wrote_new_refs=wrote)
+    corrected = propose.correct_reasons(proposal, kept, "new", has_globs=named, wrote_new_refs=wrote)
     assert ([each.reason for each in corrected.refs.values()], bool(corrected.warnings)) == (expected, warns)
 
 
