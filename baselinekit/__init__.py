@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from baselinekit.model.tolerance import Tolerance
     from baselinekit.worker.capturing import capture
     from baselinekit.worker.case import Case
+    from baselinekit.worker.converters import converter
     from baselinekit.worker.declare import fixture, matrix
     from baselinekit.worker.ops import op_cases
 
@@ -22,6 +23,7 @@ __all__ = [
     "Tolerance",
     "capture",
     "compare_outputs",
+    "converter",
     "fixture",
     "matrix",
     "op_cases",
@@ -35,6 +37,7 @@ _HOMES = {
     "Tolerance": "model.tolerance",
     "capture": "worker.capturing",
     "compare_outputs": "api",
+    "converter": "worker.converters",
     "fixture": "worker.declare",
     "matrix": "worker.declare",
     "op_cases": "worker.ops",

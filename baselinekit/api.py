@@ -10,10 +10,12 @@ from baselinekit.commands.show import open_baseline
 from baselinekit.compare.rule import compare
 from baselinekit.compare.tensors import Outputs
 from baselinekit.model.comparison import Comparison
+from baselinekit.model.editions import CURRENT
 from baselinekit.model.keys import Key
 from baselinekit.model.refs import Ref
-from baselinekit.model.tolerance import Tolerance, Tolerances, normalise
+from baselinekit.model.tolerance import Terms, Tolerance, Tolerances, normalise
 from baselinekit.project import Project
+from baselinekit.worker import editions
 from baselinekit.worker.case import precision_of
 from baselinekit.worker.outputs import flatten
 
@@ -49,6 +51,7 @@ class Baseline(Mapping[str, Any]):
         self.environment = ref.environment
         self.tolerance = ref.tolerance
         self.sketches = tuple(name for name, tensor in outputs.tensors.items() if tensor.sketch)
+        self._ref = ref
         self._outputs = outputs
         self._whole = {name: tensor for name, tensor in outputs.tensors.items() if not tensor.sketch}
 
@@ -63,14 +66,15 @@ class Baseline(Mapping[str, Any]):
 
 
 def compare_outputs(
-    expected: object, actual: object, *, tolerance: Tolerance | Tolerances | None = None, dtype: object = None
+    expected: object, actual: object, tolerance: Tolerance | Tolerances | None = None, *, dtype: object = None
 ) -> Comparison:
     """Compare two sets of outputs by the rule that the hook uses.
 
     Args:
         expected, actual: Whatever a fixture may return, or what `read_baseline` gives.
         tolerance: As for `fixture`. By default the baseline's own, if `expected` is one.
-        dtype: The compute dtype, which sets the rule's constants. By default a baseline's, or else float32.
+        dtype: The compute dtype, which sets the rule's constants. By default a baseline's, or else float32,
+            unless both sides hold nothing but float64 arrays.
 
     Returns:
         An object with `passed`, `summary()`, `hint`, `first_divergence`, and a row of `tensors` for each output.
@@ -85,4 +89,15 @@ def compare_outputs(
 
     if tolerance is None and isinstance(expected, Baseline):
         tolerance = expected.tolerance
-    return compare(as_outputs(expected), as_outputs(actual), normalise(tolerance))
+    with editions.using(stored[0]._ref.edition if stored else CURRENT):
+        old, new = as_outputs(expected), as_outputs(actual)
+    if stored:
+        in_float64 = stored[0]._ref.terms().in_float64
+    else:
+        in_float64 = dtype is None and _are_float64_arrays(old) and _are_float64_arrays(new)
+    return compare(old, new, Terms(normalise(tolerance), in_float64=in_float64))
+
+
+def _are_float64_arrays(outputs: Outputs) -> bool:
+    """A lone number says nothing, since `loss.item()` is a float64."""
+    return outputs.has_only_float64 and all(tensor.shape for tensor in outputs.tensors.values())

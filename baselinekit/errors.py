@@ -16,7 +16,7 @@ class Damage(BaselineError):
 class NewerFormat(Damage):
     """Stored data that a later release wrote, which this one must not overwrite."""
 
-    def __init__(self, what: str, found: object) -> None:
+    def __init__(self, what: str, found: object, newest: int = 1) -> None:
         super().__init__(
-            f"{what} has format {found}, and this baselinekit reads format 1. Upgrade baselinekit."
+            f"{what} has format {found}, and this baselinekit reads format {newest}. Upgrade baselinekit."
         )

@@ -6,6 +6,7 @@ import transformers
 from baselinekit import Case, capture
 from baselinekit.compare.rule import compare
 from baselinekit.compare.sketches import within_budget
+from baselinekit.model.tolerance import Terms
 from baselinekit.store import objects
 from baselinekit.worker.outputs import flatten
 from benchmarks.measuring import megabytes
@@ -22,9 +23,9 @@ def size(outputs):
 
 def rows(folder):
     yield "Case", "Result"
-    case = Case("cpu/x/default", "cpu", {})
+    case = Case("cpu/x/default", "cpu", Terms())
     large = whole(case.draw.normal((8, 512, 1536)))
-    [drift] = compare(kept := within_budget(large), kept, {}).tensors
+    [drift] = compare(kept := within_budget(large), kept, Terms()).tensors
     yield "A 25 MB float32 output", f"{size(kept) / 1024:.0f} KiB"
     yield (
         "The smallest single error that it sees",
@@ -38,9 +39,9 @@ def rows(folder):
     grads = capture(model, tokens, labels=tokens)["grads"]
     scaled = whole({"grads": {name: value * 1.01 for name, value in grads.items()}})
     full = whole({"grads": grads})
-    by_full = {d.name for d in compare(full, scaled, {}).tensors if not d.passed}
+    by_full = {d.name for d in compare(full, scaled, Terms()).tensors if not d.passed}
     kept = within_budget(full)
-    by_sketch = {d.name for d in compare(kept, within_budget(scaled), {}).tensors if not d.passed}
+    by_sketch = {d.name for d in compare(kept, within_budget(scaled), Terms()).tensors if not d.passed}
     yield f"All {len(grads)} gradients of distilgpt2, {size(full) / 1e6:.0f} MB", f"{size(kept) / 1e3:.0f} KB"
     yield (
         "Of those, each scaled by 1%",

@@ -112,7 +112,8 @@ def _case(fixture: str, given: dict[str, Any], points: Points, place: Place) -> 
         },
         params=params,
         tags=tuple(_name("preset", preset, place.at("preset")) for preset in presets),
-        provenance=case.provenance,
+        # Python reads NaN, and would write it into a ref that no other JSON reader takes.
+        provenance=json.loads(json.dumps(case.provenance), parse_constant=lambda _: None),
         points=points,
         metrics=tuple(
             _metric(metric, params, place.at(f"bench.metrics[{position}]"))

@@ -41,7 +41,7 @@ class _Subject(NamedTuple):
     def time(self, seconds: float) -> Timed:
         """Alone, since a neighbour would disturb it."""
         [(_, answer)] = self.runner.run(
-            [TimeJob(self.job.key, self.job.file, self.job.expected_sources, seconds)]
+            [TimeJob(self.job.key, self.job.file, self.job.expected_sources, self.job.edition, seconds)]
         )
         if isinstance(answer, (Failed, Unmeasured)):
             raise BaselineError(why_no_outputs(answer))

@@ -66,8 +66,7 @@ def _with_comparison(result: Result, before: Ref, after: Ref, old: Store, new: S
     comparison = compare_objects(
         old.object_from_anywhere(names[0]),
         new.object_from_anywhere(names[1]),
-        before.tolerance,
-        same_machine=environment.is_same_machine(before.environment, after.environment),
+        before.terms(same_machine=environment.is_same_machine(before.environment, after.environment)),
     )
     return replace(
         result,

@@ -41,12 +41,12 @@ def explain(session: Session, key: Key) -> Explanation:
     def from_baseline(measured: Measured) -> Comparison:
         same_machine = environment.is_same_machine(ref.environment, old.environment)
         return compare_objects(
-            baseline, session.read_object(measured.sha256), ref.tolerance, same_machine=same_machine
+            baseline, session.read_object(measured.sha256), ref.terms(same_machine=same_machine)
         )
 
     def between(one: Measured, other: Measured) -> Comparison:
         return compare_objects(
-            session.read_object(one.sha256), session.read_object(other.sha256), ref.tolerance
+            session.read_object(one.sha256), session.read_object(other.sha256), ref.terms()
         )
 
     chance = max(

@@ -44,6 +44,7 @@ def record(
             choice = Choice(touched=_touched_or_unrecorded(measurer, store))
         else:
             measurer = RunnerMeasurer(session, tree, memo=MemoUse.REFRESH)
+        choice = choice._replace(in_current_edition=options.force)
         return _record(measurer, choice, options, store, stage_fixture_files=not staged)
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from baselinekit.git.trees import WORKTREE
+from baselinekit.model import editions
 from baselinekit.model.footprints import Declaration, declared_keys, declaring_files
 from baselinekit.model.keys import Key
 from baselinekit.model.listings import Status, TouchedKey
 from baselinekit.model.measurements import MeasureJob
+from baselinekit.model.refs import Ref
 from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
 from baselinekit.pipeline.session import Session
 from baselinekit.project import Project
@@ -25,6 +27,7 @@ def status(session: Session) -> Status:
     footprints = {**parents[0].footprints, **store.footprints}
     paths = {path for each in touched.fixtures.values() for path in each}
     labels = dict(_with_edited_functions(project, paths))
+    baselines = {key: ref for key, ref in store.refs().items() if ref.sha256}
 
     keys = []
     for fixture in sorted(touched.fixtures.keys() & footprints.keys()):
@@ -33,11 +36,12 @@ def status(session: Session) -> Status:
         for key in declaration.keys:
             keys.append(
                 TouchedKey(
-                    key, [labels.get(path, path) for path in causes], _state(measurer, key, declaration)
+                    key,
+                    [labels.get(path, path) for path in causes],
+                    _state(measurer, key, declaration, baselines.get(key)),
                 )
             )
     changes = ref_changes(store, parents, sorted(project.keys_of_refs(paths)))
-    baselines = {key: ref for key, ref in store.refs().items() if ref.sha256}
     new_files = touched.fixture_files.intersection(measurer.fixture_files) - declaring_files(
         footprints.values()
     )
@@ -63,8 +67,9 @@ def _with_edited_functions(project: Project, paths: Collection[str]) -> Iterator
             yield path, f"{path} ({', '.join(function.name for function in edited)})"
 
 
-def _state(measurer: RunnerMeasurer, key: Key, declaration: Declaration) -> str:
+def _state(measurer: RunnerMeasurer, key: Key, declaration: Declaration, ref: Ref | None) -> str:
     if why := measurer.why_not_here(key, declaration):
         return f"unmeasured: {why}"
-    is_known = any(measurer.recall(MeasureJob(key, file)) for file in declaration.files)
+    edition = ref.edition if ref else editions.CURRENT
+    is_known = any(measurer.recall(MeasureJob(key, file, edition=edition)) for file in declaration.files)
     return "in the memo" if is_known else "will run"

@@ -20,6 +20,8 @@ class Dtype(NamedTuple):
 
 
 _FLOAT32 = Constants(2.0**-23, 256, 4096, 0.01)
+INFERRED_FLOAT64 = Constants(2.0**-52, 2**20, 2**24, 0.01)
+"""For a key that states no dtype and was seen to compute in float64: 500 times finer than float32's step."""
 
 DTYPES = {
     "bool": Dtype("BOOL", "?"),

@@ -27,10 +27,12 @@ def picture(old: Tensor, new: Tensor, bound: float) -> Picture | None:
     if old.sketch or new.sketch:
         if not (old.sketch and new.sketch and old.sketch.block == new.sketch.block):
             return None
-        skip = sketches.positions(old.size, old.sketch.block).size
         bound *= sketches.gain(old.sketch.block)
-        size, width = old.raw.size - skip, 48
-        old, new = (Tensor(sketches.storage(t.dtype), (size,), t.raw[skip:]) for t in (old, new))
+        old, new = (
+            Tensor("float64", sums.shape, sums)
+            for sums in (sketches.parts(old).sums, sketches.parts(new).sums)
+        )
+        size, width = old.size, 48
         of_blocks = True
     else:
         of_blocks = False
@@ -39,8 +41,8 @@ def picture(old: Tensor, new: Tensor, bound: float) -> Picture | None:
     histogram = np.zeros(len(DECADES) + 1, np.int64)
     for (start, before), (_, after) in zip(old.chunks(), new.chunks(), strict=True):
         with np.errstate(all="ignore"):
-            error = np.where(kinds(before) == 0, np.abs(after - before), 0.0)
-            error[kinds(before) != kinds(after)] = np.inf
+            error = np.where(kinds(before, np.inf) == 0, np.abs(after - before), 0.0)
+            error[kinds(before, np.inf) != kinds(after, np.inf)] = np.inf
             ratio = np.where(error > 0, error / bound, 0.0)
             decade = np.clip(np.floor(np.log10(ratio)), DECADES[0], DECADES[-1]) - DECADES[0] + 1
         histogram += np.bincount(np.where(ratio > 0, decade, 0).astype(np.int64), minlength=histogram.size)

@@ -1,104 +1,87 @@
-"""The comparison rule: `max|new - ref| <= k * eps * scale`, for each tensor."""
+"""Comparing two sets of outputs, each tensor within its limit."""
 
 import math
-import reprlib
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from baselinekit.compare import hints, sketches
-from baselinekit.compare.dtypes import DTYPES, constants_for
-from baselinekit.compare.tensors import Floats, Outputs, Tensor, is_gradient, kinds
+from baselinekit.compare.dtypes import DTYPES
+from baselinekit.compare.limits import Limit, limits
+from baselinekit.compare.tensors import Floats, Outputs, Sketch, Tensor, kinds
 from baselinekit.model.comparison import Comparison, Drift
-from baselinekit.model.tolerance import Tolerance, Tolerances, tolerance_for
+from baselinekit.model.tolerance import Terms, tolerance_for
+
+SHOWN_CHARACTERS = 40
 
 
-@dataclass(frozen=True)
-class Limit:
-    """An element may move by `absolute + relative * |baseline|`."""
-
-    absolute: float
-    relative: float
-    scale: float
-    exact: bool
-
-    @property
-    def widest(self) -> float:
-        return self.absolute + self.relative * self.scale
-
-
-def limits(baseline: Outputs, table: Tolerances, *, same_machine: bool) -> dict[str, Limit]:
-    scales = {name: tensor.scale() for name, tensor in baseline.tensors.items()}
-    floats = {name for name, tensor in baseline.tensors.items() if DTYPES[tensor.dtype].constants}
-    steepest = max((scales[name] for name in floats if is_gradient(name)), default=0.0)
-
-    def limit(name: str, rule: Tolerance) -> Limit:
-        constants, scale = constants_for(baseline.tensors[name].dtype, baseline.precision), scales[name]
-        if rule.exact and same_machine:
-            return Limit(0.0, 0.0, scale, exact=True)
-        if constants is None:
-            return _limit_of_integers(baseline.tensors[name], rule, scale)
-        if rule.is_elementwise:
-            return Limit(rule.atol or 0.0, rule.rtol or 0.0, scale, exact=False)
-        k, floor = (constants.k_gradients, constants.floor) if is_gradient(name) else (constants.k_outputs, 0)
-        unit = constants.eps * max(scale, floor * steepest)
-        return Limit((k if rule.k is None else rule.k) * unit, 0.0, scale, exact=False)
-
-    return {name: limit(name, tolerance_for(name, table)) for name in baseline.tensors}
-
-
-def _limit_of_integers(tensor: Tensor, rule: Tolerance, scale: float) -> Limit:
-    """`rtol` does not apply: one that is meant for a fixture's floats would let its token ids move."""
-    steps = math.floor(rule.atol or 0) if "int" in tensor.dtype else 0
-    if tensor.sketch and scale >= 2**53:  # A sketch's float64 cannot tell such integers apart.
-        steps = 0
-    return Limit(float(steps), 0.0, scale, exact=steps == 0)
-
-
-def compare(baseline: Outputs, new: Outputs, table: Tolerances, *, same_machine: bool = True) -> Comparison:
-    allowed = limits(baseline, table, same_machine=same_machine)
+def compare(baseline: Outputs, new: Outputs, terms: Terms) -> Comparison:
+    allowed = limits(baseline, terms)
     drifts = {}
     for name in sorted({*baseline.tensors, *new.tensors}):
-        drift = _compare(name, baseline.tensors.get(name), new.tensors.get(name), allowed.get(name))
-        if tolerance_for(name, table).report_only:
+        drift = compare_tensors(name, baseline.tensors.get(name), new.tensors.get(name), allowed.get(name))
+        if tolerance_for(name, terms.tolerance).report_only:
             drift = replace(drift, passed=True, report_only=True)
         drifts[name] = drift
     rows = list(drifts.values())
     if baseline.precision != new.precision:
-        note = f"was {baseline.precision}, is {new.precision}"
-        rows.append(Drift("(compute dtype)", passed=False, moved=True, note=note))
-    layers = (name for name in (*new.layers, *baseline.layers) if not drifts[name].passed)
+        rows.append(
+            Drift(
+                "(compute dtype)",
+                passed=False,
+                moved=True,
+                note=f"was {baseline.precision}, is {new.precision}",
+            )
+        )
     notes = []
-    if not same_machine and any(rule.exact for rule in table.values()):
+    if not terms.same_machine and any(rule.exact for rule in terms.tolerance.values()):
         notes.append("exact=True was not applied, because this is not the recorded environment")
     return Comparison(
         tuple(rows),
-        first_divergence=next((name.removeprefix("layers.").partition(":")[0] for name in layers), None),
-        hint=hints.hint(baseline, rows, same_machine=same_machine),
+        first_divergence=first_divergence(baseline, new, drifts),
+        hint=hints.hint(baseline, rows, same_machine=terms.same_machine),
         notes=tuple(notes),
     )
 
 
-def _compare(name: str, old: Tensor | None, new: Tensor | None, limit: Limit | None) -> Drift:
+def first_divergence(baseline: Outputs, new: Outputs, drifts: Mapping[str, Drift]) -> str | None:
+    for name in (*new.layers, *baseline.layers):
+        if not drifts[name].passed:
+            return name.removeprefix("layers.").partition(":")[0]
+    return None
+
+
+def compare_tensors(name: str, old: Tensor | None, new: Tensor | None, limit: Limit | None) -> Drift:
     def other(note: str) -> Drift:
         return Drift(name, passed=False, moved=True, note=note)
 
     if old is None or limit is None:
-        return other("is added")
+        return other(f"is added: {_excerpt(new.text, 0)}" if new and new.dtype == "string" else "is added")
     if new is None:
         return other("is missing")
     if old.describe() != new.describe():
         return other(f"was {old.describe()}, is {new.describe()}")
     if old.dtype == "string":
-        same = np.array_equal(old.raw, new.raw)
-        return Drift(name) if same else other(f"was {reprlib.repr(old.text)}, is {reprlib.repr(new.text)}")
+        if np.array_equal(old.raw, new.raw):
+            return Drift(name)
+        first = len(os.path.commonprefix([old.text, new.text]))  # noqa: RUF071 (these are no paths)
+        return other(f"was {_excerpt(old.text, first)}, is {_excerpt(new.text, first)}")
     with np.errstate(all="ignore"):
         drift = (_sketches if old.sketch or new.sketch else _elements)(name, old, new, limit)
     if limit.exact and drift.moved:
         drift = replace(drift, passed=False, note=drift.note or ("" if drift.error else "has other bits"))
-    return replace(drift, relative_error=drift.error / limit.scale if limit.scale else 0.0)
+    scale = limit.scale_at(abs(drift.before or 0))
+    return replace(drift, relative_error=drift.error / scale if scale else 0.0)
+
+
+def _excerpt(text: str, first_difference: int) -> str:
+    start = max(0, first_difference - SHOWN_CHARACTERS // 2) if len(text) > SHOWN_CHARACTERS else 0
+    end = max(start, first_difference) + SHOWN_CHARACTERS
+    return f"{'...' if start else ''}{text[start:end]!r}{'...' if end < len(text) else ''}"
 
 
 def _elements(name: str, old: Tensor, new: Tensor, limit: Limit) -> Drift:
@@ -107,45 +90,46 @@ def _elements(name: str, old: Tensor, new: Tensor, limit: Limit) -> Drift:
             name, bound=limit.widest, finite=all(np.isfinite(part).all() for _, part in new.chunks())
         )
     constants = DTYPES[old.dtype].constants
-    worst, excess = Drift(name), -math.inf
-    outside, misplaced, largest, ulps, finite = 0, [], 0.0, 0.0, True
+    worst, worst_excess = Drift(name), -math.inf
+    outside, misplaced, largest, finite = 0, "", 0.0, True
     for (start, before), (_, after) in zip(old.chunks(), new.chunks(), strict=True):
-        old_kinds, new_kinds = kinds(before), kinds(after)
-        ordinary = (old_kinds == 0) & (new_kinds == 0)
-        error = np.where(ordinary, np.abs(after - before), 0.0)
+        old_kinds, new_kinds = kinds(before, huge_from=np.inf), kinds(after, huge_from=np.inf)
+        both_finite = (old_kinds == 0) & (new_kinds == 0)
         if constants is None:
             part = slice(start, start + before.size)
-            error = _distance_of_integers(old.raw[part], new.raw[part])
-        size = np.where(ordinary, np.abs(before), 0.0)
-        bound = limit.absolute + limit.relative * size
-        wrong = old_kinds != new_kinds
-        if wrong.any():
-            at = int(wrong.argmax())
-            misplaced.append(f"was {before[at]:g}, is {after[at]:g} at {list(old.index(start + at))}")
-        outside += int(np.count_nonzero(wrong | (error > bound)))
+            errors = _distance_of_integers(old.raw[part], new.raw[part])
+        else:
+            errors = np.where(both_finite, np.abs(after - before), 0.0)
+        bounds = limit.bounds(np.where(both_finite, np.abs(before), 0.0))
+        other_kind = old_kinds != new_kinds
+        if other_kind.any() and not misplaced:
+            at = int(other_kind.argmax())
+            misplaced = f"was {before[at]:g}, is {after[at]:g} at {list(old.index(start + at))}"
+        outside += int(np.count_nonzero(other_kind | (errors > bounds)))
         finite = finite and bool(np.isfinite(after).all())
-        largest = max(largest, float(error.max()))
-        over = np.where(error > 0, error - bound, -np.inf)
-        if over[at := int(over.argmax())] > excess:
-            excess = over[at]
-            magnitude = max(size[at], abs(after[at]))
-            step = constants.eps * 2.0 ** (math.frexp(magnitude)[1] - 1) if constants else 1.0
-            ulps = float(error[at] / step)
+        largest = max(largest, float(errors.max()))
+        excess = np.where(errors > 0, errors - bounds, -np.inf)
+        at = int(excess.argmax())
+        if excess[at] > worst_excess:
+            worst_excess = excess[at]
+            exponent = math.frexp(max(abs(before[at]), abs(after[at])))[1]
+            step = max(math.ldexp(constants.eps, exponent - 1), math.ulp(0)) if constants else 1.0
             worst = Drift(
                 name,
-                error=float(error[at]),
-                bound=float(bound[at]),
+                error=float(errors[at]),
+                bound=float(bounds[at]),
+                ulps=float(errors[at] / step),
                 index=old.index(start + at),
                 before=float(before[at]),
                 after=float(after[at]),
             )
+    shows_largest = not outside and not limit.upper_tiers
     return replace(
         worst,
         passed=not outside,
         moved=True,
-        note=misplaced[0] if misplaced else "",
-        error=worst.error if outside else largest,
-        ulps=ulps,
+        note=misplaced,
+        error=largest if shows_largest else worst.error,
         share=outside / old.size,
         finite=finite,
     )
@@ -158,11 +142,10 @@ def _distance_of_integers(old: NDArray[Any], new: NDArray[Any]) -> Floats:
 
 
 def _sketches(name: str, old: Tensor, new: Tensor, limit: Limit) -> Drift:
-    block = max(tensor.sketch.block for tensor in (old, new) if tensor.sketch)
-    old, new = (tensor if tensor.sketch else sketches.sketched(tensor, block) for tensor in (old, new))
+    old, new = _sketched_like(old, new), _sketched_like(new, old)
     assert old.sketch
     assert new.sketch
-    gain = sketches.gain(block)
+    block = old.sketch.block
     drift = Drift(
         name,
         moved=old.sketch.sha256 != new.sketch.sha256,
@@ -173,32 +156,74 @@ def _sketches(name: str, old: Tensor, new: Tensor, limit: Limit) -> Drift:
     )
     if not drift.moved:
         return drift
-    if old.sketch.block != new.sketch.block:
+    if block != new.sketch.block:
         return replace(drift, passed=False, note="has other bits, in a sketch of another size")
-    if old.sketch.special_sha256 != new.sketch.special_sha256:
-        first = new.sketch.special_first if new.sketch.special_count else old.sketch.special_first
-        counts = (
-            f"had {old.sketch.special_count} NaN, infinite or huge values, has {new.sketch.special_count}"
-        )
-        return replace(
-            drift, passed=False, note=f"{counts}, from {list(old.index(first))}", index=old.index(first)
-        )
+    if note := _change_of_special_values(old.sketch, new.sketch, limit):
+        index = old.index(new.sketch.special_first if new.sketch.special_count else old.sketch.special_first)
+        return replace(drift, passed=False, note=f"{note}, from {list(index)}", index=index)
 
-    # Each row is a statistic that moves by no more than the elements do: samples, sums, the two extremes.
-    at = sketches.positions(old.size, block)
-    before, after = old.raw.astype(np.float64), new.raw.astype(np.float64)
-    rounding = np.finfo(old.raw.dtype).eps * np.maximum(np.abs(before), np.abs(after))[at.size :]
-    sampled = np.abs(after - before)[: at.size]
-    summed = np.maximum(np.abs(after - before)[at.size :] - rounding, 0)
-    extreme = max(abs(new.sketch.low - old.sketch.low), abs(new.sketch.high - old.sketch.high))
-    bad_samples = sampled > limit.absolute + limit.relative * np.abs(before[: at.size])
-    bad_sums = summed > limit.widest * gain
-    from_sums = float(summed.max()) / gain
-    offset = int(summed.argmax()) * block if from_sums > sampled.max() else int(at[sampled.argmax()])
+    # Samples, sums and extremes each move by no more than the elements do.
+    before, after, gain = sketches.parts(old), sketches.parts(new), sketches.gain(block)
+    storage_eps = float(np.finfo(old.raw.dtype).eps)
+    sample_errors = np.abs(after.samples - before.samples)
+    sum_errors = _beyond_rounding(before.sums, after.sums, storage_eps) / gain
+    extreme_error = max(abs(new.sketch.low - old.sketch.low), abs(new.sketch.high - old.sketch.high))
+    bad_samples = sample_errors > limit.bounds(np.abs(before.samples))
+    bad_blocks = sum_errors > limit.widest
+    if sum_errors.max() > sample_errors.max():
+        offset = int(sum_errors.argmax()) * block
+    else:
+        offset = int(sketches.positions(old.size, block)[sample_errors.argmax()])
+    drift = replace(drift, error=max(float(sample_errors.max()), float(sum_errors.max()), extreme_error))
+    if (
+        old.sketch.relative_from
+        and old.sketch.relative_from == new.sketch.relative_from
+        and not bad_blocks.any()
+    ):
+        log_errors = _beyond_rounding(before.relative_sums, after.relative_sums, storage_eps) / gain
+        bad_blocks = log_errors > _bound_of_logs(limit, old.sketch.relative_from)
+        if bad_blocks.any():
+            offset = int(log_errors.argmax()) * block
+            drift = replace(drift, note="has small values that moved by more than rtol allows")
     return replace(
         drift,
-        passed=not (bad_samples.any() or bad_sums.any() or extreme > limit.widest),
-        error=max(float(sampled.max()), from_sums, extreme),
-        share=max(float(bad_sums.mean()), float(bad_samples.mean())),
+        passed=not (bad_samples.any() or bad_blocks.any() or extreme_error > limit.widest),
+        share=max(float(bad_blocks.mean()), float(bad_samples.mean())),
         index=old.index(offset),
     )
+
+
+def _sketched_like(tensor: Tensor, other: Tensor) -> Tensor:
+    if tensor.sketch:
+        return tensor
+    assert other.sketch
+    model = other.sketch
+    return sketches.sketched(
+        tensor, model.block, offset=model.relative_from, in_first_format=model.is_in_first_format
+    )
+
+
+def _change_of_special_values(old: Sketch, new: Sketch, limit: Limit) -> str:
+    if old.special_sha256 != new.special_sha256:
+        return f"had {old.special_count} NaN, infinite, huge or masked values, has {new.special_count}"
+    if old.huge_sha256 and new.huge_sha256 and old.huge_sha256 != new.huge_sha256:
+        return 'has other huge values (store="full" would let them move within tolerance)'
+    for before, after in ((old.masks_from, new.masks_from), (old.masks_up_to, new.masks_up_to)):
+        if (
+            before
+            and after
+            and abs(after - before) > limit.absolute + (limit.relative + limit.per_scale) * before
+        ):
+            return f"had masks of the size {before:g}, has {after:g}"
+    return ""
+
+
+def _beyond_rounding(before: Floats, after: Floats, eps: float) -> Floats:
+    """The errors of sums, less what storing them may have added."""
+    return np.asarray(np.maximum(np.abs(after - before) - eps * np.maximum(np.abs(before), np.abs(after)), 0))
+
+
+def _bound_of_logs(limit: Limit, offset: float) -> float:
+    """How far the rough logarithm of `|x| + offset` can move while x keeps within the limit."""
+    share = max(limit.relative, limit.absolute / offset)
+    return 2 * share / (1 - share) if share < 1 else math.inf

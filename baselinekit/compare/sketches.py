@@ -6,14 +6,18 @@ within a bound `t` that do not depend on the pseudo-random weights `w` move a su
 """
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from baselinekit.compare.dtypes import DTYPES
-from baselinekit.compare.tensors import CHUNK, Floats, Outputs, Sketch, Tensor, kinds
+from baselinekit.compare.tensors import CHUNK, HUGE, Floats, Outputs, Sketch, Tensor, kinds
+from baselinekit.compare.tiers import tiers_of
+from baselinekit.model.tolerance import Tolerance, Tolerances, tolerance_for
 
 BUDGET = 490_000
 SMALLEST_BLOCK = 256
@@ -49,55 +53,128 @@ def positions(size: int, block: int) -> NDArray[np.int64]:
     return stretch * size // count + stretch * 2654435761 % (size // count)
 
 
-def length(size: int, block: int) -> int:
-    return _sample_count(size, block) - (-size // block)
+def length(size: int, block: int, *, is_relative: bool = False) -> int:
+    blocks = -(-size // block)
+    return _sample_count(size, block) + blocks * (2 if is_relative else 1)
 
 
 def storage(dtype: str) -> str:
     return "float64" if dtype == "float64" or DTYPES[dtype].constants is None else "float32"
 
 
-def sketched(tensor: Tensor, block: int) -> Tensor:
-    at = positions(tensor.size, block)
-    samples, sums = [], []
-    special, count, first = hashlib.sha256(), 0, -1
+class Parts(NamedTuple):
+    samples: Floats
+    sums: Floats
+    relative_sums: Floats
+    """Empty unless the sketch was made for an `rtol`."""
+
+
+def parts(tensor: Tensor) -> Parts:
+    assert tensor.sketch
+    count = _sample_count(tensor.size, tensor.sketch.block)
+    return Parts(*np.split(tensor.raw.astype(np.float64), [count, length(tensor.size, tensor.sketch.block)]))
+
+
+def relative_from(tensor: Tensor, rule: Tolerance) -> float | None:
+    """`atol + rtol * |x|` is `rtol * (|x| + relative_from)`. None if a sketch needs no relative sums."""
+    if not rule.rtol or rule.rtol >= 1 or DTYPES[tensor.dtype].constants is None:
+        return None
+    return max((rule.atol or 0) / rule.rtol, 2.0**-149)
+
+
+def _rough_log2(values: Floats) -> Floats:
+    """Straight between powers of two, so that every machine gives the same bits. Its slope is 1/x to 2/x."""
+    fraction, exponent = np.frexp(values)
+    return np.asarray(exponent + 2 * fraction)
+
+
+def _block_sums(values: Floats, block: int) -> Floats:
+    blocks = np.pad(values, (0, -values.size % block)).reshape(-1, block) * weights(block)
+    # Halving fixes the order of the additions, which BLAS and NumPy's own sum leave to the machine.
+    while blocks.shape[1] > 1:
+        half = blocks.shape[1] // 2
+        blocks = blocks[:, :half] + blocks[:, half:]
+    return np.asarray(blocks.ravel())
+
+
+def sketched(
+    tensor: Tensor, block: int, *, offset: float | None = None, in_first_format: bool = False
+) -> Tensor:
+    """`offset` is what `relative_from` gave."""
+    is_float = DTYPES[tensor.dtype].constants is not None
+    upper_tiers = tiers_of(tensor)[1:] if is_float and not in_first_format else []
+    masks = [tier for tier in upper_tiers if tier.start < HUGE]
+    special_from = masks[0].start if masks else HUGE
+    sampled = positions(tensor.size, block)
+    samples, sums, relative_sums = [], [], []
+    places, huge_values, count, first = hashlib.sha256(), hashlib.sha256(), 0, -1
     for start, values in tensor.chunks(max(CHUNK, block)):
-        codes = kinds(values)
-        if (found := np.flatnonzero(codes)).size:
-            special.update(((found + start) * 8 + codes[found] + 2).astype("<i8").tobytes())
-            count, first = count + found.size, first if count else start + int(found[0])
-            values[found] = 0
-        samples.append(values[at[(at >= start) & (at < start + values.size)] - start])
-        blocks = np.pad(values, (0, -values.size % block)).reshape(-1, block) * weights(block)
-        # Halving fixes the order of the additions, which BLAS and NumPy's own sum leave to the machine.
-        while (half := blocks.shape[1] // 2) > 0:
-            blocks = blocks[:, :half] + blocks[:, half:]
-        sums.append(blocks.ravel())
-    low, high, _ = tensor.extremes()
-    whole = hashlib.sha256(tensor.raw.data).hexdigest()
-    sketch = Sketch(block, whole, low, high, count, first, special.hexdigest() if count else "")
-    raw = np.concatenate(samples + sums).astype(DTYPES[storage(tensor.dtype)].storage)
+        codes = kinds(values, special_from)
+        special = np.flatnonzero(codes)
+        if special.size:
+            places.update(((special + start) * 8 + codes[special] + 2).astype("<i8").tobytes())
+            huge_values.update(values[np.isfinite(values) & (np.abs(values) >= HUGE)].astype("<f8").tobytes())
+            first = first if count else start + int(special[0])
+            count += special.size
+            values[special] = 0
+        samples.append(values[sampled[(sampled >= start) & (sampled < start + values.size)] - start])
+        sums.append(_block_sums(values, block))
+        if offset is not None:
+            logs = _rough_log2(np.abs(values) + offset) - _rough_log2(np.array(offset))
+            relative_sums.append(_block_sums(np.sign(values) * logs, block))
+    low, high, _ = tensor.extremes(below=special_from)
+    sketch = Sketch(
+        block,
+        hashlib.sha256(tensor.raw.data).hexdigest(),
+        low,
+        high,
+        count,
+        first,
+        places.hexdigest() if count else "",
+        masks_from=masks[0].start if masks else None,
+        masks_up_to=masks[-1].scale if masks else None,
+        huge_sha256=huge_values.hexdigest() if len(upper_tiers) > len(masks) else None,
+        relative_from=offset,
+    )
+    raw = np.concatenate(samples + sums + relative_sums).astype(DTYPES[storage(tensor.dtype)].storage)
     return Tensor(tensor.dtype, tensor.shape, raw, sketch)
 
 
-def within_budget(outputs: Outputs) -> Outputs:
-    """Sketch the largest tensors, as finely as fits. The choice follows from names, shapes and dtypes alone."""
+def within_budget(
+    outputs: Outputs, table: Tolerances | None = None, *, in_first_format: bool = False
+) -> Outputs:
+    """Sketch the largest tensors, as finely as fits."""
     tensors = outputs.tensors
-    largest = sorted(tensors, key=lambda name: (-tensors[name].raw.nbytes, name))
+    offsets = {
+        name: None if in_first_format else relative_from(tensor, tolerance_for(name, table or {}))
+        for name, tensor in tensors.items()
+    }
+    block, chosen = _choose(outputs, {name for name, offset in offsets.items() if offset is not None})
+    sketches = {
+        name: sketched(tensors[name], block, offset=offsets[name], in_first_format=in_first_format)
+        for name in chosen
+    }
+    return replace(outputs, tensors={**tensors, **sketches})
+
+
+def _choose(outputs: Outputs, relative: Collection[str]) -> tuple[int, list[str]]:
+    """The block, and the tensors to sketch. Both follow from names, shapes and dtypes, and never from values."""
+    tensors = outputs.tensors
+    largest_first = sorted(tensors, key=lambda name: (-tensors[name].raw.nbytes, name))
     header = sum(len(name) + 90 for name in tensors) + sum(len(name) + 6 for name in outputs.layers)
     # A header that alone breaks the budget is no reason to make every sketch useless.
-    full = min(header, BUDGET // 2) + sum(tensor.raw.nbytes for tensor in tensors.values())
+    whole = min(header, BUDGET // 2) + sum(tensor.raw.nbytes for tensor in tensors.values())
     for block in (SMALLEST_BLOCK << step for step in range(13)):
-        total, chosen = full, []
-        for name in largest:
+        total, chosen = whole, []
+        for name in largest_first:
             if total <= BUDGET:
                 break
             tensor = tensors[name]
             width = 8 if storage(tensor.dtype) == "float64" else 4
-            saved = tensor.raw.nbytes - length(tensor.size, block) * width - len(name) - 320
-            if saved > 0 and tensor.dtype != "string":
-                total -= saved
+            size = length(tensor.size, block, is_relative=name in relative) * width + len(name) + 320
+            if size < tensor.raw.nbytes and tensor.dtype != "string":
+                total -= tensor.raw.nbytes - size
                 chosen.append(name)
-        if total <= BUDGET or block >= max(tensors[name].size for name in chosen or largest):
+        if total <= BUDGET or block >= max(tensors[name].size for name in chosen or largest_first):
             break
-    return replace(outputs, tensors={**tensors, **{name: sketched(tensors[name], block) for name in chosen}})
+    return block, chosen

@@ -1,14 +1,15 @@
 """Spotting a baseline that can hardly fail."""
 
 from baselinekit.compare.dtypes import DTYPES
-from baselinekit.compare.rule import limits
-from baselinekit.compare.tensors import Outputs, is_gradient
-from baselinekit.model.tolerance import Tolerances, covers, tolerance_for
+from baselinekit.compare.limits import Limit, limits
+from baselinekit.compare.sketches import smallest_visible
+from baselinekit.compare.tensors import Outputs, Tensor, is_gradient
+from baselinekit.model.tolerance import Terms, Tolerances, covers, tolerance_for
 from baselinekit.wording import first_few, suggestion
 
 
 def weaknesses(outputs: Outputs, table: Tolerances) -> list[str]:
-    allowed = limits(outputs, table, same_machine=True)
+    allowed = limits(outputs, Terms(table))
     judged = {name: limit for name, limit in allowed.items() if not tolerance_for(name, table).report_only}
     warnings = [
         f"the tolerance for {pattern!r} matches no output. {suggestion(pattern, allowed)}"
@@ -37,4 +38,18 @@ def weaknesses(outputs: Outputs, table: Tolerances) -> list[str]:
         warnings.append(
             f"zeros would pass for {first_few(loose)}. Tighten the tolerance or scale the inputs up."
         )
+    coarse = [
+        name for name in floats if name not in loose and _is_coarse(outputs.tensors[name], judged[name])
+    ]
+    if coarse:
+        warnings.append(
+            f"the sketch of {first_few(coarse)} sees only gross errors: a single element could be zeroed unseen. "
+            'Return less, tighten the tolerance, or pass store="full".'
+        )
     return warnings
+
+
+def _is_coarse(tensor: Tensor, limit: Limit) -> bool:
+    if not tensor.sketch or tensor.sketch.relative_from:
+        return False
+    return smallest_visible(limit.widest, tensor.sketch.block) >= limit.scale > 0

@@ -28,6 +28,18 @@ class Sketch:
     special_count: int
     special_first: int
     special_sha256: str
+    """Of the places and kinds of the NaN, infinite, huge and masked values, which the sums leave out."""
+    masks_from: float | None = None
+    """The smallest magnitude of a mask, where there are some below `HUGE`."""
+    masks_up_to: float | None = None
+    huge_sha256: str | None = None
+    """Of the finite values from `HUGE` up."""
+    relative_from: float | None = None
+    """If set, a second sum for each block is of about `log2(|x| + relative_from)`, for an `rtol`."""
+
+    @property
+    def is_in_first_format(self) -> bool:
+        return self.masks_from is None and self.huge_sha256 is None and self.relative_from is None
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,17 +72,23 @@ class Tensor:
         flat = offset // 2 if self.dtype == "complex64" else offset
         return tuple(int(at) for at in np.unravel_index(flat, self.shape))
 
-    def extremes(self) -> tuple[float, float, int]:
+    def extremes(self, below: float = HUGE) -> tuple[float, float, int]:
         """The lowest and highest of the ordinary values and 0, and how many values are not ordinary."""
         if self.sketch:
             return self.sketch.low, self.sketch.high, self.sketch.special_count
         low, high, special = 0.0, 0.0, 0
         for _, values in self.chunks():
-            ordinary = np.abs(values) < HUGE
+            ordinary = np.abs(values) < below
             low = min(low, float(values.min(where=ordinary, initial=0)))
             high = max(high, float(values.max(where=ordinary, initial=0)))
             special += values.size - int(np.count_nonzero(ordinary))
         return low, high, special
+
+    def fits_float32(self) -> bool:
+        """Whether it holds only values that a float32 can, as one that was merely widened does."""
+        parts = [self.raw[:8].astype(np.float64)] if self.sketch else (values for _, values in self.chunks())
+        with np.errstate(over="ignore"):
+            return all(np.array_equal(values.astype(np.float32), values, equal_nan=True) for values in parts)
 
     def scale(self) -> float:
         low, high, _ = self.extremes()
@@ -95,15 +113,20 @@ class Outputs:
     layers: tuple[str, ...] = ()
     """The names of the captured layers' outputs, in the order of execution."""
 
+    @property
+    def has_only_float64(self) -> bool:
+        """Whether it has floats, and none of another dtype."""
+        return {each.dtype for each in self.tensors.values() if DTYPES[each.dtype].constants} == {"float64"}
+
 
 def is_gradient(name: str) -> bool:
     return "grads" in name.split(".")
 
 
-def kinds(values: Floats) -> NDArray[np.int8]:
+def kinds(values: Floats, huge_from: float = HUGE) -> NDArray[np.int8]:
     """0 for an ordinary value; otherwise a code that tells NaN, infinities and huge values apart, by sign."""
     codes = np.zeros(values.shape, np.int8)
-    special = ~(np.abs(values) < HUGE)
+    special = ~(np.abs(values) < huge_from)
     if special.any():
         found = values[special]
         codes[special] = np.where(np.isnan(found), 3, np.where(found > 0, 1, -1) * (1 + np.isinf(found)))

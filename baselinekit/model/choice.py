@@ -42,6 +42,8 @@ class Choice(NamedTuple):
     """Just these, as a bundle holds them or pytest runs them."""
     in_hook: bool = False
     """Whether to leave unmeasured the fixtures that are too heavy for a commit."""
+    in_current_edition: bool = False
+    """Otherwise each key is measured in the edition of its ref."""
 
     def admits(self, key: Key, declaration: Declaration) -> bool:
         if self.keys is not None and key not in self.keys:

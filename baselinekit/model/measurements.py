@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from baselinekit.model import editions
 from baselinekit.model.dependencies import Dependency
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.keys import Key
@@ -24,6 +25,7 @@ class MeasureJob:
     key: Key
     file: str
     expected_sources: frozenset[str] = frozenset()
+    edition: int = editions.CURRENT
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class TimeJob:
     key: Key
     file: str
     expected_sources: frozenset[str]
+    edition: int
     seconds: float
     """How long to time each step for."""
 
@@ -70,6 +73,11 @@ class Measured:
     environment: Mapping[str, str] = field(default_factory=dict)
     provenance: Mapping[str, Any] = field(default_factory=dict)
     trace: Trace = Trace()
+    only_in_edition: int | None = None
+    """None if every edition gives these outputs."""
+    unguarded: tuple[str, ...] = ()
+    """What it would keep in the current edition, and does not in this one."""
+    warnings: tuple[str, ...] = ()
     repeated: bool = False
     """Whether a second run, from a fresh parent, agreed."""
     ran_now: bool = True

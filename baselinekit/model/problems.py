@@ -22,6 +22,10 @@ class ProblemKind(Enum):
     MISSING_REASON = auto()
     UNTRUE_BLOCK = auto()
     NOTHING_MEASURED = auto()
+    OLD_EDITION = auto()
+    """A baseline guards less than one recorded today would."""
+    WEAK_FIXTURE = auto()
+    """A fixture keeps less than it asks for."""
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
+from baselinekit.model.editions import edition_of
 from baselinekit.model.keys import Key
-from baselinekit.model.tolerance import Tolerances
+from baselinekit.model.tolerance import Terms, Tolerances
 from baselinekit.model.verdict import Verdict
 
 
@@ -31,6 +32,14 @@ class Ref:
     @property
     def objects(self) -> list[str]:
         return [self.sha256] if self.sha256 else []
+
+    @property
+    def edition(self) -> int:
+        return edition_of(self.provenance)
+
+    def terms(self, *, same_machine: bool = True) -> Terms:
+        in_float64 = self.provenance.get("arithmetic") == "float64"
+        return Terms(self.tolerance, same_machine=same_machine, in_float64=in_float64)
 
     @property
     def has_reason(self) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -52,6 +52,18 @@ Tolerances = Mapping[str, Tolerance]
 """Overrides by output name, group (`grads`) or glob. `*` is the whole fixture."""
 
 
+@dataclass(frozen=True)
+class Terms:
+    """All that a comparison goes by, besides the outputs."""
+
+    tolerance: Tolerances = field(default_factory=dict)
+    same_machine: bool = True
+    in_float64: bool = False
+    """Whether the baseline is known to have been computed in float64 throughout."""
+    as_first_released: bool = False
+    """Lets masks widen the bound, and huge values move freely."""
+
+
 def normalise(given: object) -> Tolerances:
     """What a fixture gave as `tolerance`, as a table."""
     if given is None:
@@ -80,7 +92,7 @@ def tolerance_for(name: str, table: Tolerances) -> Tolerance:
 def to_json(table: Tolerances) -> dict[str, dict[str, Any]]:
     return {
         name: {
-            field: value for field, value in vars(rule).items() if value is not None and value is not False
+            option: value for option, value in vars(rule).items() if value is not None and value is not False
         }
         for name, rule in table.items()
     }
@@ -92,7 +104,7 @@ def from_json(data: Mapping[str, Mapping[str, Any]]) -> Tolerances:
 
 def describe(table: Tolerances) -> str:
     rules = [
-        f"{name}: " + (" ".join(f"{field}={value}" for field, value in fields.items()) or "default")
+        f"{name}: " + (" ".join(f"{option}={value}" for option, value in fields.items()) or "default")
         for name, fields in sorted(to_json(table).items())
     ]
     return ", ".join(rules) or "default"

@@ -21,6 +21,7 @@ from baselinekit.model.measurements import (
     Measurement,
     Trace,
 )
+from baselinekit.model.tolerance import Terms
 from baselinekit.pipeline.judge import compare_objects
 from baselinekit.pipeline.select import pinned_image
 from baselinekit.pipeline.session import Session
@@ -99,7 +100,8 @@ class BundleMeasurer:
         same_machine = environment.is_same_machine(one.environment, other.environment)
         first, second = self.read_object(one.sha256), self.read_object(other.sha256)
         return (
-            first == second or compare_objects(first, second, one.tolerance, same_machine=same_machine).passed
+            first == second
+            or compare_objects(first, second, Terms(one.tolerance, same_machine=same_machine)).passed
         )
 
     def why_absent(self, platform: str) -> str:

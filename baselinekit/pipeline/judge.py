@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from baselinekit import environment
 from baselinekit.errors import Damage
+from baselinekit.model import editions
 from baselinekit.model.comparison import Comparison
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Failed, Measured, Measurement, Unmeasured
 from baselinekit.model.refs import Ref, live
 from baselinekit.model.results import Result
-from baselinekit.model.tolerance import Tolerances, describe_change
+from baselinekit.model.tolerance import Terms, describe_change
 from baselinekit.model.verdict import Verdict
 from baselinekit.store import headers
 
@@ -63,13 +64,11 @@ def _against_baseline(
     result: Result, measured: Measured, ref: Ref, baseline: str, objects: Objects
 ) -> Result:
     stored = objects.stored(baseline)
-    same_machine = environment.is_same_machine(ref.environment, measured.environment)
+    terms = ref.terms(same_machine=environment.is_same_machine(ref.environment, measured.environment))
     # Equal bits need no comparison, unless the report is to say what a sketch sees or that `exact` gave way.
-    exact_gave_way = not same_machine and any(rule.exact for rule in ref.tolerance.values())
+    exact_gave_way = not terms.same_machine and any(rule.exact for rule in ref.tolerance.values())
     if measured.sha256 != baseline or exact_gave_way or headers.has_sketches(stored):
-        comparison = compare_objects(
-            stored, objects.measured(measured.sha256), ref.tolerance, same_machine=same_machine
-        )
+        comparison = _by_rule(stored, objects.measured(measured.sha256), terms, ref)
         result = replace(result, comparison=comparison, compared=(baseline, measured.sha256))
     result = replace(
         result,
@@ -79,25 +78,36 @@ def _against_baseline(
     if ref.tolerance != measured.tolerance or (result.comparison and not result.comparison.passed):
         return _tuning_points_against_first(replace(result, verdict=Verdict.CHANGED), measured, objects)
     result = replace(result, verdict=Verdict.UNCHANGED, reason=ref.reason)
-    return _tuning_points_against_baseline(result, measured, stored, objects, same_machine=same_machine)
+    return _tuning_points_against(stored, terms, result, measured, objects)
+
+
+def _by_rule(old: bytes, new: bytes, terms: Terms, ref: Ref) -> Comparison:
+    comparison = compare_objects(old, new, terms)
+    if comparison.passed or ref.edition != editions.FIRST:
+        return comparison
+    if not compare_objects(old, new, replace(terms, as_first_released=True)).passed:
+        return comparison
+    note = (
+        "The baselinekit that recorded this let masks and huge values hide such errors. If no code has changed, "
+        "baselinekit's upgrade is the cause: run `baselinekit record` for this key."
+    )
+    return replace(comparison, notes=(*comparison.notes, note))
 
 
 def _tuning_points_against_first(result: Result, measured: Measured, objects: Objects) -> Result:
     """The first tuning point would become the baseline, which no `record` can make true of one that differs."""
     if not measured.points:
         return result
-    return _tuning_points_against_baseline(
-        result, measured, objects.measured(measured.sha256), objects, same_machine=True
+    return _tuning_points_against(
+        objects.measured(measured.sha256), Terms(measured.tolerance), result, measured, objects
     )
 
 
-def _tuning_points_against_baseline(
-    result: Result, measured: Measured, baseline: bytes, objects: Objects, *, same_machine: bool
+def _tuning_points_against(
+    baseline: bytes, terms: Terms, result: Result, measured: Measured, objects: Objects
 ) -> Result:
     for point, name in measured.points.items():
-        comparison = compare_objects(
-            baseline, objects.measured(name), measured.tolerance, same_machine=same_machine
-        )
+        comparison = compare_objects(baseline, objects.measured(name), terms)
         if not comparison.passed:
             detail = (
                 f"the tuning point {point} disagrees with the baseline of the first point. Mend the kernel."
@@ -106,14 +116,12 @@ def _tuning_points_against_baseline(
     return result
 
 
-def compare_objects(
-    old: bytes, new: bytes, tolerance: Tolerances, *, same_machine: bool = True
-) -> Comparison:
+def compare_objects(old: bytes, new: bytes, terms: Terms) -> Comparison:
     # NumPy is imported only now, since most commits move no bit.
     from baselinekit.compare.rule import compare
     from baselinekit.store.objects import decode
 
-    return compare(decode(old), decode(new), tolerance, same_machine=same_machine)
+    return compare(decode(old), decode(new), terms)
 
 
 def describe_measurement(measured: Measured) -> str:

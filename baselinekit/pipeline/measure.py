@@ -16,6 +16,7 @@ from baselinekit.model.measurements import (
     Measurement,
     why_no_outputs,
 )
+from baselinekit.model.tolerance import Terms
 from baselinekit.pipeline.judge import compare_objects
 from baselinekit.pipeline.select import Selection
 
@@ -75,7 +76,7 @@ def _confirm(first: Measured, second: Measurement, measurer: Measurer) -> Measur
         return Failed(f"it does not repeat in a fresh process: {why_no_outputs(second)}")
     if second.sha256 != first.sha256:
         comparison = compare_objects(
-            measurer.read_object(first.sha256), measurer.read_object(second.sha256), first.tolerance
+            measurer.read_object(first.sha256), measurer.read_object(second.sha256), Terms(first.tolerance)
         )
         if not comparison.passed:
             return Failed(

@@ -1,5 +1,6 @@
 """What counts as a problem, whom it stops, and what cures it."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
@@ -10,6 +11,7 @@ from baselinekit.model.choice import Choice
 from baselinekit.model.dependencies import Dependency, Kind
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key, case_clashes, check_key
+from baselinekit.model.measurements import Measured, Measurement
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.refs import Origin, Ref, RefChange
 from baselinekit.model.results import Outcome, Result
@@ -48,6 +50,8 @@ _EFFECTS = {
     ProblemKind.GAP: _Effect(stops=[Purpose.COMMIT, Purpose.VERIFY]),
     ProblemKind.GAP_IN_PROBES: _Effect(stops=[Purpose.COMMIT]),
     ProblemKind.LEFTOVER_FOOTPRINT: _Effect(stops=[Purpose.COMMIT], warns=[Purpose.VERIFY]),
+    ProblemKind.OLD_EDITION: _Effect(stops=[], warns=[Purpose.COMMIT, Purpose.VERIFY, Purpose.RECORD]),
+    ProblemKind.WEAK_FIXTURE: _Effect(stops=[], warns=[Purpose.RECORD]),
     # These two are about the next commit.
     ProblemKind.UNTRACKED_READ: _Effect(stops=[Purpose.COMMIT], warns=[Purpose.RECORD]),
     ProblemKind.UNTRACKED_IN_LISTING: _Effect(stops=[], warns=[Purpose.COMMIT]),
@@ -100,6 +104,21 @@ def broken_files(discovery: Discovery, errors_of_keys: Collection[str]) -> Itera
     for error in discovery.errors_of_new_files:
         if error not in errors_of_keys:
             yield Problem(ProblemKind.BROKEN_FILE, error)
+
+
+def weaknesses(measurements: Mapping[Key, Measurement]) -> Iterator[Problem]:
+    measured = {key: each for key, each in sorted(measurements.items()) if isinstance(each, Measured)}
+    for key, each in measured.items():
+        for warning in each.warnings:
+            yield Problem(ProblemKind.WEAK_FIXTURE, f"{key}: {warning}")
+    if old := [key for key, each in measured.items() if each.unguarded]:
+        unguarded = sorted({what for key in old for what in measured[key].unguarded})
+        fixtures = sorted({key.fixture for key in old})
+        yield Problem(
+            ProblemKind.OLD_EDITION,
+            f"an earlier baselinekit recorded {first_few(old)}, and did not guard {'; '.join(unguarded)}. To have "
+            f'it guarded, run `baselinekit record {shlex.join(fixtures[:5])} --force --reason "Upgrade baselinekit"`.',
+        )
 
 
 def gaps(

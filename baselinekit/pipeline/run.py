@@ -61,12 +61,14 @@ def plan(measurer: Measurer, choice: Choice, store: Store, parents: Sequence[Sto
     footprints = {name: footprint for each in reversed(stores) for name, footprint in each.footprints.items()}
     known = Known(footprints, frozenset(footprints).union(*(each.keys_by_fixture for each in stores)))
     discovery = discover(choice, known, measurer.fixture_files, measurer.import_files, why_not_run)
-    with_baselines = {key for each in stores for key in each.keys_with_baselines(discovery.fixtures)}
-    selection = select(choice, known, discovery, with_baselines, why_not_run)
+    baselines = {
+        key: ref for each in reversed(stores) for key, ref in each.baselines_of(discovery.fixtures).items()
+    }
+    selection = select(choice, known, discovery, baselines, why_not_run)
     errors_of_keys = {each.error for each in selection.not_run.values() if isinstance(each, Failed)}
     found = (
         *problems.broken_files(discovery, errors_of_keys),
-        *problems.leftover_footprints(discovery, store.footprints, with_baselines),
+        *problems.leftover_footprints(discovery, store.footprints, baselines),
     )
     return Plan(known, discovery, selection, found)
 
@@ -98,6 +100,7 @@ def run(
     observations = observe(traced, planned.known.footprints, paths)
     found = [
         *planned.problems,
+        *problems.weaknesses(measurements),
         *problems.untracked_paths(observations),
         *problems.gaps(observations, store.footprints, results),
     ]
@@ -132,7 +135,7 @@ def proposal_for(
             wrote_new_refs=bool(to_write),
         )
     discovery = done.plan.discovery
-    with_baselines = set(store.keys_with_baselines(discovery.fixtures)) - proposal.refs.keys()
+    with_baselines = set(store.baselines_of(discovery.fixtures)) - proposal.refs.keys()
     with_baselines |= {key for key, ref in proposal.refs.items() if live(ref)}
     return propose.propose_footprints(
         proposal, done.observations, discovery.gone, with_baselines, prune=options.prune

@@ -7,10 +7,12 @@ from functools import lru_cache
 
 from baselinekit.config import Config
 from baselinekit.errors import BaselineError
+from baselinekit.model import editions
 from baselinekit.model.choice import Choice
 from baselinekit.model.footprints import Declaration, Footprint, declared_keys
 from baselinekit.model.keys import Key, case_clashes
 from baselinekit.model.measurements import Failed, MeasureJob, Unmeasured
+from baselinekit.model.refs import Ref
 from baselinekit.pipeline.discover import Discovery, Known, WhyNotRun
 from baselinekit.wording import suggestion
 
@@ -35,12 +37,12 @@ def select(
     choice: Choice,
     known: Known,
     discovery: Discovery,
-    with_baselines: Collection[Key],
+    baselines: Mapping[Key, Ref],
     why_not_run: WhyNotRun,
 ) -> Selection:
-    """`with_baselines` are those keys of the discovered fixtures whose ref is no tombstone."""
+    """`baselines` are those of the discovered fixtures."""
     stored = defaultdict(set)
-    for key in with_baselines:
+    for key in baselines:
         stored[key.fixture].add(key)
     jobs: dict[Key, MeasureJob] = {}
     not_run: dict[Key, Failed | Unmeasured] = {}
@@ -59,10 +61,12 @@ def select(
             elif why := why_not_run(key, declaration):
                 not_run[key] = Unmeasured(why)
             else:
-                jobs[key] = MeasureJob(key, declaration.files[0], expected_sources)
+                keeps_edition = key in baselines and not choice.in_current_edition
+                edition = baselines[key].edition if keeps_edition else editions.CURRENT
+                jobs[key] = MeasureJob(key, declaration.files[0], expected_sources, edition)
 
     footprints = [*known.footprints.values(), *discovery.declared.values()]
-    all_keys = declared_keys(footprints) | set(with_baselines)
+    all_keys = declared_keys(footprints) | set(baselines)
     for key, error in _errors_of_case(frozenset(all_keys - set(removed))).items():
         if jobs.pop(key, None):
             not_run[key] = Failed(error, ran_now=False)

@@ -3,14 +3,14 @@
 from typing import Any
 
 from baselinekit.compare import sketches
-from baselinekit.compare.rule import limits
+from baselinekit.compare.limits import limits
 from baselinekit.compare.tensors import Outputs, Tensor
 from baselinekit.errors import Damage
 from baselinekit.files import sha256
 from baselinekit.model import tolerance
 from baselinekit.model.comparison import number
 from baselinekit.model.refs import Ref
-from baselinekit.model.tolerance import Tolerances
+from baselinekit.model.tolerance import Terms
 from baselinekit.reports import text
 from baselinekit.store import objects, refs
 
@@ -18,7 +18,7 @@ FIRST_VALUES = 4
 
 
 def baseline_as_json(key: str, ref: Ref, outputs: Outputs, size: int) -> dict[str, Any]:
-    return {"key": key, **refs.to_json(ref), "bytes": size, "tensors": _rows(outputs, ref.tolerance)}
+    return {"key": key, **refs.to_json(ref), "bytes": size, "tensors": _rows(outputs, ref.terms())}
 
 
 def baseline_lines(key: str, ref: Ref, outputs: Outputs, size: int) -> list[str]:
@@ -34,18 +34,18 @@ def baseline_lines(key: str, ref: Ref, outputs: Outputs, size: int) -> list[str]
         **ref.provenance,
     }
     rows = [[name, str(value)] for name, value in facts.items() if value]
-    return [key, *text.table(rows, indent="  "), "", *_tensor_lines(outputs, ref.tolerance)]
+    return [key, *text.table(rows, indent="  "), "", *_tensor_lines(outputs, ref.terms())]
 
 
 def object_lines(data: bytes) -> list[str]:
     try:
-        return _tensor_lines(objects.decode(data), {})
+        return _tensor_lines(objects.decode(data), Terms())
     except Damage as damage:  # Failing would end the whole `git diff`.
         return [str(damage)]
 
 
-def _rows(outputs: Outputs, table: Tolerances) -> list[dict[str, Any]]:
-    allowed, rows = limits(outputs, table, same_machine=True), []
+def _rows(outputs: Outputs, terms: Terms) -> list[dict[str, Any]]:
+    allowed, rows = limits(outputs, terms), []
     for name, tensor in outputs.tensors.items():
         sketch, bound = tensor.sketch, allowed[name].widest
         rows.append(
@@ -74,9 +74,9 @@ def _first_values(tensor: Tensor) -> str | list[float] | None:
     return []
 
 
-def _tensor_lines(outputs: Outputs, table: Tolerances) -> list[str]:
+def _tensor_lines(outputs: Outputs, terms: Terms) -> list[str]:
     cells = [["tensor", "type", "scale", "allowed", "sha256", "values"]]
-    for row in _rows(outputs, table):
+    for row in _rows(outputs, terms):
         tensor, values = outputs.tensors[row["name"]], row["first_values"]
         scale, allowed = f"{row['scale']:.4g}", number(row["allowed"])
         if tensor.sketch:

@@ -50,6 +50,8 @@ class Memo:
                     answer = encoding.convert(entry["answer"], Imported)
                 else:
                     answer = replace(encoding.convert(entry["answer"], Measured), ran_now=False)
+                    if answer.only_in_edition not in (None, job.edition):
+                        continue
                 if self._still_holds(entry["digests"], answer.trace, job, variables):
                     for name in _objects_of(answer):
                         (self._objects_folder / name).write_bytes(self._read_blob(name))

@@ -19,6 +19,8 @@ from baselinekit.compare.tensors import Outputs, Sketch, Tensor
 from baselinekit.errors import Damage, NewerFormat
 from baselinekit.store import headers
 
+FORMAT = 2
+"""An object is in format 1 unless a sketch in it needs more."""
 _NAMES = {dtype.code: name for name, dtype in DTYPES.items() if name != "string"}
 
 
@@ -28,12 +30,14 @@ def encode(outputs: Outputs) -> Iterator[bytes | memoryview]:
     # The widest first, which keeps every tensor aligned.
     order = sorted(tensors, key=lambda name: (-_element_bytes(tensors[name]), name))
     metadata = {
-        "format": 1,
+        "format": 1
+        if all(each.sketch.is_in_first_format for each in tensors.values() if each.sketch)
+        else FORMAT,
         "precision": outputs.precision,
         "layers": outputs.layers,
         "strings": [name for name in order if tensors[name].dtype == "string"],
         "sketches": {
-            name: {"dtype": tensor.dtype, "shape": tensor.shape, **vars(tensor.sketch)}
+            name: {"dtype": tensor.dtype, "shape": tensor.shape, **_fields_of(tensor.sketch)}
             for name, tensor in tensors.items()
             if tensor.sketch
         },
@@ -58,6 +62,10 @@ def encode(outputs: Outputs) -> Iterator[bytes | memoryview]:
     yield from (tensors[name].raw.view("u1").data for name in order)
 
 
+def _fields_of(sketch: Sketch) -> dict[str, Any]:
+    return {name: value for name, value in vars(sketch).items() if value is not None}
+
+
 def _element_bytes(tensor: Tensor) -> int:
     is_pair = tensor.dtype == "complex64" and not tensor.sketch
     return tensor.raw.itemsize * (2 if is_pair else 1)
@@ -78,8 +86,8 @@ def decode(data: bytes, name: str = "the object") -> Outputs:
     try:
         entries = dict(safetensors.deserialize(data))
         metadata = headers.metadata(data)
-        if metadata["format"] != 1:
-            raise NewerFormat(name, metadata["format"])
+        if metadata["format"] not in (1, FORMAT):
+            raise NewerFormat(name, metadata["format"], FORMAT)
         tensors = {output: _tensor(output, entries[output], metadata) for output in sorted(entries)}
         if metadata["precision"] not in DTYPES or not set(metadata["layers"]) <= set(tensors):
             raise ValueError("its metadata does not fit its tensors")
@@ -97,7 +105,10 @@ def _tensor(name: str, entry: dict[str, Any], metadata: dict[str, Any]) -> Tenso
     real_dtype, shape = fields.pop("dtype"), tuple(fields.pop("shape"))
     sketch = Sketch(**fields)
     tensor = Tensor(real_dtype, shape, raw, sketch)
-    fits = 0 < sketch.block <= 1 << 20 and raw.size == sketches.length(tensor.size, sketch.block)
+    is_relative = sketch.relative_from is not None
+    fits = 0 < sketch.block <= 1 << 20 and raw.size == sketches.length(
+        tensor.size, sketch.block, is_relative=is_relative
+    )
     if not fits or dtype != sketches.storage(tensor.dtype):
         raise ValueError(f"the sketch of {name} has the wrong size")
     return tensor

@@ -69,9 +69,10 @@ class Store:
             grouped.setdefault(key.fixture, []).append(key)
         return grouped
 
-    def keys_with_baselines(self, fixtures: Iterable[str]) -> list[Key]:
+    def baselines_of(self, fixtures: Iterable[str]) -> dict[Key, Ref]:
+        """Their refs, less the tombstones."""
         keys = (key for fixture in fixtures for key in self.keys_by_fixture.get(fixture, ()))
-        return [key for key, ref in self.refs(keys).items() if ref.sha256]
+        return {key: ref for key, ref in self.refs(keys).items() if ref.sha256}
 
     def refs(self, keys: Iterable[Key] | None = None) -> Readable[Key, Ref]:
         """Of these keys, or else of all."""

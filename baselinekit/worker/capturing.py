@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from baselinekit.errors import BaselineError
 from baselinekit.wording import suggestion
-from baselinekit.worker.draws import Draws
-from baselinekit.worker.outputs import leaves
+from baselinekit.worker import editions, notes
+from baselinekit.worker.leaves import leaves
+from baselinekit.worker.losses import distance_from_targets
 
 if TYPE_CHECKING:
     import torch
@@ -32,7 +33,8 @@ def capture(
     """Run `model(*args, **kwargs)` and return what a fixture should keep of it.
 
     The result holds the model's outputs (under their own names if it returns a mapping, else as `output`),
-    `loss`, and `grads` by parameter name. The model's mode and its `.grad`s are left as they were.
+    `loss`, `grads` by parameter name, and the `buffers` that the step updated. An output of the model's that has
+    one of these names becomes `output.NAME`. The model's mode and its `.grad`s are left as they were.
 
     Args:
         layers: True adds each submodule's output under `layers`, in the order of execution, so that
@@ -43,35 +45,58 @@ def capture(
     """
     import torch
 
+    buffers_before = {name: buffer.clone() for name, buffer in model.named_buffers() if _has_values(buffer)}
     with _watching(model, layers) as seen, torch.set_grad_enabled(grads):
         outputs = model(*args, **kwargs)
     result = dict(outputs) if isinstance(outputs, Mapping) else {"output": outputs}
     with torch.set_grad_enabled(grads):
         if loss is not None:
-            result["loss"] = loss(outputs)
+            _add(result, "loss", loss(outputs))
         elif grads and result.get("loss") is None:
             own = getattr(outputs, "loss", None)
-            result["loss"] = _distance(result) if own is None else own
+            result["loss"] = distance_from_targets(result) if own is None else own
         if grads:
             inputs = {f"input.{name}": value for name, value in [*enumerate(args), *kwargs.items()]}
-            result["grads"] = _gradients(result["loss"], {**inputs, **dict(model.named_parameters())})
+            _add(result, "grads", _gradients(result["loss"], {**inputs, **dict(model.named_parameters())}))
+    updated = _updated_buffers(model, buffers_before)
+    if updated and not editions.is_first(losing="the buffers that a step updates"):
+        _add(result, "buffers", updated)
     if layers:
-        result["layers"] = seen
+        _add(result, "layers", seen)
+        if not seen:
+            notes.warnings.append(
+                "capture saw no layers: no submodule ran, as on torch's fused transformer path or in TorchScript. "
+                "Drop layers=, or run the model where it takes its plain path, such as with grads=True."
+            )
     return result
 
 
-def _distance(outputs: Mapping[str, Any]) -> torch.Tensor | None:
-    """A plain sum would not do: it is constant after a softmax or a norm, which hides the whole backward pass."""
+def _add(result: dict[str, Any], name: str, value: object) -> None:
+    """An output of the model's that has this name becomes `output.NAME`."""
+    own = result.get(name)
+    if own is not None and own is not value and not editions.is_first(losing=f"the model's own `{name}`"):
+        _add(result, f"output.{name}", own)
+    result[name] = value
+
+
+def _has_values(buffer: torch.Tensor) -> bool:
     import torch
 
-    total = None
-    for name, value in leaves(outputs):
-        if isinstance(value, torch.Tensor) and value.is_floating_point() and value.numel():
-            target = torch.from_numpy(Draws().normal(value.shape, seed=name)).to(value.device)
-            wide = value if value.dtype == torch.float64 else value.float()
-            distance = torch.where(wide.abs() < 1e30, wide - target, 0).square().mean()
-            total = distance if total is None else total + distance
-    return total
+    return not (buffer.is_meta or torch.nn.parameter.is_lazy(buffer)) and buffer.layout == torch.strided
+
+
+def _updated_buffers(model: torch.nn.Module, before: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    def is_as_before(name: str, buffer: torch.Tensor) -> bool:
+        old = before.get(name)
+        if old is None or (old.shape, old.dtype, old.device) != (buffer.shape, buffer.dtype, buffer.device):
+            return False
+        return bool(((old == buffer) | ((old != old) & (buffer != buffer))).all())  # NaN is not itself.
+
+    return {
+        name: buffer.detach().clone()
+        for name, buffer in model.named_buffers()
+        if _has_values(buffer) and not is_as_before(name, buffer)
+    }
 
 
 def _gradients(loss: torch.Tensor | None, candidates: Mapping[str, Any]) -> dict[str, torch.Tensor]:
@@ -122,7 +147,11 @@ def _watching(
         if name := names.get(id(module)):
             calls[name] += 1
             label = name if calls[name] == 1 else f"{name}#{calls[name]}"
-            found = [(part, value) for part, value in leaves(output) if isinstance(value, torch.Tensor)]
+            found = [
+                (part, value)
+                for part, value in leaves(output, convert=False)
+                if isinstance(value, torch.Tensor)
+            ]
             for part, value in found:
                 # A copy, because the next layer may work in place.
                 seen[f"{label}:{part}" if len(found) > 1 else label] = value.detach().clone()

@@ -1,6 +1,5 @@
 """What a fixture is given."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,6 +10,7 @@ from baselinekit.errors import BaselineError
 from baselinekit.model.keys import Key
 from baselinekit.wording import suggestion
 from baselinekit.worker.draws import ALIGNMENT, Draws, Seed, Shape
+from baselinekit.worker.notes import WeightNotes
 
 if TYPE_CHECKING:
     import torch
@@ -40,6 +40,7 @@ class Case:
         self.precision = precision_of(params.get("dtype", "float32"))
         self.draw = Draws()
         self._timer = timer
+        self._weight_notes = WeightNotes()
 
     @property
     def dtype(self) -> "torch.dtype":
@@ -77,23 +78,15 @@ class Case:
 
         Matrices have a deviation of `gain / sqrt(fan_in)`, which keeps activations large enough for bugs to
         show. Biases are not zero, and norm weights not one. A parameter's values follow from its name, so
-        adding another leaves them alone. Buffers are kept.
+        adding another leaves them alone. Norms get running statistics other than 0 and 1. Other buffers keep
+        their values, and stay float32 where the compute dtype would round them. Parameters that the model left
+        uninitialised are named in the output `init_weights.uninitialised`.
         """
-        import torch
+        from baselinekit.worker import weights
 
-        with torch.no_grad():
-            for name, parameter in model.named_parameters():
-                if not parameter.is_floating_point():
-                    continue
-                if parameter.dim() > 1:
-                    mean, std = 0.0, gain / math.sqrt(max(1, math.prod(parameter.shape[1:])))
-                elif "bias" in name.rpartition(".")[2]:
-                    mean, std = 0.0, 0.1
-                else:
-                    mean, std = 1.0, 0.1
-                values = self.draw.normal(parameter.shape, mean, std, seed=f"{seed} {name}")
-                parameter.copy_(torch.from_numpy(values))
-        return model.to(self.device, self.dtype)
+        weights.initialise(model, self.draw, self._weight_notes, gain=gain, seed=seed)
+        weights.move(model, self.device, self.dtype, self._weight_notes)
+        return model
 
     def timed(self, step: Callable[[], Result], *, items: float | None = None) -> Result:
         """Call `step` once and return its result. `baselinekit bench` times this step, not the whole fixture.

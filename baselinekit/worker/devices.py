@@ -111,7 +111,7 @@ def describe(device: str, threads: int, places: Places) -> dict[str, str]:
         facts |= environment.numeric_variables()
     if image := environment.image():
         facts["image"] = image
-    libraries = _libraries_in_use(places)
+    libraries = libraries_in_use(places)
     for name, module in libraries.items():
         version = getattr(module, "__version__", None)
         if isinstance(version, str):
@@ -123,7 +123,7 @@ def describe(device: str, threads: int, places: Places) -> dict[str, str]:
     return facts
 
 
-def _libraries_in_use(places: Places) -> dict[str, ModuleType]:
+def libraries_in_use(places: Places) -> dict[str, ModuleType]:
     """Only what the project names counts. What else is loaded depends on the keys that shared our parent."""
     libraries = {}
     for name in {*importing.named_by_project, "numpy"} - sys.stdlib_module_names - {"baselinekit"}:

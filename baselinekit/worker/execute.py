@@ -82,7 +82,7 @@ def _answer(request: Request, places: Places, start_timeout: StartTimeout) -> An
         raise BaselineError(
             f"{job.file} did not declare this key on a second import. Declare the same keys each time."
         )
-    run = KeyRun(job.key, fixture, platform, request, places)
+    run = KeyRun(job, fixture, platform, request, places)
     start_timeout(run.timeout)
     if isinstance(job, MeasureJob):
         return run.measure(platform_facts)

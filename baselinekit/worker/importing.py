@@ -20,6 +20,8 @@ from baselinekit.worker.sources import modules_named_in
 
 named_by_project: set[str] = set()
 """The top-level packages that the project's loaded files import."""
+project_sources: list[bytes] = []
+"""The text of those files."""
 
 
 def import_from_checkout(request: Request, places: Places) -> None:
@@ -84,6 +86,7 @@ def _replace_loader(places: Places, bytecode_folder: Path | None) -> None:
         running, is_rewritten = tracer.current(), _may_rewrite_source(self)
         with tracer.paused():
             source = Path(path).read_bytes()
+            project_sources.append(source)
             named_by_project.update(name.partition(".")[0] for name in modules_named_in(source))
             if running:
                 running.note_import(path, source, is_rewritten=is_rewritten)

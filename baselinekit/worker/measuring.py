@@ -1,34 +1,47 @@
 """Running one key's fixture, for its outputs or for its time."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from baselinekit.compare import sketches
+from baselinekit.compare.tensors import Outputs
 from baselinekit.config import Platform
 from baselinekit.errors import BaselineError
 from baselinekit.model import tolerance
-from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Measured, Metric, Timed, Timing
+from baselinekit.model.editions import CURRENT, FIRST, PROVENANCE_FIELD
+from baselinekit.model.measurements import Measured, MeasureJob, Metric, Timed, TimeJob, Timing
 from baselinekit.model.tolerance import Tolerances
 from baselinekit.store import objects
 from baselinekit.tracing import tracer
 from baselinekit.tracing.journal import Event
 from baselinekit.tracing.places import Places
-from baselinekit.worker import devices, outputs, timing
+from baselinekit.wording import first_few
+from baselinekit.worker import arithmetic, devices, editions, importing, notes, outputs, timing
 from baselinekit.worker.case import Case, Timer
 from baselinekit.worker.declare import Fixture, point_name
 from baselinekit.worker.request import Request
 
 Params = Mapping[str, Any]
 
+_MIXED_DTYPES = re.compile(r"BFloat16|bfloat16|Half|float16|dtype|scalar type")
+
 
 class KeyRun:
     def __init__(
-        self, key: Key, fixture: Fixture, platform: Platform, request: Request, places: Places
+        self,
+        job: MeasureJob | TimeJob,
+        fixture: Fixture,
+        platform: Platform,
+        request: Request,
+        places: Places,
     ) -> None:
-        self._key = key
+        self._key = key = job.key
+        self._edition = job.edition
         self._fixture = fixture
         self._device = platform.device
         self._request = request
@@ -36,6 +49,7 @@ class KeyRun:
         self._params = {**(fixture.op.params if fixture.op else {}), **fixture.variants[key.variant]}
         self._points = fixture.op.points if fixture.op else ({},)
         """Those of the tuning space. A fixture that has none has one empty point."""
+        self._is_in_float64 = True
         self.timeout = fixture.timeout or request.config.timeout
 
     def measure(self, platform_facts: Mapping[str, str]) -> Measured:
@@ -45,19 +59,30 @@ class KeyRun:
         for pattern in fixture.depends:
             tracer.note(Event.GLOB_DECLARED, self._request.checkout.from_project(pattern))
         tracer.note_path(Event.CASE_USED, fixture.case_file or None)
-        objects_by_point = {point_name(point): self._write_object(point) for point in self._points}
+        with editions.using(self._edition) as use:
+            objects_by_point = {point_name(point): self._write_object(point) for point in self._points}
         first = next(iter(objects_by_point.values()))
+        provenance = {**(fixture.op.provenance if fixture.op else {}), "timeout": self.timeout}
+        if not (use.has_mattered and use.edition == FIRST):
+            provenance[PROVENANCE_FIELD] = CURRENT
+        if self._is_in_float64:
+            provenance["arithmetic"] = "float64"
         return Measured(
             first,
             points={point: name for point, name in objects_by_point.items() if name != first},
-            tolerance=self._tolerance(),
+            tolerance=self._tolerance,
             environment={**self._environment(), **platform_facts},
-            provenance={**(fixture.op.provenance if fixture.op else {}), "timeout": self.timeout},
+            provenance=provenance,
+            only_in_edition=use.edition if use.has_mattered else None,
+            unguarded=tuple(sorted(use.losses)),
+            warnings=tuple(dict.fromkeys(notes.warnings)),
         )
 
     def time(self, seconds: float) -> Timed:
         devices.set_determinism("default")
-        return Timed(tuple(self._time_point(point, seconds) for point in self._points), self._environment())
+        with editions.using(self._edition):
+            timings = tuple(self._time_point(point, seconds) for point in self._points)
+        return Timed(timings, self._environment())
 
     def _case(self, point: Params, timer: Timer | None = None) -> Case:
         return Case(self._key, self._device, {**self._params, **point}, timer)
@@ -69,15 +94,54 @@ class KeyRun:
         devices.synchronise(self._device)
         return result
 
-    def _write_object(self, point: Params) -> str:
-        fixture, case = self._fixture, self._case(point)
-        kept = outputs.flatten(self._call(case), case.precision, allow_nonfinite=fixture.allow_nonfinite)
-        if fixture.op:
+    def _run(self, point: Params, timer: Timer | None = None) -> tuple[Case, object]:
+        case = self._case(point, timer)
+        try:
+            return case, self._call(case)
+        except RuntimeError as error:
+            kept = case._weight_notes.float32_buffers
+            if not kept or not _MIXED_DTYPES.search(str(error)):
+                raise
+        # Such a model is always run after `model.to(dtype)`, which rounds them too.
+        notes.warnings.append(
+            f"the model cannot run with {first_few(kept)} in float32, so init_weights rounded its buffers to "
+            f"{case.precision}."
+        )
+        case = self._case(point, timer)
+        case._weight_notes.keeps_float32_buffers = False
+        return case, self._call(case)
+
+    def _outputs(self, point: Params) -> Outputs:
+        case, result = self._run(point)
+        kept = outputs.flatten(result, case.precision, allow_nonfinite=self._fixture.allow_nonfinite)
+        if self._fixture.op:
             from baselinekit.worker.ops import check_outputs
 
-            check_outputs(fixture.op, kept.tensors, fixture.case_file)
-        if fixture.store != "full":
-            kept = sketches.within_budget(kept)
+            check_outputs(self._fixture.op, kept.tensors, self._fixture.case_file)
+        self._is_in_float64 &= "dtype" not in case.params and arithmetic.is_float64_throughout(
+            kept,
+            devices.libraries_in_use(self._places),
+            importing.project_sources,
+            drew_float32=case.draw._drew_coarse_floats,
+        )
+        if names := case._weight_notes.uninitialised:
+            name = "init_weights.uninitialised"
+            kept = replace(kept, tensors={**kept.tensors, name: outputs.to_tensor(name, ", ".join(names))})
+        return kept
+
+    def _within_budget(self, whole: Outputs) -> Outputs:
+        kept = sketches.within_budget(whole, self._tolerance)
+        has_new_sketch = any(
+            each.sketch and not each.sketch.is_in_first_format for each in kept.tensors.values()
+        )
+        if has_new_sketch and editions.is_first(losing="the small values in sketches"):
+            return sketches.within_budget(whole, self._tolerance, in_first_format=True)
+        return kept
+
+    def _write_object(self, point: Params) -> str:
+        kept = self._outputs(point)
+        if self._fixture.store != "full":
+            kept = self._within_budget(kept)
         megabytes = sum(tensor.raw.nbytes for tensor in kept.tensors.values()) / 1e6
         limit = self._request.config.max_object_mb
         if megabytes > limit:
@@ -88,6 +152,7 @@ class KeyRun:
         with tracer.paused():
             return objects.write(kept, Path(self._request.scratch))
 
+    @cached_property
     def _tolerance(self) -> Tolerances:
         """One for all the tuning points, so its function gets the case without any."""
         given = self._fixture.tolerance
@@ -118,7 +183,7 @@ class KeyRun:
             if items:
                 metrics.append(Metric("items", "items/s", float(items)))
 
-        self._call(self._case(point, timer))
+        self._run(point, timer)
         if not samples:  # It marks no step, so the whole fixture is one.
-            timer(lambda: self._call(self._case(point)), None)
+            timer(lambda: self._run(point), None)
         return Timing(point_name(point), tuple(samples), tuple(metrics), {**self._params, **point})

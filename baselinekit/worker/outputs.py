@@ -2,7 +2,6 @@
 
 import dataclasses
 import sys
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,8 @@ from numpy.typing import NDArray
 from baselinekit.compare.dtypes import DTYPES
 from baselinekit.compare.tensors import Outputs, Tensor
 from baselinekit.errors import BaselineError
+from baselinekit.worker.leaves import leaves
 
-MAX_DEPTH = 32
 MAX_OUTPUTS = 100_000
 _QUIET_NAN = {
     "float64": 0x7FF8 << 48,
@@ -23,29 +22,6 @@ _QUIET_NAN = {
     "float8_e4m3fn": 0x7F,
     "float8_e5m2": 0x7F,
 }
-
-
-def leaves(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, object]]:
-    if len(path) > MAX_DEPTH:
-        raise BaselineError(
-            f"the output {path[0]} is nested more than {MAX_DEPTH} deep, or holds itself. Flatten it."
-        )
-    if isinstance(value, Mapping):
-        children = list(value.items())
-    elif isinstance(value, (list, tuple)):
-        children = list(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
-    elif dataclasses.is_dataclass(value):
-        children = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
-    else:
-        # The key-value cache in a transformers output is working state, not a result.
-        is_cache = any(
-            c.__name__ == "Cache" and c.__module__.startswith("transformers") for c in type(value).__mro__
-        )
-        if value is not None and not is_cache:
-            yield ".".join(path) if path else "output", value
-        return
-    for name, child in children:
-        yield from leaves(child, (*path, str(name)))
 
 
 def flatten(value: object, precision: str, *, allow_nonfinite: bool) -> Outputs:
@@ -61,13 +37,13 @@ def flatten(value: object, precision: str, *, allow_nonfinite: bool) -> Outputs:
             raise BaselineError(
                 f"it returned more than {MAX_OUTPUTS:,} outputs. Return arrays, not long lists."
             )
-        tensors[name] = _with_checked_nans(name, _tensor(name, leaf), allow_nonfinite)
+        tensors[name] = _with_checked_nans(name, to_tensor(name, leaf), allow_nonfinite)
     if not tensors:
         raise BaselineError("it returned nothing. Return its outputs, such as {'logits': logits}.")
     return Outputs(tensors, precision, tuple(name for name in tensors if name.startswith("layers.")))
 
 
-def _tensor(name: str, value: Any) -> Tensor:
+def to_tensor(name: str, value: Any) -> Tensor:
     if isinstance(value, str):
         raw = np.frombuffer(value.encode(errors="backslashreplace"), np.uint8)
         return Tensor("string", raw.shape, raw)
@@ -75,8 +51,8 @@ def _tensor(name: str, value: Any) -> Tensor:
     if torch and isinstance(value, torch.Tensor):
         return _from_torch(name, value, torch)
     array = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else np.asarray(value)
-    if array.dtype.kind == "U":
-        return _tensor(name, "\n".join(array.ravel()))
+    if array.dtype.kind == "U":  # Of a type that only NumPy knows how to open.
+        return to_tensor(name, next(leaves(array))[1])
     dtype = _storable_dtype(name, array.dtype.name, value)
     flat = np.ascontiguousarray(
         array, array.dtype.newbyteorder("<") if array.dtype.byteorder == ">" else None
@@ -85,12 +61,9 @@ def _tensor(name: str, value: Any) -> Tensor:
 
 
 def _from_torch(name: str, value: Any, torch: Any) -> Tensor:
-    if value.is_meta or value.is_nested:
-        raise BaselineError(
-            f"its result {name} is a meta or nested tensor. Return a dense one that has values."
-        )
+    if value.is_meta:
+        raise BaselineError(f"its result {name} is a meta tensor. Return one that has values.")
     value = value.detach()
-    value = value.dequantize() if value.is_quantized else value.to_dense()
     dtype = _storable_dtype(name, str(value.dtype).removeprefix("torch."), value)
     shape = tuple(value.shape)
     flat = value.cpu().resolve_conj().resolve_neg().contiguous().reshape(-1)
@@ -103,7 +76,8 @@ def _storable_dtype(name: str, dtype: str, value: object) -> str:
     if dtype == "object":
         raise BaselineError(
             f"its result {name} is of type {type(value).__name__}, which cannot be stored. "
-            "Return tensors, arrays, numbers of up to 64 bits, booleans or strings."
+            "Return tensors, arrays, numbers of up to 64 bits, booleans or strings, or register a "
+            "baselinekit.converter for it."
         )
     if dtype not in DTYPES:
         cure = "Return its real and imaginary parts" if "complex" in dtype else "Convert it to another dtype"

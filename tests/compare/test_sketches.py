@@ -5,6 +5,7 @@ import pytest
 
 from baselinekit.compare.rule import compare
 from baselinekit.compare.sketches import within_budget
+from baselinekit.model.tolerance import Terms
 from baselinekit.store import objects
 from baselinekit.worker.draws import Draws
 from baselinekit.worker.outputs import flatten
@@ -27,7 +28,7 @@ def large():
 
 
 def drift(large, values):
-    return compare(large[1], objects.decode(stored(values)), {}).tensors[0]
+    return compare(large[1], objects.decode(stored(values)), Terms()).tensors[0]
 
 
 def test_25_megabytes_take_under_256_kibibytes_and_little_memory(large):
@@ -49,7 +50,7 @@ def test_noise_that_the_full_tensor_passes_passes(large, noise):
         "scale": values / np.abs(values).max(),
     }[noise]
     noisy = values + bound * shape
-    assert compare(whole(values), whole(noisy), {}).passed
+    assert compare(whole(values), whole(noisy), Terms()).passed
     found = drift(large, noisy)
     assert (found.moved, found.passed, found.sketch) == (True, True, True)
 
@@ -67,11 +68,11 @@ def test_one_element_off_by_a_hundredth_of_the_scale_is_caught_and_placed(large,
 def test_the_stated_smallest_error_is_seen_at_every_place_in_a_block():
     values = Draws().normal(130_000)
     baseline = within_budget(whole(values))
-    smallest = compare(baseline, baseline, {}).tensors[0].smallest_visible
+    smallest = compare(baseline, baseline, Terms()).tensors[0].smallest_visible
     for offset in range(512, 768):
         changed = values.copy()
         changed[offset] += 1.01 * smallest
-        assert not compare(baseline, whole(changed), {}).passed
+        assert not compare(baseline, whole(changed), Terms()).passed
 
 
 def test_swapped_rows_and_a_nan_are_caught_and_placed(large):
@@ -91,7 +92,7 @@ def test_large_integers_stay_exact_and_small_tensors_stay_whole():
     baseline = objects.decode(stored({"ids": ids, "loss": 1.0}))
     assert [bool(tensor.sketch) for tensor in baseline.tensors.values()] == [True, False]
     ids[77] += 1
-    assert not compare(baseline, objects.decode(stored({"ids": ids, "loss": 1.0})), {}).passed
+    assert not compare(baseline, objects.decode(stored({"ids": ids, "loss": 1.0})), Terms()).passed
 
 
 def test_many_gradients_fit_and_each_scaled_by_a_hundredth_is_caught_where_the_full_one_is():
@@ -99,7 +100,7 @@ def test_many_gradients_fit_and_each_scaled_by_a_hundredth_is_caught_where_the_f
     grads = {str(at): Draws().normal(size, std=0.5**at, seed=at) for at, size in enumerate(sizes)}
     assert len(data := stored({"grads": grads})) < 500_000
     scaled = {"grads": {name: value * np.float32(1.01) for name, value in grads.items()}}
-    by_sketch = compare(objects.decode(data), objects.decode(stored(scaled)), {})
-    by_whole = compare(whole({"grads": grads}), whole(scaled), {})
+    by_sketch = compare(objects.decode(data), objects.decode(stored(scaled)), Terms())
+    by_whole = compare(whole({"grads": grads}), whole(scaled), Terms())
     assert [d.passed for d in by_sketch.tensors] == [d.passed for d in by_whole.tensors]
     assert {d.passed for d in by_whole.tensors} == {True, False}

@@ -8,14 +8,20 @@ from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Failed, Unmeasured
 from baselinekit.pipeline.discover import Discovery
 from baselinekit.pipeline.select import pinned_image, select, why_not_in_hook
-from tests.pipeline.values import GPU, A, B, declaration, known, runs_anywhere
+from tests.pipeline.values import GPU, A, B, declaration, known, ref, runs_anywhere
 
 BOTH = (declaration("a", keys=(A, GPU), tags=("smoke",)), declaration("b"))
 
 
 def selected(choice=Choice(), declarations=BOTH, baselines=(), why_not_run=runs_anywhere, **discovery):  # noqa: B008
     declared = {each.fixture: Footprint(each) for each in declarations}
-    return select(choice, known(*BOTH), Discovery(declared, **discovery), baselines, why_not_run)
+    return select(
+        choice,
+        known(*BOTH),
+        Discovery(declared, **discovery),
+        {key: ref(1) for key in baselines},
+        why_not_run,
+    )
 
 
 @pytest.mark.parametrize(

@@ -106,10 +106,10 @@ def cyclic():
 @pytest.mark.parametrize(
     ("outputs", "said"),
     [
-        ({"z": np.zeros(1, np.complex128)}, "z is complex128"),
+        ({"z": np.zeros(1, np.clongdouble)}, "z is complex"),
         ({"__metadata__": 1}, "__metadata__"),
         ({"a.b": 1, "a": {"b": 2}}, "both called 'a.b'"),
-        ({"s": {1, 2}}, "s is of type set"),
+        ({"s": object()}, "s is of type object.*baselinekit.converter"),
         ({"n": 2**80}, "up to 64 bits"),
         ({"m": torch.ones(1, device="meta")}, "meta"),
         ({"caf\udce9": 1}, "not valid Unicode"),

@@ -49,3 +49,15 @@ def test_its_bundle_is_recorded(old):
     old.commit("Seven", "-a")
     assert old.block() == {B: ("changed", "seven")}
     old.assert_true()
+
+
+def test_a_key_keeps_its_edition_until_it_is_recorded_by_force(old):
+    key = "cpu/kinds/default"
+    [warning] = old.json("verify")["warnings"]
+    assert "baselinekit record kinds --force" in warning
+    before = old.ref(key)["sha256"]
+    old.kit("record", "kinds", "--force", "--reason", "Upgrade baselinekit")
+    assert old.ref(key)["sha256"] != before
+    old.commit("Upgrade", "-a")
+    assert not old.json("verify")["warnings"]
+    old.assert_true()
