@@ -2,7 +2,7 @@ name: baselinekit
 description: Verify numerical baselines and audit their history. Install the project and baselinekit first.
 inputs:
   args:
-    description: More arguments for `baselinekit verify`, separated by spaces.
+    description: More arguments for `baselinekit verify`, separated by spaces or lines.
     default: ""
   since:
     description: Verify only what changed since this revision, and audit the commits since. Needs full history.
@@ -20,9 +20,10 @@ runs:
         SINCE: ${{ inputs.since }}
         BUNDLE: ${{ inputs.bundle }}
       run: |
-        read -ra words <<<"$ARGS"
+        read -ra words <<<"${ARGS//$'\n'/ }"
+        out=$RUNNER_TEMP/baselinekit-$BUNDLE
         [ -z "$SINCE" ] || words+=(--since "$SINCE")
-        [ -z "$BUNDLE" ] || words+=(--bundle "$RUNNER_TEMP/$BUNDLE.zip" --html "$RUNNER_TEMP/$BUNDLE.html")
+        [ -z "$BUNDLE" ] || words+=(--bundle "$out/$BUNDLE.zip" --html "$out/$BUNDLE.html")
         baselinekit verify "${words[@]}"
     - name: Audit
       if: ${{ !cancelled() && inputs.since != '' }}
@@ -34,6 +35,5 @@ runs:
       uses: actions/upload-artifact@v4
       with:
         name: ${{ inputs.bundle }}
-        path: |
-          ${{ runner.temp }}/${{ inputs.bundle }}.zip
-          ${{ runner.temp }}/${{ inputs.bundle }}.html
+        # One folder, since in a container job only the first line of a path is translated.
+        path: ${{ runner.temp }}/baselinekit-${{ inputs.bundle }}

@@ -1,22 +1,35 @@
 """A project's files in some folder: the working tree, a snapshot, or a copy on another machine."""
 
+import os
 import posixpath
 from functools import cached_property
 from pathlib import Path
 
 from baselinekit import globs
 from baselinekit.config import Config
+from baselinekit.errors import BaselineError
 from baselinekit.state import Caches
 
 
 class Checkout:
-    def __init__(self, root: Path, *, prefix: str, worktree: Path, caches: Caches, config: Config) -> None:
+    def __init__(
+        self,
+        root: Path,
+        *,
+        prefix: str,
+        worktree: Path,
+        caches: Caches,
+        config: Config,
+        other_worktrees: tuple[Path, ...] = (),
+    ) -> None:
         self.root = root
         """Stands for the repository's root."""
         self.prefix = prefix
         """The project's folder in the repository, with a final slash unless it is empty."""
         self.worktree = worktree
         """The root of the user's working tree, which differs from `root` in a snapshot."""
+        self.other_worktrees = other_worktrees
+        """Those of the same clone, which an editable install may point into."""
         self.caches = caches
         self.config = config
         for pattern in config.fixtures:
@@ -28,7 +41,12 @@ class Checkout:
 
     def with_config(self, config: Config) -> "Checkout":
         return Checkout(
-            self.root, prefix=self.prefix, worktree=self.worktree, caches=self.caches, config=config
+            self.root,
+            prefix=self.prefix,
+            worktree=self.worktree,
+            caches=self.caches,
+            config=config,
+            other_worktrees=self.other_worktrees,
         )
 
     def from_project(self, path_in_project: str) -> str:
@@ -48,13 +66,45 @@ class Checkout:
         roots = [self.from_project(folder) for folder in (".", "src", *self.config.pythonpath)]
         return list(dict.fromkeys([*roots, *self.fixture_folders, "."]))
 
+    @cached_property
+    def linked_fixture_folders(self) -> dict[str, str]:
+        """The real folder of each path in or above the fixture folders that leads through a link."""
+        targets = {}
+        for start in self.fixture_folders:
+            for folder, _ in globs.folders_below(self.root / start):
+                if folder == str(self.root / start) or os.path.islink(folder):
+                    targets[os.path.relpath(folder, self.root)] = self._real_name(folder)
+        return {link: target for link, target in targets.items() if link != target}
+
+    def _real_name(self, path: "str | Path") -> str:
+        """A snapshot's own links lead into the working tree. A path outside both stays absolute."""
+        real = Path(os.path.realpath(path))
+        for root in (self.root.resolve(), self.worktree):
+            if real.is_relative_to(root):
+                return real.relative_to(root).as_posix()
+        return str(real)
+
     def is_fixture_file(self, path: str) -> bool:
-        return (
-            path.endswith(".py")
-            and not posixpath.basename(path).startswith(("_", "."))
-            and any(globs.matches(pattern, path) for pattern in self.fixture_globs)
+        if not path.endswith(".py") or posixpath.basename(path).startswith(("_", ".")):
+            return False
+        return self._matches(path) or any(
+            path.startswith(f"{target}/") and self._matches(link + path.removeprefix(target))
+            for link, target in self.linked_fixture_folders.items()
         )
 
+    def _matches(self, path: str) -> bool:
+        return any(globs.matches(pattern, path) for pattern in self.fixture_globs)
+
     def fixture_files(self) -> list[str]:
+        """By the names that git knows them by, which lead through no linked folder."""
         matching = {path for pattern in self.fixture_globs for path in globs.expand(self.root, pattern)}
-        return sorted(filter(self.is_fixture_file, matching))
+        files = set()
+        for path in filter(self.is_fixture_file, matching):
+            folder = self._real_name((self.root / path).parent)
+            if posixpath.isabs(folder):
+                raise BaselineError(
+                    f"the fixture file {path} lies in {folder}, outside the repository, where no commit can guard "
+                    "it. Replace the link with the files."
+                )
+            files.add(posixpath.normpath(f"{folder}/{posixpath.basename(path)}"))
+        return sorted(files)

@@ -72,9 +72,15 @@ def parse_toml(data: bytes, name: str) -> dict[str, Any]:
 def find_table(folder: Path) -> tuple[str, Any] | None:
     """The file in `folder` that holds our settings, and the settings."""
     for name in FILES:
-        data = read_if_present(folder / name)
+        data = read_if_present(folder / name, MAX_BYTES + 1)
         # Dropping NULs finds our name in UTF-16 too, so that such a file is refused rather than ignored.
-        if data is None or (name == "pyproject.toml" and b"baselinekit" not in data.replace(b"\0", b"")):
+        if data is None:
+            continue
+        if (
+            name == "pyproject.toml"
+            and len(data) <= MAX_BYTES
+            and b"baselinekit" not in data.replace(b"\0", b"")
+        ):
             continue
         document = parse_toml(data, name)
         tools = document.get("tool")

@@ -21,6 +21,7 @@ _COLOURS = {
     "new": _CYAN,
     "unchanged": _GREEN,
     "unmeasured": _YELLOW,
+    "failing": _RED,
     "warning": _YELLOW,
 }
 

@@ -29,6 +29,14 @@ _SET_BY_TOOLS = ("GIT_", "GITHEAD_", "PRE_COMMIT", "PREK_", "PYTEST_")
 _SET_BY_TERMINALS = {"_", "PWD", "OLDPWD", "SHLVL", "TERM", "COLORTERM", "COLUMNS", "LINES", "NO_COLOR", "FORCE_COLOR"}
 # fmt: on
 _PACKAGE_RECORDS = (".dist-info", ".pth", ".egg-link")
+# These caches are keyed by less than all the code that went into an entry, and a hit hides that code from the trace.
+_WITHOUT_COMPILERS_CACHES = {
+    "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
+    "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "0",
+    "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
+    "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE": "0",
+    "TRITON_ALWAYS_COMPILE": "1",
+}
 _SET_BY_THE_CODE = {"tf32", "deterministic", "seed"}
 
 
@@ -44,7 +52,33 @@ def for_fixtures(threads: int, hash_seed: int, extra: Mapping[str, str]) -> dict
     for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
         kept[name] = str(threads)
     kept.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    return {**kept, "PYTHONHASHSEED": str(hash_seed), "PYTHONDONTWRITEBYTECODE": "1", **extra}
+    if kept.get("PYTHONPATH"):  # A key's process starts in another folder.
+        kept["PYTHONPATH"] = os.pathsep.join(pythonpath(kept))
+    return {
+        **kept,
+        **_WITHOUT_COMPILERS_CACHES,
+        "PYTHONHASHSEED": str(hash_seed),
+        "PYTHONDONTWRITEBYTECODE": "1",
+        **extra,
+    }
+
+
+def fresh_caches(scratch: str) -> dict[str, str]:
+    """For the compilers whose caches cannot be switched off."""
+    return {"NUMBA_CACHE_DIR": f"{scratch}/numba", "TORCH_EXTENSIONS_DIR": f"{scratch}/extensions"}
+
+
+def pythonpath(variables: Mapping[str, str]) -> list[str]:
+    folders = variables.get("PYTHONPATH")
+    return [os.path.abspath(folder) for folder in folders.split(os.pathsep)] if folders else []
+
+
+@cache
+def installed_in(folder: str) -> frozenset[str]:
+    """The names of the files and folders that an installer put there, as `pip install --target` does."""
+    records = Path(folder).glob("*.dist-info/RECORD")
+    rows = (row for record in records for row in record.read_text(errors="replace").splitlines())
+    return frozenset(row.partition(",")[0].partition("/")[0] for row in rows) - {"", ".", ".."}
 
 
 def numeric_variables() -> dict[str, str]:
@@ -70,11 +104,24 @@ def package_folders() -> tuple[str, ...]:
 
 @cache
 def processor() -> str:
+    if sys.platform == "darwin":
+        return _apple_chip() or os.uname().machine
     with suppress(OSError), open("/proc/cpuinfo") as info:
         for line in info:
             if line.startswith(("model name", "CPU part")):
                 return line.partition(":")[2].strip()
     return os.uname().machine
+
+
+def _apple_chip() -> str:
+    import ctypes
+
+    name = ctypes.create_string_buffer(256)
+    size = ctypes.c_size_t(len(name))
+    ctypes.CDLL(None).sysctlbyname(
+        b"machdep.cpu.brand_string", name, ctypes.byref(size), None, ctypes.c_size_t(0)
+    )
+    return name.value.decode()
 
 
 def fingerprint(variables: Mapping[str, str]) -> str:
@@ -83,7 +130,7 @@ def fingerprint(variables: Mapping[str, str]) -> str:
     parts += sorted(f"{name}={value}" for name, value in variables.items() if name.startswith(_STEERING))
     for folder in package_folders():
         parts += _modification_times(folder, (*_PACKAGE_RECORDS, ".py", ".egg-info"))
-    for folder in filter(None, variables.get("PYTHONPATH", "").split(os.pathsep)):
+    for folder in pythonpath(variables):
         parts += _modification_times(folder, _PACKAGE_RECORDS)
     for folder, subfolders, _ in os.walk(os.path.dirname(__file__)):
         subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
@@ -117,6 +164,8 @@ def is_same_machine(recorded: Environment, here: Environment) -> bool:
     for name in {*recorded, *here} - _SET_BY_THE_CODE:
         is_on_both_sides = name in recorded and name in here
         absence_counts = name == "image" or name.startswith(_NUMERICS)
+        if name == "processor" and recorded.get(name) == here.get("machine"):
+            continue  # It was recorded without the chip's name.
         if (is_on_both_sides or absence_counts) and recorded.get(name) != here.get(name):
             return False
     return True

@@ -35,9 +35,10 @@ def write_output(path: Path, data: bytes) -> None:
         raise BaselineError(f"cannot write {path}: {error.strerror}. Name another file.") from error
 
 
-def read_if_present(path: Path) -> bytes | None:
+def read_if_present(path: Path, at_most: int = -1) -> bytes | None:
     try:
-        return path.read_bytes()
+        with open(path, "rb") as file:
+            return file.read(at_most)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -55,13 +56,20 @@ def expand(root: Path, pattern: str) -> list[str]:
     if not re.search(r"[*?\[{]", pattern) and (root / pattern).is_file():
         return [pattern]
     found = []
-    for folder, subfolders, names in os.walk(root / fixed_folder(pattern), followlinks=True):
-        real = os.path.realpath(folder)
-        is_loop = os.path.islink(folder) and Path(folder).parent.resolve().is_relative_to(real)
+    for folder, names in folders_below(root / fixed_folder(pattern)):
+        prefix = os.path.relpath(folder, root) + "/"
+        found += [path for name in names if matches(pattern, path := (prefix + name).removeprefix("./"))]
+    return sorted(found)
+
+
+def folders_below(start: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each with the names of its files. Links are followed."""
+    for folder, subfolders, names in os.walk(start, followlinks=True):
+        is_loop = os.path.islink(folder) and Path(folder).parent.resolve().is_relative_to(
+            Path(folder).resolve()
+        )
         if is_loop or "pyvenv.cfg" in names or "conda-meta" in subfolders:
             subfolders.clear()
             continue
         subfolders[:] = [name for name in subfolders if name not in (".git", "__pycache__", "node_modules")]
-        prefix = os.path.relpath(folder, root) + "/"
-        found += [path for name in names if matches(pattern, path := (prefix + name).removeprefix("./"))]
-    return sorted(found)
+        yield folder, names

@@ -68,6 +68,14 @@ class Project:
                 if change.path.startswith(other):
                     raise _two_projects(guarded=self.prefix, other=other)
 
+    def refuse_sparse_store(self) -> None:
+        """Call before using the working tree's store, in which such files would look deleted."""
+        for path in self.git.outside_sparse_checkout:
+            if self.is_data_of_store(path):
+                raise BaselineError(
+                    f"the sparse checkout leaves out {path}. Run `git sparse-checkout add {self.store}`."
+                )
+
     @cached_property
     def history(self) -> "History":
         from baselinekit.git.history import History
@@ -80,7 +88,14 @@ class Project:
 
     def checkout_at(self, root: Path) -> Checkout:
         settings = config.load(root / self.prefix)
-        return Checkout(root, prefix=self.prefix, worktree=self.git.root, caches=self.caches, config=settings)
+        return Checkout(
+            root,
+            prefix=self.prefix,
+            worktree=self.git.root,
+            caches=self.caches,
+            config=settings,
+            other_worktrees=self.git.other_worktrees(),
+        )
 
     def from_here(self, path: str) -> str:
         """`path` as the user would type it in the current directory."""
@@ -97,6 +112,9 @@ class Project:
 
     def is_object(self, path: str) -> bool:
         return path.startswith(self.objects + "/")
+
+    def is_data_of_store(self, path: str) -> bool:
+        return path.startswith((f"{self.refs}/", f"{self.objects}/", f"{self.footprints}/"))
 
     def key_of_ref(self, path: str) -> Key | None:
         """None if `path` is no ref."""

@@ -22,6 +22,10 @@ def retarget(repo):
     (repo.path / "data/current.txt").symlink_to("v2.txt")
 
 
+def add_by_force(repo):
+    repo.write({"tuning.local": ""}).git("add", "-f", "tuning.local")
+
+
 # fmt: off
 EDITS = {
     "a model's forward": (swap("zoo/mlp.py", "x * self.residual +", "x * self.residual -"), "mlp"),
@@ -64,6 +68,11 @@ EDITS = {
     "a subprocess's data": (put("data/level.txt", "2.5\n"), "external"),
     "a file read by C": (put("data/table.bin", "B"), "external"),
     "source run by exec": (swap("tools/rules.py", "7", "8"), "external"),
+    "a script that is copied and run": (put("tools/job.py", "print(3)\n"), "external"),
+    "a file above a linked folder": (put("data/runs/gain.txt", "3\n"), "external"),
+    "a folder walked by descriptor": (put("data/logs/train/1", ""), "external"),
+    "a folder listed by a module called inspect": (put("data/shards/1", ""), "external"),
+    "an ignored file that was tested for": (add_by_force, "external"),
     "a deleted module": (lambda repo: (repo.path / "zoo/convnet.py").unlink(), "convnet"),
     "a function that never runs": (swap("zoo/layers.py", "()) + 0", "()) + 1"), ""),
     "a comment": (swap("zoo/layers.py", "# Root mean square.", "# RMS.\n    # Nothing else."), ""),

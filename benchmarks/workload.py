@@ -30,7 +30,7 @@ def test_{name}(ndarrays_regression, width):
 """
 
 FILES = {
-    ".gitignore": "__pycache__/\n.pytest_cache/\n.testmondata*\n",
+    ".gitignore": "__pycache__/\n.pytest_cache/\n.testmondata*\n*.local\n",
     "README.md": "Eight models.\n",
     "data/transformer.json": '{"scale": 0.35}\n',
     "data/samples/a.txt": "1.5\n",
@@ -40,6 +40,11 @@ FILES = {
     "data/v2.txt": "1.75\n",
     "data/level.txt": "2.0\n",
     "data/table.bin": "A",
+    "data/shards/0": "",
+    "data/logs/train/0": "",
+    "data/runs/gain.txt": "2\n",
+    "data/runs/second/notes.txt": "",
+    "tools/job.py": "print(2)\n",
     "tools/level.py": "from pathlib import Path\n\nimport units\n\nprint(units.convert(float(Path('data/level.txt').read_text())) + 1)\n",
     "tools/units.py": "def convert(level):\n    return level * 3\n",
     "tools/rules.py": "def offset():\n    return 7\n",
@@ -76,6 +81,7 @@ def build(repo, *, peer=False):
             {f"tests/test_{name}.py": PEER_TEST.format(name=name) for name in MODELS} | {"conftest.py": ""}
         )
     (repo.path / "data/current.txt").symlink_to("v1.txt")
+    (repo.path / "data/latest").symlink_to("runs/second")
     write_weights(repo.path, 1.0)
     write_shift(repo.path, 0.5)
     write_levels(repo.path, 2.0)

@@ -55,7 +55,7 @@ def check(session: Session, commit: NextCommit) -> Outcome:
             notes.note_passed_check(project, commit.staged, outcome.results)
         return outcome
 
-    notes.note_failed_check(project)
+    notes.note_failed_check(project, commit.staged, outcome.results if tree == INDEX else ())
     if commit.names_unstaged_files:
         # A named file may have no uncommitted change for a plain `record` to find.
         arguments = shlex.join(sorted({*commit.touched.fixtures, *done.plan.discovery.declared}))

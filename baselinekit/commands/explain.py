@@ -16,7 +16,6 @@ from baselinekit.pipeline.session import Session
 from baselinekit.review import history
 from baselinekit.selection.touched import touched_in_worktree
 from baselinekit.store.view import Store
-from baselinekit.wording import first_few
 
 
 def explain(session: Session, key: Key) -> Explanation:
@@ -31,12 +30,6 @@ def explain(session: Session, key: Key) -> Explanation:
     baseline = head.object_from_anywhere(baseline_name)
     new, new_again = _measure_twice(session, key, WORKTREE, "the working tree")
     old, old_again = _measure_twice(session, key, commit.id, f"commit {commit.id[:12]}")
-    edited = {change.path for change in git.changes(commit.id, WORKTREE)}
-    if leaked := sorted(edited.intersection(old.trace.read_from_worktree)):
-        raise BaselineError(
-            f"the old code of {key} reads {first_few(leaked)} from the working tree, where it has changed since. "
-            "Have the fixture find its files from __file__ or the current directory."
-        )
 
     def from_baseline(measured: Measured) -> Comparison:
         same_machine = environment.is_same_machine(ref.environment, old.environment)

@@ -4,8 +4,10 @@ Every hook loads this. GitPython would take longer to import than an idle hook r
 ignores `GIT_INDEX_FILE` and fails on index v4.
 """
 
+import codecs
 import io
 import os
+import re
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -13,15 +15,15 @@ from pathlib import Path
 
 from baselinekit.errors import BaselineError
 from baselinekit.files import read_if_present
-from baselinekit.git.trees import EMPTY, VARIABLES, Trees, next_blob, split_fields
+from baselinekit.git.trees import EMPTY, LINK_MODE, SUBMODULE_MODE, VARIABLES, Trees, next_blob, split_fields
 
 _WITH_GLOBS = {"GIT_LITERAL_PATHSPECS": "0"}
 
 
 class Git(Trees):
-    def __init__(self, start: Path) -> None:
+    def __init__(self, start: Path, variables: Mapping[str, str] = os.environ) -> None:
         self.root = start
-        self._variables = {**os.environ, **VARIABLES}
+        self._variables = {**variables, **VARIABLES}
         done = self._run("rev-parse", "--show-toplevel", "--absolute-git-dir", "--git-common-dir", "HEAD")
         lines = os.fsdecode(done.stdout).splitlines()
         if len(lines) < 3:
@@ -119,19 +121,29 @@ class Git(Trees):
         """Those that an amended commit gets."""
         return self.output("rev-parse", f"{self.head}^@").decode().split() or [EMPTY]
 
-    def message_of_head(self) -> str:
-        log = self.output("log", "-1", "--format=%B", "--no-show-signature", "--encoding=UTF-8", self.head)
+    def message_of(self, commit: str) -> str:
+        log = self.output("log", "-1", "--format=%B", "--no-show-signature", "--encoding=UTF-8", commit)
         return log.decode(errors="replace")
 
     def _has_state(self, *names: str) -> bool:
         return any((self.folder / name).exists() for name in names)
 
+    def _has_head(self, name: str) -> bool:
+        """The reftable backend keeps it in no file of its own."""
+        return self._has_state(name) or (self._has_state("reftable") and bool(self.object_id(name)))
+
     def is_reverting(self) -> bool:
-        return self._has_state("REVERT_HEAD")
+        return self._has_head("REVERT_HEAD")
 
     def is_replaying(self) -> bool:
         """Whether a rebase or a cherry-pick is under way."""
-        return self._has_state("rebase-merge", "rebase-apply", "CHERRY_PICK_HEAD")
+        return self._has_state("rebase-merge", "rebase-apply") or self._has_head("CHERRY_PICK_HEAD")
+
+    def replayed_commits(self) -> list[str]:
+        """The originals of what a rebase or a cherry-pick is about to commit."""
+        done = (read_if_present(self.folder / "rebase-merge/done") or b"").decode(errors="replace")
+        last_step = re.findall(r"(?m)^\w+ (?:-[cC] )?([0-9a-f]{7,64})\b", done)[-1:]
+        return list(dict.fromkeys(filter(None, map(self.object_id, ["CHERRY_PICK_HEAD", *last_step]))))
 
     def is_merging(self) -> bool:
         return self._has_state("MERGE_HEAD", "SQUASH_MSG")
@@ -165,8 +177,25 @@ class Git(Trees):
         return self._variables.get("GIT_EDITOR") != ":"
 
     def comment_prefix(self) -> str:
-        prefix = self.setting("core.commentChar")
-        return "#" if prefix in ("", "auto") else prefix
+        """May be `auto`."""
+        pattern = r"^core\.comment(char|string)$"
+        settings = [
+            row.split("\n", 1)
+            for row in split_fields(self._run("config", "-z", "--get-regexp", pattern).stdout)
+        ]
+        if any(name == "core.commentstring" for name, *_ in settings) and self._version() < (2, 45):
+            settings = [row for row in settings if row[0] == "core.commentchar"]
+        return settings[-1][-1] if settings else "#"  # The two are one setting, of which the last wins.
+
+    def _version(self) -> tuple[int, ...]:
+        return tuple(map(int, self.output("version").split()[2].split(b".")[:2]))
+
+    def message_encoding(self) -> str:
+        name = self.setting("i18n.commitEncoding") or "utf-8"
+        try:
+            return codecs.lookup(name).name
+        except LookupError:
+            return "ascii"
 
     @property
     def users_folder(self) -> Path:
@@ -185,11 +214,53 @@ class Git(Trees):
         """A folder stands for all that it holds."""
         return [path.rstrip("/") for path in self._fields("ls-files", "-z", "--others", "--directory")]
 
-    def ignored_among(self, paths: Iterable[str]) -> frozenset[str]:
+    def ignored_among(self, paths: Iterable[str], *, even_if_tracked: bool = False) -> frozenset[str]:
         if not (listed := _joined(paths)):
             return frozenset()
-        done = self._run("check-ignore", "-z", "--stdin", stdin=listed, variables=_WITH_GLOBS)
+        options = ["--no-index"] if even_if_tracked else []
+        done = self._run("check-ignore", *options, "-z", "--stdin", stdin=listed, variables=_WITH_GLOBS)
         return frozenset(split_fields(done.stdout))
+
+    def hidden_edits(self) -> list[str]:
+        """The paths that differ from the index, or are absent, behind assume-unchanged or skip-worktree."""
+        edited, to_hash = [], {}
+        for row in self._fields("ls-files", "-z", "-v", "--stage"):
+            if row[0] != "S" and not row[0].islower():
+                continue
+            columns, path = row.split("\t", 1)
+            _, mode, blob, _ = columns.split()
+            if mode in (LINK_MODE, SUBMODULE_MODE) or "\n" in path or not (self.root / path).is_file():
+                edited.append(path)
+            else:
+                to_hash[path] = blob
+        if to_hash:
+            listed = os.fsencode("".join(f"./{path}\n" for path in to_hash))
+            on_disk = self.output("hash-object", "--stdin-paths", stdin=listed).decode().split()
+            edited += [path for path, blob in zip(to_hash, on_disk, strict=True) if blob != to_hash[path]]
+        return edited
+
+    @cached_property
+    def outside_sparse_checkout(self) -> list[str]:
+        """The tracked paths that a sparse checkout leaves out of the working tree."""
+        if not (self.folder / "info/sparse-checkout").exists():
+            return []
+        skipped = (row[2:] for row in self._fields("ls-files", "-z", "-t") if row[0] == "S")
+        return [path for path in skipped if not os.path.lexists(self.root / path)]
+
+    def other_worktrees(self) -> tuple[Path, ...]:
+        common = self.common_folder.resolve()
+        pointers = [common / "worktrees" / name / "gitdir" for name in _names_in(common / "worktrees")]
+        dot_gits = [file.parent / os.fsdecode(read_if_present(file) or b"").strip() for file in pointers]
+        roots = {each.parent.resolve() for each in (common, *dot_gits) if each.name == ".git"}
+        return tuple(sorted(roots - {self.root}))
+
+    def submodule(self, path: str) -> "Git | None":
+        """None if it is not checked out."""
+        if not (self.root / path / ".git").exists():
+            return None
+        # A hook's variables would lead git back to this repository.
+        ours = self.output("rev-parse", "--local-env-vars").decode().split()
+        return Git(self.root / path, {name: os.environ[name] for name in os.environ.keys() - ours})
 
     def tracked_like(self, *patterns: str) -> list[str]:
         return split_fields(self.output("ls-files", "-z", "--", *patterns, variables=_WITH_GLOBS))
@@ -215,7 +286,8 @@ class Git(Trees):
 
     def export(self, tree: str, paths: Iterable[str], target: Path) -> None:
         """Check those `paths` of `tree` out below `target`, leaving the index and the working tree alone."""
-        own_index = {"GIT_INDEX_FILE": f"{target}.index"}
+        index = Path(f"{target}.baselinekit-index")
+        own_index = {"GIT_INDEX_FILE": str(index)}
         self.output("read-tree", "--no-sparse-checkout", tree, variables=own_index)
         self.output(
             "checkout-index",
@@ -225,6 +297,7 @@ class Git(Trees):
             stdin=_joined(paths),
             variables=own_index,
         )
+        index.unlink()
 
 
 def _joined(paths: Iterable[str]) -> bytes:
@@ -233,6 +306,10 @@ def _joined(paths: Iterable[str]) -> bytes:
 
 def _stderr(done: subprocess.CompletedProcess[bytes]) -> str:
     return done.stderr.decode(errors="replace").strip()
+
+
+def _names_in(folder: Path) -> list[str]:
+    return os.listdir(folder) if folder.is_dir() else []
 
 
 def _words_in(path: Path) -> list[str]:

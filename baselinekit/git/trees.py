@@ -15,6 +15,7 @@ EMPTY = ":empty"
 
 VARIABLES = {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
 RAW_DIFF = ("--raw", "-z", "--no-renames", "--no-abbrev", "--no-relative", "--no-ext-diff", "--no-color")
+LINK_MODE, SUBMODULE_MODE = "120000", "160000"
 UNHASHED = "0"
 """The blob id of a file that exists and that git has not hashed."""
 
@@ -25,6 +26,8 @@ class Change(NamedTuple):
     path: str
     old: str
     new: str
+    is_link: bool = False
+    """On either side."""
 
     @classmethod
     def parse(cls, raw_line: str, path: str) -> "Change":
@@ -32,7 +35,8 @@ class Change(NamedTuple):
         fields = raw_line.strip().lstrip(":").split()
         sides = len(fields) // 2
         modes, ids = fields[:sides], fields[sides:-1]
-        return cls(path, old=ids[0] if int(modes[0]) else "", new=ids[-1] if int(modes[-1]) else "")
+        old, new = ids[0] if int(modes[0]) else "", ids[-1] if int(modes[-1]) else ""
+        return cls(path, old, new, is_link=LINK_MODE in modes)
 
     @property
     def is_edit(self) -> bool:

@@ -19,6 +19,8 @@ class Kind(str, Enum):
     """An environment variable, or `*` for all."""
     OUTSIDE = "outside"
     """A file or folder outside the repository, by its absolute path."""
+    OUTSIDE_PROBE = "outside probe"
+    """Likewise, of which only the existence was tested."""
     SHADOWING = "shadowing"
     """Which of the files exist that could take the import of this one over."""
 

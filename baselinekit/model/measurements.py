@@ -50,8 +50,8 @@ class Trace:
     """For each Python file whose calls were all seen, the first lines of the functions that ran."""
     is_complete: bool = True
     """False if a subprocess may have read more."""
-    read_from_worktree: tuple[str, ...] = ()
-    """Files that were read from the working tree although a snapshot was being measured."""
+    strays: frozenset[str] = frozenset()
+    """Paths that it reached in a working tree that was not being measured, where they are not as in the checkout."""
 
 
 @dataclass(frozen=True)

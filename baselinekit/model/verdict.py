@@ -10,6 +10,8 @@ class Verdict(str, Enum):
     NEW = "new"
     UNCHANGED = "unchanged"
     UNMEASURED = "unmeasured"
+    FAILING = "failing"
+    """Only in a review block: the hook stopped this very change, which was then committed without it."""
 
     def __str__(self) -> str:
         return self.value

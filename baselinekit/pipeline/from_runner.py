@@ -1,7 +1,8 @@
 """Measuring a tree's code in processes, through the memo."""
 
+import posixpath
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, TypeVar
@@ -10,10 +11,19 @@ from baselinekit import environment
 from baselinekit.git.trees import WORKTREE
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Failed, Imported, ImportJob, Measured, MeasureJob, Measurement
+from baselinekit.model.measurements import (
+    Failed,
+    Imported,
+    ImportJob,
+    Measured,
+    MeasureJob,
+    Measurement,
+    Unmeasured,
+)
+from baselinekit.pipeline import faithful
 from baselinekit.pipeline.select import pinned_image
 from baselinekit.pipeline.session import Session
-from baselinekit.pipeline.snapshots import checkout_of
+from baselinekit.pipeline.snapshots import put_on_disk, snapshot
 from baselinekit.runners import Runner
 from baselinekit.runners.local import variables_for
 from baselinekit.selection.memo import Memo
@@ -31,10 +41,14 @@ class MemoUse(Enum):
 class RunnerMeasurer:
     """A `Measurer`."""
 
-    def __init__(self, session: Session, tree: str = WORKTREE, *, memo: MemoUse) -> None:
+    def __init__(
+        self, session: Session, tree: str = WORKTREE, *, memo: MemoUse, in_snapshot: bool = False
+    ) -> None:
         self._session = session
         self.tree = tree
-        checkout = checkout_of(session, tree)
+        self._began_ns = time.time_ns()
+        self._on_disk = snapshot(session, tree) if in_snapshot else put_on_disk(session, tree)
+        checkout = self._on_disk.checkout
         self.checkout = checkout.with_config(session.options.applied_to(checkout.config))
         # The memo speaks only of this machine.
         self._memo_use = MemoUse.IGNORE if session.options.uses_ray else memo
@@ -45,8 +59,11 @@ class RunnerMeasurer:
     def fixture_files(self) -> Sequence[str]:
         if self.tree == WORKTREE:
             return self.checkout.fixture_files()
-        in_tree = self._session.project.git.entries(self.tree, *self.checkout.fixture_folders)
-        return list(filter(self.checkout.is_fixture_file, in_tree))
+        files = self.checkout.fixture_files()
+        in_tree = self._session.project.git.entries(
+            self.tree, *{posixpath.dirname(file) or "." for file in files}
+        )
+        return [file for file in files if file in in_tree]
 
     @cached_property
     def runner(self) -> Runner:
@@ -61,7 +78,7 @@ class RunnerMeasurer:
     def why_absent(self, platform: str) -> str:
         settings = self.checkout.config.platform(platform)
         # A platform's own `available` function is project code, so only a key's process can ask it.
-        return "" if settings.available else self.runner.why_unavailable(settings.device)
+        return "" if settings.available else self.runner.why_unavailable(settings)
 
     def why_not_here(self, key: Key, declaration: Declaration) -> str:
         if not self.checkout.config.has_platform(key.platform):
@@ -88,10 +105,13 @@ class RunnerMeasurer:
         return self._session.read_object(sha256)
 
     def recall(self, job: ImportJob | MeasureJob) -> Imported | Measured | None:
-        return self._memo.recall(job, variables_for(self.checkout.config, job))
+        answer = self._memo.recall(job, variables_for(self.checkout.config, job))
+        return (
+            None if answer is None or self._why_unfaithful(answer) or self._is_overtaken(answer) else answer
+        )
 
     def remember(self, job: ImportJob | MeasureJob, answer: Imported | Measured) -> None:
-        if self._memo_use is not MemoUse.IGNORE:
+        if self._memo_use is not MemoUse.IGNORE and not answer.trace.strays:
             self._memo.keep(
                 job, variables_for(self.checkout.config, job), answer, self._first_started_ns[job]
             )
@@ -107,12 +127,36 @@ class RunnerMeasurer:
                 self.remember(job, answer)
         return answers
 
-    def _run(self, jobs: Sequence[MemoJob], label: str, *, fresh_parent: bool = False) -> Any:
+    def _run(
+        self, jobs: Sequence[MemoJob], label: str, *, fresh_parent: bool = False
+    ) -> Iterator[tuple[Any, Any]]:
         if not jobs:
-            return ()
+            return
         for job in jobs:
             self._first_started_ns.setdefault(job, time.time_ns())
         self._memo.forget_digests()
-        return self._session.options.progress(
-            self.runner.run(jobs, fresh_parent=fresh_parent), len(jobs), label
-        )
+        answers = self.runner.run(jobs, fresh_parent=fresh_parent)
+        overtaken = []
+        for job, answer in self._session.options.progress(answers, len(jobs), label):
+            if isinstance(answer, (Imported, Measured)) and self._is_overtaken(answer):
+                overtaken.append(job)
+            elif isinstance(answer, Measured) and (why := self._why_unfaithful(answer)):
+                yield job, Unmeasured(why)
+            else:
+                yield job, answer
+        if overtaken:
+            self._memo_use = (
+                MemoUse.IGNORE
+            )  # It would keep the snapshot's answers for the working tree's files.
+            elsewhere = RunnerMeasurer(self._session, self.tree, memo=MemoUse.IGNORE, in_snapshot=True)
+            yield from elsewhere._run(overtaken, label, fresh_parent=fresh_parent)
+
+    def _why_unfaithful(self, answer: Imported | Measured) -> str:
+        return faithful.why_unfaithful(answer.trace, self._on_disk, self._session.project)
+
+    def _is_overtaken(self, answer: Imported | Measured) -> bool:
+        """Whether the working tree stood in for the tree, and was edited meanwhile."""
+        if self.tree == WORKTREE or self.checkout.is_snapshot:
+            return False
+        written = list(faithful.files_written_since(self._began_ns, answer.trace, self.checkout))
+        return bool(written and self._session.project.git.entries(self.tree, *written))

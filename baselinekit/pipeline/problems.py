@@ -3,10 +3,12 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
 from baselinekit.errors import BaselineError, Damage
+from baselinekit.model import editions
 from baselinekit.model.choice import Choice
 from baselinekit.model.dependencies import Dependency, Kind
 from baselinekit.model.footprints import Footprint
@@ -21,6 +23,7 @@ from baselinekit.pipeline.observe import Observation
 from baselinekit.wording import first_few
 
 MOST_WARNINGS = 10
+_UPGRADE_TRACES_MORE = "If no code has changed, baselinekit's upgrade is the cause: it traces more."
 
 
 class Purpose(Enum):
@@ -122,15 +125,21 @@ def weaknesses(measurements: Mapping[Key, Measurement]) -> Iterator[Problem]:
 
 
 def gaps(
-    observations: Mapping[str, Observation], stored: Mapping[str, Footprint], results: Sequence[Result]
+    observations: Mapping[str, Observation],
+    stored: Mapping[str, Footprint],
+    results: Sequence[Result],
+    refs: Mapping[Key, Ref] = {},
 ) -> Iterator[Problem]:
     """A fixture with a new or failing key needs `record` or mending anyway, so its gaps go unsaid."""
     fixtures = {result.key.fixture for result in results}
     fixtures -= {result.key.fixture for result in results if result.verdict in (Verdict.NEW, Verdict.ERROR)}
+    from_first_edition = {key.fixture for key, ref in refs.items() if ref.edition == editions.FIRST}
     for fixture in sorted(fixtures & observations.keys()):
         if fixture not in stored:
             yield Problem(ProblemKind.GAP, f"{fixture} has no footprint.", fixture)
         elif problem := _gap(observations[fixture], stored[fixture]):
+            if fixture in from_first_edition:
+                problem = replace(problem, text=f"{problem.text} {_UPGRADE_TRACES_MORE}")
             yield problem
 
 

@@ -102,7 +102,7 @@ def run(
         *planned.problems,
         *problems.weaknesses(measurements),
         *problems.untracked_paths(observations),
-        *problems.gaps(observations, store.footprints, results),
+        *problems.gaps(observations, store.footprints, results, refs),
     ]
     if not planned.discovery.errors_of_new_files:
         found += problems.nothing_measured(choice, results, measurer.why_absent)

@@ -18,6 +18,7 @@ BLOCK = rf"{re.escape(BLOCK_START)}((?:(?!{re.escape(BLOCK_START)})[\s\S])*?){re
 _STRING = r'(?s)"((?:[^"\\]|\\\s*.)*)"'
 _LABELS = "measured|reason|unlisted"
 _VERDICTS = "|".join(verdict for verdict in Verdict if verdict is not Verdict.ERROR)
+_WORD = rf'(?<!\S)({_LABELS}|{_VERDICTS}|"+|\S+/\S+|[0-9a-f]+|{re.escape(NO_HASH)})(?!\S)'
 # This reads a block without white space, in which each string has shrunk to one quotation mark. There, only what
 # follows a hash tells where the key ends.
 _ITEM = (
@@ -34,7 +35,8 @@ def render(entries: Iterable[Entry]) -> str:
         return ""
     # Drift within tolerance is the last thing to leave out.
     unmoved = sorted(
-        (entry for entry in ordered if not entry.verdict.moves_ref), key=lambda entry: not entry.drift
+        (entry for entry in ordered if not entry.verdict.moves_ref),
+        key=lambda entry: (entry.verdict is not Verdict.FAILING, not entry.drift),
     )
     unlisted = set(unmoved[MOST_UNMOVED_KEYS:])
     lines = [BLOCK_START, *_lines(entry for entry in ordered if entry not in unlisted)]
@@ -50,6 +52,8 @@ def _place_in_block(entry: Entry) -> tuple[object, ...]:
     """Moved refs first, and entries together that share a `measured` or a `reason` line."""
     return (
         not entry.verdict.moves_ref,
+        entry.verdict
+        is Verdict.FAILING,  # Last, where a reader that does not know the word loses nothing else.
         not entry.measured,
         entry.measured or "",
         entry.reason or "",
@@ -58,9 +62,11 @@ def _place_in_block(entry: Entry) -> tuple[object, ...]:
 
 
 def _lines(entries: Iterable[Entry]) -> Iterator[str]:
-    measured = reason = None
+    measured = reason = previous = None
     for entry in entries:
-        if _has_measurement(entry.verdict) and entry.measured != measured:
+        is_first_failing = entry.verdict is Verdict.FAILING and previous is not Verdict.FAILING
+        previous = entry.verdict
+        if _has_measurement(entry.verdict) and (entry.measured != measured or is_first_failing):
             measured = entry.measured
             yield f"measured {_quote(measured)}"
         if entry.verdict.moves_ref and entry.reason != reason:
@@ -82,6 +88,27 @@ def _quote(text: str | None) -> str:
     return "".join(
         character if character.isprintable() else json.dumps(character)[1:-1] for character in quoted
     )
+
+
+def in_encoding(block: str, encoding: str) -> str:
+    """With a JSON escape for each character that the encoding lacks."""
+    return "".join(each if each.encode(encoding, "ignore") else json.dumps(each)[1:-1] for each in block)
+
+
+def without_blocks(message: str) -> str:
+    """The user's prose stays, also where it stands between markers."""
+
+    def prose_in(match: re.Match[str]) -> str:
+        body = match[1]
+        # Strings may span lines, and hold any words.
+        masked = re.sub(_STRING, lambda string: re.sub(r"\S", '"', string[0]), body)
+        lines = zip(body.split("\n"), masked.split("\n"), strict=True)
+        prose = [line for line, words in lines if len(re.sub(_WORD, "", words).split()) > 1]
+        if not any(_entries(body)) and re.search(r"\w", re.sub(_WORD, "", masked)):
+            return match[0]
+        return "".join(f"{line}\n" for line in prose)
+
+    return re.sub(rf"[ \t]*{BLOCK}[ \t]*\n?\n?", prose_in, message)
 
 
 def parse(message: str) -> list[Entry]:

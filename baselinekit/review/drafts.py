@@ -15,13 +15,13 @@ def update_block(project: Project, message_file: Path, *, amending: bool, fill_i
     `fill_if_empty` puts the block even into an empty message, if an editor is about to show that.
     """
     git = project.git
-    text = message_file.read_bytes().decode(errors="surrogateescape")
+    data = message_file.read_bytes()
     staged = git.changes(git.head, INDEX)
     touched = touched_between(project, git.head, INDEX, staged)
     if (
         touched.is_empty
         and not amending
-        and BLOCK_START not in text
+        and BLOCK_START.encode() not in data
         and not project.state.bundled_results.exists()
     ):
         return True
@@ -30,6 +30,8 @@ def update_block(project: Project, message_file: Path, *, amending: bool, fill_i
     from baselinekit.review import block, entries
     from baselinekit.review.messages import Message
 
+    encoding = git.message_encoding()
+    text = data.decode(encoding, "surrogateescape")
     # Without an editor, git keeps the lines that look like comments.
     message = Message(text, git.comment_prefix() if git.uses_editor else None)
     listed = []
@@ -44,6 +46,6 @@ def update_block(project: Project, message_file: Path, *, amending: bool, fill_i
             amending=amending,
         )
     if listed or BLOCK_START in message.above_scissors:
-        updated = message.with_block(block.render(listed))
-        write_atomically(message_file.resolve(), updated.encode(errors="surrogateescape"), durable=False)
+        updated = message.with_block(block.in_encoding(block.render(listed), encoding))
+        write_atomically(message_file.resolve(), updated.encode(encoding, "surrogateescape"), durable=False)
     return bool(message.subject)

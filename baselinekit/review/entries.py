@@ -11,6 +11,7 @@ from baselinekit.model.verdict import Verdict
 from baselinekit.project import Project
 from baselinekit.review import block, notes
 from baselinekit.review.changes import ref_changes
+from baselinekit.selection.touched import touched_between
 from baselinekit.store.view import Store
 
 _WORDS_OF_A_REVERT = ("This reverts commit ", 'Revert "', 'Reapply "')
@@ -63,12 +64,24 @@ def of_next_commit(
 
     # From the weakest claim to the strongest: touched, said in the message, measured now.
     entries = _as_unmeasured(store, touched)
-    for key, entry in _without_ref_changes(in_message).items():
-        # A replayed commit keeps what was measured for it. An amended one has other code now.
-        if key not in entries or git.is_replaying():
-            entries[key] = entry
+    said = _without_ref_changes(in_message)
+    if said and git.is_replaying():
+        originals = [*git.replayed_commits(), *([git.head] if amending else [])]
+        entries = {key: Entry(key, Verdict.UNMEASURED, entry.sha256) for key, entry in said.items()} | entries
+        for commit in originals:
+            entries |= _still_true_of_index(project, commit, said)
+    else:
+        entries = said | entries
     entries |= matching_store(store, notes.measured_entries(project, staged))
     return list((entries | _for_changes(changes, _reasons(in_message), subject)).values())
+
+
+def _still_true_of_index(project: Project, commit: str, said: Mapping[Key, Entry]) -> dict[Key, Entry]:
+    """What was measured for `commit`, of the fixtures that nothing has touched since."""
+    git = project.git
+    its_own = set(block.parse(git.message_of(commit)))
+    touched = touched_between(project, commit, INDEX, git.changes(commit, INDEX)).fixtures
+    return {key: entry for key, entry in said.items() if entry in its_own and key.fixture not in touched}
 
 
 def of_commit(project: Project, commit: Commit) -> list[Entry]:
@@ -144,4 +157,4 @@ def _tells_of_heads_change(project: Project, in_message: Mapping[Key, Entry]) ->
     moved = {entry for entry in in_message.values() if entry.verdict.moves_ref}
     if not moved or git.head == EMPTY or git.is_replaying() or git.is_merging():
         return False
-    return not moved.isdisjoint(block.parse(git.message_of_head()))
+    return not moved.isdisjoint(block.parse(git.message_of(git.head)))

@@ -2,7 +2,7 @@
 
 import re
 
-from baselinekit.review.block import BLOCK
+from baselinekit.review.block import without_blocks
 
 _SCISSORS = r"(?m)^\S+ -{24} >8 -{24}$"
 """git drops this line and all below it, such as the diff of `commit -v`."""
@@ -13,10 +13,12 @@ _TRAILERS_OF_GIT = ("Signed-off-by: ", "(cherry picked from commit ")
 class Message:
     def __init__(self, text: str, comment_prefix: str | None) -> None:
         """`comment_prefix` starts the lines that git will strip, if it will strip any."""
-        self._comment_prefix = comment_prefix
         scissors = re.search(_SCISSORS, text)
         self.above_scissors = text[: scissors.start()] if scissors else text
-        lines = re.sub(rf"[ \t]*{BLOCK}[ \t]*\n?\n?", "", self.above_scissors).split("\n")
+        self._comment_prefix = (
+            _chosen_prefix(self.above_scissors) if comment_prefix == "auto" else comment_prefix
+        )
+        lines = without_blocks(self.above_scissors).split("\n")
         end = len(lines)
         while end and (not lines[end - 1].strip() or self._is_comment(lines[end - 1])):
             end -= 1
@@ -54,3 +56,9 @@ class Message:
             return start
         all_are_trailers = all(re.match(_TRAILER, line) for line in paragraph)
         return start if all_are_trailers and not paragraph[0].startswith((" ", "\t")) else end
+
+
+def _chosen_prefix(text: str) -> str | None:
+    """Under `auto`, git takes one that starts none of the message's lines, and ends the text with its comments."""
+    last_line = text.rstrip().rpartition("\n")[2]
+    return last_line[0] if last_line.startswith(tuple("#;@!$%^&|:")) else None

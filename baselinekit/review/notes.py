@@ -41,17 +41,20 @@ def measured_entries(project: Project, staged: Sequence[Change]) -> list[Entry]:
         digests = {Dependency(Kind(kind), name): digest for kind, name, digest in note["digests"]}
         if not portable.differing(project.git, digests):
             rows += note["entries"]
-    check = _load(project, project.state.passed_check)
-    if check.get("staged") == sha256(repr(staged)):
-        rows += check["entries"]
+    checks = (_load(project, path) for path in (project.state.passed_check, project.state.failed_check))
+    last_check = next((check for check in checks if check.get("staged") == sha256(repr(staged))), None)
+    if last_check:
+        rows = [*last_check["entries"], *rows]
     return [Entry(Key(key), Verdict(verdict), *rest) for key, verdict, *rest in rows]
 
 
-def note_failed_check(project: Project) -> None:
+def note_failed_check(project: Project, staged: Sequence[Change], results: Iterable[Result]) -> None:
     """`commit -a` and `commit PATH` use an index that is gone by the time `record --staged` runs."""
-    git, note = project.git, {}
+    git = project.git
+    note: dict[str, Any] = {"staged": sha256(repr(staged)), "entries": _failing(results)}
+    project.state.passed_check.unlink(missing_ok=True)
     if git.has_temporary_index:
-        note = {"tree": git.write_tree(), "index": sha256(git.listing_of_real_index())}
+        note |= {"tree": git.write_tree(), "index": sha256(git.listing_of_real_index())}
     _save(project, project.state.failed_check, note)
 
 
@@ -67,6 +70,20 @@ def _unchanged(results: Iterable[Result]) -> list[Entry]:
         Entry(result.key, result.verdict, result.sha256, measured=result.where, drift=result.drift or None)
         for result in results
         if result.verdict is Verdict.UNCHANGED
+    ]
+
+
+def _failing(results: Iterable[Result]) -> list[Entry]:
+    return [
+        Entry(
+            result.key,
+            Verdict.FAILING,
+            result.sha256,
+            measured=result.where,
+            drift=f"{result.verdict}: {result.drift}".partition("\n")[0].removesuffix(": "),
+        )
+        for result in results
+        if result.failed
     ]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+from baselinekit.config import Platform
 from baselinekit.model.measurements import Answer, Job
 
 
@@ -13,7 +14,7 @@ class Runner(Protocol):
         A `fresh_parent` is never the daemon or that of other runs, and has another hash seed.
         """
 
-    def why_unavailable(self, device: str) -> str:
+    def why_unavailable(self, platform: Platform) -> str:
         """Why `device` is certainly not here, found without importing anything. Empty if it may be."""
 
     def close(self) -> None: ...

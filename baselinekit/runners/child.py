@@ -27,7 +27,10 @@ _LIBC = ctypes.CDLL(None)
 
 def places_of(request: Request) -> Places:
     return Places(
-        root=str(request.checkout.root), worktree=str(request.checkout.worktree), scratch=request.scratch
+        root=str(request.checkout.root),
+        worktree=str(request.checkout.worktree),
+        scratch=request.scratch,
+        other_worktrees=tuple(map(str, request.checkout.other_worktrees)),
     )
 
 

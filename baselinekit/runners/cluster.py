@@ -11,17 +11,17 @@ from pathlib import Path
 
 from baselinekit import globs
 from baselinekit.checkout import Checkout
-from baselinekit.config import Config
+from baselinekit.config import Config, Platform
 from baselinekit.errors import BaselineError
 from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.dependencies import Kind
 from baselinekit.model.measurements import Answer, Failed, Job, Measured
 from baselinekit.project import Project
-from baselinekit.runners import hardware
-from baselinekit.runners.local import LocalRunner, platform_for
+from baselinekit.runners.local import LocalRunner
 from baselinekit.scratch import scratch_folder
 from baselinekit.state import Caches
 from baselinekit.store.view import Store
+from baselinekit.worker.request import platform_for
 
 RETRIES = 3
 
@@ -29,6 +29,8 @@ RETRIES = 3
 class RayRunner:
     def __init__(self, project: Project, checkout: Checkout, scratch: Path, objects_folder: Path) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        # Under `uv run`, Ray would ship the current folder with a runtime environment of its own.
+        os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
         try:
             import ray
         except ImportError as error:
@@ -51,8 +53,8 @@ class RayRunner:
                 "Start one with `ray start --head`, or set RAY_ADDRESS."
             ) from error
 
-    def why_unavailable(self, device: str) -> str:
-        if not device.startswith("cuda"):
+    def why_unavailable(self, platform: Platform) -> str:
+        if not platform.device.startswith("cuda"):
             return ""
         return "" if self._ray.cluster_resources().get("GPU") else "the Ray cluster has no GPU"
 
@@ -121,7 +123,6 @@ def _runner(prefix: str, config: Config) -> LocalRunner:
             path for path in folders if path and Path(path).resolve() != root
         )
         sys.path[:] = [path for path in sys.path if Path(path).resolve() != root]
-        hardware.gpus.cache_clear()
         checkout = Checkout(
             root, prefix=prefix, worktree=root, caches=Caches(_scratch()), config=config._replace(jobs=1)
         )

@@ -1,11 +1,12 @@
 """Running jobs on this machine, in parallel, from one parent for each set of variables."""
 
+import os
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,19 +18,31 @@ from baselinekit import environment
 from baselinekit.checkout import Checkout
 from baselinekit.config import Config, Platform
 from baselinekit.errors import BaselineError
-from baselinekit.model.measurements import Answer, Failed, Imported, ImportJob, Job, Measured, Trace
+from baselinekit.model.measurements import (
+    Answer,
+    Failed,
+    Imported,
+    Job,
+    Measured,
+    Trace,
+    Unmeasured,
+)
 from baselinekit.runners import daemon, hardware, launch
 from baselinekit.runners.preloads import Preloads
-from baselinekit.worker.request import Request
-
-
-def platform_for(config: Config, job: Job) -> Platform:
-    return Platform("cpu") if isinstance(job, ImportJob) else config.platform(job.key.platform)
+from baselinekit.worker.request import Request, platform_for
 
 
 def variables_for(config: Config, job: Job, *, fresh_parent: bool = False) -> dict[str, str]:
     hash_seed = 1 if fresh_parent else 0
     return environment.for_fixtures(config.threads, hash_seed, platform_for(config, job).env)
+
+
+def _gpus_to_share_out(platform: Platform) -> list[str]:
+    """Empty if each key is to see what the platform's variables show, as one that names several GPUs wants."""
+    if platform.device != "cuda" or "CUDA_VISIBLE_DEVICES" in platform.env:
+        return []
+    gpus = hardware.gpus(os.environ)
+    return gpus if len(gpus) > 1 else []
 
 
 class _Slot(NamedTuple):
@@ -82,17 +95,20 @@ class LocalRunner:
         self._preloads = Preloads(checkout)
         self._parents: dict[_ParentKind, _Parent] = {}
         self._may_use_daemon = True
+        self._refused_by: dict[Job, set[str]] = defaultdict(set)
+        """The GPUs on which each job found its platform unavailable."""
 
-    def why_unavailable(self, device: str) -> str:
-        return hardware.why_unavailable(device)
+    def why_unavailable(self, platform: Platform) -> str:
+        return hardware.why_unavailable(platform.device, {**os.environ, **platform.env})
 
     def run(self, jobs: Sequence[Job], *, fresh_parent: bool = False) -> Iterator[tuple[Job, Answer]]:
+        self._refused_by.clear()
         waiting: dict[str, deque[Job]] = {}
         for job in jobs:
             waiting.setdefault(platform_for(self._config, job).device, deque()).append(job)
         while any(waiting.values()) or self._busy_slots():
             for queue in waiting.values():
-                while queue and (slot := self._free_slot(platform_for(self._config, queue[0]))):
+                while queue and (slot := self._free_slot(queue[0])):
                     self._start(queue.popleft(), slot, fresh_parent)
             busy = {parent.connection: kind for kind, parent in self._parents.items() if parent.running}
             for connection in wait(list(busy)):
@@ -103,25 +119,38 @@ class LocalRunner:
                     for job in self._jobs_of_dead_parent(busy[connection]):
                         waiting[platform_for(self._config, job).device].append(job)
                     continue
-                request, _ = parent.running.pop(scratch)
-                yield request.job, self._collect(request, trace_or_crash)
+                request, slot = parent.running.pop(scratch)
+                answer = self._collect(request, trace_or_crash)
+                if isinstance(answer, Unmeasured) and self._may_run_on_another_gpu(request.job, slot):
+                    waiting[slot.device].append(request.job)
+                else:
+                    yield request.job, answer
 
     def _busy_slots(self) -> list[_Slot]:
         return [slot for parent in self._parents.values() for _, slot in parent.running.values()]
 
-    def _free_slot(self, platform: Platform) -> _Slot | None:
-        busy = self._busy_slots()
+    def _may_run_on_another_gpu(self, job: Job, slot: _Slot) -> bool:
+        """A platform's `available` function may accept only some of a machine's GPUs."""
+        if slot.gpu is None:
+            return False
+        self._refused_by[job].add(slot.gpu)
+        return not self._refused_by[job].issuperset(_gpus_to_share_out(platform_for(self._config, job)))
+
+    def _free_slot(self, job: Job) -> _Slot | None:
+        busy, platform = self._busy_slots(), platform_for(self._config, job)
         if len(busy) >= self._most_at_once:
             return None
         if platform.device == "cpu":
             return _Slot("cpu")
         slots = [_Slot(platform.device)]
-        if platform.device == "cuda" and len(hardware.gpus()) > 1:
-            slots = [_Slot("cuda", gpu) for gpu in hardware.gpus()]
+        if gpus := _gpus_to_share_out(platform):
+            slots = [_Slot("cuda", gpu) for gpu in gpus if gpu not in self._refused_by[job]]
         return next((slot for slot in slots if slot not in busy), None)
 
     def _start(self, job: Job, slot: _Slot, fresh_parent: bool) -> None:
         config = self._config
+        if slot.device.startswith("cuda"):
+            hardware.create_device_files()
         modules = self._preloads.for_job(job) if config.runner == "fork" else []
         kind = _ParentKind(
             is_fresh=fresh_parent,
@@ -131,12 +160,11 @@ class LocalRunner:
         if kind not in self._parents:
             self._parents[kind] = self._connect(kind, variables_for(config, job, fresh_parent=fresh_parent))
         parent = self._parents[kind]
-        variables = dict(parent.variables)
+        scratch = tempfile.mkdtemp(dir=self._scratch)
+        variables = {**parent.variables, **environment.fresh_caches(scratch), **platform_for(config, job).env}
         if slot.gpu is not None:
             variables["CUDA_VISIBLE_DEVICES"] = slot.gpu
-        request = Request(
-            job=job, checkout=self._checkout, scratch=tempfile.mkdtemp(dir=self._scratch), variables=variables
-        )
+        request = Request(job=job, checkout=self._checkout, scratch=scratch, variables=variables)
         new_modules = [module for module in modules if module not in parent.preloaded]
         parent.preloaded.update(new_modules)
         parent.running[request.scratch] = request, slot

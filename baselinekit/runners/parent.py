@@ -23,7 +23,7 @@ from baselinekit.runners.process import Process
 from baselinekit.tracing import readers
 from baselinekit.tracing.places import Places
 from baselinekit.worker import draws
-from baselinekit.worker.request import Request
+from baselinekit.worker.request import Request, platform_for
 
 Client = Any
 """A `multiprocessing.connection.Connection`, which is generic only to type checkers."""
@@ -75,6 +75,9 @@ class Parent:
 
     def _can_fork(self, request: Request, places: Places) -> bool:
         if request.config.runner == "spawn" or threading.active_count() > 1 or _holds_a_gpu():
+            return False
+        # Any import may have asked whether there is an XPU, after which no forked child can use one.
+        if "torch" in sys.modules and platform_for(request.config, request.job).device.startswith("xpu"):
             return False
         holds_project_code = any(
             os.path.isabs(file) and not places.is_system(file) for file in self._preloaded_files.values()

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, cached_property
+from pathlib import Path
 
 from baselinekit import environment
 from baselinekit.checkout import Checkout
@@ -56,9 +57,15 @@ class Preloads:
 
         roots = [self._checkout.root / root for root in self._checkout.import_roots]
         packages = set(map(_package_of, (*HARMLESS, *self._checkout.config.preload)))
-        return {
-            name for name in packages if is_in(environment.package_folders(), name) and not is_in(roots, name)
-        }
+        installed = {name for name in packages if is_in(environment.package_folders(), name)}
+        for folder in environment.pythonpath(os.environ):
+            if any(
+                map(Path(folder).is_relative_to, (self._checkout.worktree, *self._checkout.other_worktrees))
+            ):
+                roots.append(Path(folder))
+            else:
+                installed |= packages & environment.installed_in(folder)
+        return {name for name in installed if not is_in(roots, name)}
 
     def _only_shareable(self, modules: Iterable[str]) -> list[str]:
         return [module for module in dict.fromkeys(modules) if _package_of(module) in self._shareable]

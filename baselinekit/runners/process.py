@@ -29,6 +29,7 @@ class Process:
         self.places = places
         self.listener: int | None = None
         self.timed_out = False
+        self._hears_child = True
         first_import = isinstance(request.job, ImportJob)
         self._set_timeout(max(request.config.timeout, 0 if first_import else IMPORT_SECONDS))
         if not fork:
@@ -64,11 +65,16 @@ class Process:
         os.execve(words[0], words, self.request.variables)
 
     def descriptors(self) -> list[int]:
-        return [self.to_child.fileno(), *([] if self.listener is None else [self.listener])]
+        to_child = [self.to_child.fileno()] if self._hears_child else []
+        return to_child if self.listener is None else [*to_child, self.listener]
 
     def on_event(self, descriptor: int, *, readable: bool) -> None:
         if descriptor != self.listener:
-            message, received, _, _ = socket.recv_fds(self.to_child, 64, 1)
+            try:
+                message, received, _, _ = socket.recv_fds(self.to_child, 64, 1)
+            except ConnectionResetError:  # So macOS says that the child has closed its end.
+                self._hears_child = False
+                return
             if message == child.WATCH_MY_SYSCALLS:
                 self.listener = received[0]
                 self.journal.note(Event.SYSCALLS_WATCHED)

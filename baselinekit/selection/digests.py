@@ -37,12 +37,14 @@ class Digests:
         if kind is Kind.CASE:
             from baselinekit import casefiles
 
-            return casefiles.digest(read_if_present(self._root / name), fixture)
+            return casefiles.digest(read_if_present(self._root / name, casefiles.MAX_BYTES + 1), fixture)
         return self.on_disk(dependency)
 
     def changed_since(self, dependency: Dependency, moment_ns: int) -> bool:
         kind, name = dependency
         if kind in (Kind.VARIABLE, Kind.SHADOWING):
+            return False
+        if kind is Kind.OUTSIDE_PROBE and os.path.isdir(name):  # Such as /tmp, which others write to.
             return False
         for path in self._expand(name) if kind is Kind.GLOB else [name]:
             with suppress(OSError):
@@ -54,7 +56,7 @@ class Digests:
         kind, name = dependency
         path = self._root / name
         try:
-            if kind is Kind.PROBE:
+            if kind in (Kind.PROBE, Kind.OUTSIDE_PROBE):
                 return _type_of(path)
             if kind is Kind.SHADOWING:
                 candidates = shadowing.shadowing_files(name, self._checkout.import_roots)

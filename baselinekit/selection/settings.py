@@ -35,3 +35,11 @@ def _what_counts(path: str, data: bytes) -> object:
         package.get("optional-dependencies"),
         document.get("dependency-groups"),
     ]
+
+
+def may_ignore_less(old: bytes, new: bytes) -> bool:
+    """Whether an edit to a .gitignore may bring paths into git that no footprint names."""
+    before, after = (
+        {line.strip() for line in text.splitlines() if line[:1] not in b"#"} for text in (old, new)
+    )
+    return bool(before - after - {b""}) or any(line.startswith(b"!") for line in after - before)

@@ -1,5 +1,6 @@
 """Which fixtures a change touches, from their footprints. Every hook runs this, so it imports little."""
 
+import os
 import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -16,7 +17,10 @@ from baselinekit.selection.watchlist import Watchlist
 
 
 def touched_in_worktree(project: Project, since: str) -> Touched:
-    added = [Change(path, old="", new=UNHASHED) for path in project.git.untracked()]
+    added = [
+        Change(path, old="", new=UNHASHED, is_link=os.path.islink(project.git.root / path))
+        for path in project.git.untracked()
+    ]
     return touched_between(project, since, WORKTREE, [*project.git.changes(since, WORKTREE), *added])
 
 
@@ -31,14 +35,17 @@ def touched_between(
     for fixture in watched.damaged:  # Nothing is known of what it reads.
         paths_by_fixture[fixture].add(project.footprint_path(fixture))
     paths_by_dependency: dict[Dependency, set[str]] = defaultdict(set)
-    fixture_files, settings_files = set(), set()
+    fixture_files: set[str] = set()
+    settings_files = _added_though_ignored(project, changes)
+    may_name_more_files = False
 
     for change in [*changes, *(Change(path, UNHASHED, UNHASHED) for path in named)]:
         path = change.path
         if owner := project.fixture_stored_at(path):
             paths_by_fixture[owner].add(path)
-        elif diff.changes_settings(path):
+        elif diff.changes_settings(path) or (change.is_link and _leads_to_fixtures(project, path)):
             settings_files.add(path)
+            may_name_more_files |= change.is_link or posixpath.basename(path) in config.FILES
         elif not project.is_object(path):
             dependencies = list(diff.dependencies_hit(change, watched))
             is_fixture_file = path.endswith(".py") and project.worktree.is_fixture_file(path)
@@ -60,12 +67,28 @@ def touched_between(
                 for file in footprint.declaration.case_files
             ):
                 fixture_files.update(footprint.declaration.files)
-        # The config's `fixtures` may name more files now.
-        if any(posixpath.basename(path) in config.FILES for path in settings_files):
+        if may_name_more_files:
             fixture_files |= set(project.worktree.fixture_files()) - declaring_files(footprints.values())
     return Touched(
         {name: tuple(sorted(paths)) for name, paths in paths_by_fixture.items()}, frozenset(fixture_files)
     )
+
+
+def _added_though_ignored(project: Project, changes: Sequence[Change]) -> set[str]:
+    """Footprints name no ignored path, so any fixture may have read or looked for these."""
+    added = [each.path for each in changes if not each.old and not each.path.startswith(f"{project.store}/")]
+    return set(project.git.ignored_among(added, even_if_tracked=True))
+
+
+def _leads_to_fixtures(project: Project, link: str) -> bool:
+    checkout = project.worktree
+    folders = [
+        f"{folder}/" for folder in (*checkout.fixture_folders, *checkout.linked_fixture_folders.values())
+    ]
+    is_on_the_way = any(
+        each.startswith(f"{link}/") or link.startswith(each.removeprefix("./")) for each in folders
+    )
+    return is_on_the_way and not (checkout.root / link).is_file()
 
 
 class _Diff:
@@ -85,6 +108,8 @@ class _Diff:
     def changes_settings(self, path: str) -> bool:
         if path in [self._project.prefix + name for name in config.FILES]:
             return path in self._named or settings.differ(path, *self._old_and_new(path))
+        if posixpath.basename(path) == ".gitignore" and not path.startswith(f"{self._project.store}/"):
+            return settings.may_ignore_less(*self._old_and_new(path))
         return settings.is_lock_file(path)
 
     def dependencies_hit(self, change: Change, watched: Watchlist) -> Iterator[Dependency]:

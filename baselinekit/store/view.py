@@ -40,6 +40,8 @@ class Store:
         self.tree = tree
         self._trees = trees or project.git
         self._refs: dict[Key, Ref | Damage | None] = {}
+        if tree == WORKTREE:
+            project.refuse_sparse_store()
 
     @classmethod
     def in_history(cls, project: Project, commit: str) -> "Store":
@@ -179,7 +181,9 @@ class Store:
 
     def _places_to_look(self, name: str) -> Iterator["Store"]:
         project = self.project
-        yield from (self, Store(project, WORKTREE), Store(project, INDEX))
+        yield from (self, Store(project, INDEX))
+        if (project.git.root / project.object_path(name)).exists():
+            yield Store(project, WORKTREE)
         for commit in project.history.log("--all", "--diff-filter=AM", changing=[project.object_path(name)]):
             yield Store.in_history(project, commit.id)
 

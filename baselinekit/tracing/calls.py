@@ -68,4 +68,5 @@ def ran_a_compiler(codes: list[CodeType]) -> bool:
 
 def spawned_a_worker(codes: list[CodeType]) -> bool:
     """Whether multiprocessing started a new interpreter, which raises no audit event."""
-    return any(code.co_filename.endswith("multiprocessing/popen_spawn_posix.py") for code in codes)
+    starters = ("multiprocessing/popen_spawn_posix.py", "multiprocessing/popen_forkserver.py")
+    return any(code.co_filename.endswith(starters) for code in codes)

@@ -20,6 +20,8 @@ class Event(str, Enum):
     PROBED = "probed"
     """The project tested for its existence."""
     PROBED_BY_LIBRARY = "probed by a library"
+    LINKS_FOLLOWED = "links followed"
+    """Only the links on the way to it count."""
     IMPORTED = "imported"
     """Python source, of which only the functions that ran count."""
     SOURCE_USED = "source used"
@@ -62,6 +64,18 @@ class Journal:
         if row not in self._noted:
             self._noted.add(row)
             os.write(self._file, json.dumps(row).encode() + b"\n")
+
+    def absolute(self, path: str) -> str:
+        """As the system resolves it, for which `link/..` is the parent of the link's target."""
+        if ".." not in path:
+            return os.path.abspath(path)
+        walked = "/" if path.startswith("/") else os.getcwd()
+        for part in path.split("/"):
+            if part == ".." and os.path.islink(walked):
+                self.note(Event.LINKS_FOLLOWED, walked)
+                walked = os.path.realpath(walked)
+            walked = os.path.normpath(os.path.join(walked, part))
+        return walked
 
     def close(self) -> None:
         os.close(self._file)

@@ -2,26 +2,15 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from functools import cache
 
 from baselinekit import environment
 
 STDLIB = os.path.dirname(os.__file__) + "/"
 BASELINEKIT = os.path.dirname(os.path.dirname(__file__)) + "/"
-_SYSTEM = (
-    "/proc",
-    "/sys",
-    "/dev",
-    "/etc",
-    "/usr",
-    "/lib",
-    "/lib64",
-    "/bin",
-    "/sbin",
-    "/run",
-    "/System",
-    "/Library",
-)
+_SYSTEM = ("/etc/", "/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/System/", "/Library/")
+_VOLATILE = ("/proc/", "/sys/", "/dev/", "/run/")
 
 
 def _as_prefixes(*folders: str) -> frozenset[str]:
@@ -36,37 +25,59 @@ def _python_installation() -> frozenset[str]:
     return _as_prefixes(*environment.package_folders(), STDLIB, BASELINEKIT, sys.prefix, sys.base_prefix)
 
 
+@cache
+def _packages_on_pythonpath() -> frozenset[str]:
+    folders = environment.pythonpath(os.environ)
+    return _as_prefixes(
+        *(f"{folder}/{name}" for folder in folders for name in environment.installed_in(folder))
+    )
+
+
 class Places:
     """All paths are absolute."""
 
-    def __init__(self, *, root: str, worktree: str, scratch: str) -> None:
+    def __init__(
+        self, *, root: str, worktree: str, scratch: str, other_worktrees: Sequence[str] = ()
+    ) -> None:
         self.root = root + "/"
         """The checkout that is being measured."""
         self.worktree = worktree + "/"
+        # The longest first, since one working tree may lie in another.
+        self._trees = sorted({self.root, self.worktree, *(f"{each}/" for each in other_worktrees)}, key=len)[
+            ::-1
+        ]
         installed = _python_installation() | _as_prefixes(scratch)
         # A virtual environment may lie in the repository, and the repository under /usr.
         self._never_the_projects = tuple(folder for folder in installed if not self.root.startswith(folder))
-        self._system = (*installed, *(folder + "/" for folder in _SYSTEM))
+        self._installed_or_volatile = (*installed, *_packages_on_pythonpath(), *_VOLATILE)
 
-    def in_repository(self, path: str) -> str | None:
-        """The path's name in the repository, or None if it is not the project's."""
+    def tree_of(self, path: str) -> str | None:
+        """The checkout or working tree that the path lies in, or None if it is not the project's."""
         path += "/"
         if path.startswith(self._never_the_projects) or "/.git/" in path:
             return None
-        for root in (self.root, self.worktree):
-            if path.startswith(root):
-                return path[len(root) : -1] or "."
-        return None
+        return next((tree for tree in self._trees if path.startswith(tree)), None)
+
+    def in_repository(self, path: str) -> str | None:
+        """The path's name in the repository, or None if it is not the project's."""
+        tree = self.tree_of(path)
+        return tree and (path[len(tree) :].rstrip("/") or ".")
 
     def is_system(self, path: str) -> bool:
-        """Whether the environment's fingerprint stands for this path, so that it need not be traced."""
-        if self.in_repository(path):
+        """Whether the environment's fingerprint stands for this path, so that libraries may read it untraced."""
+        return self.is_never_traced(path) or (f"{path}/".startswith(_SYSTEM) and not self.tree_of(path))
+
+    def is_never_traced(self, path: str) -> bool:
+        """Not even if the project itself reads it."""
+        if self.tree_of(path):
             return False
-        return f"{path}/".startswith(self._system) or "/.git/" in f"{path}/"
+        return f"{path}/".startswith(self._installed_or_volatile) or "/.git/" in f"{path}/"
 
     def in_checkout(self, path: str) -> str:
-        """The snapshot's copy of a path in the working tree. Any other path is kept."""
-        if self.root == self.worktree or not f"{path}/".startswith(self.worktree):
+        """The checkout's copy of a path in a working tree. Any other path is kept."""
+        tree = self.tree_of(path)
+        if tree is None or tree == self.root:
             return path
-        name = self.in_repository(path)
-        return os.path.normpath(self.root + name) if name else path
+        copy = os.path.normpath(self.root + path[len(tree) :])
+        # Another working tree may have builds that this one lacks.
+        return copy if tree == self.worktree or os.path.lexists(copy) else path

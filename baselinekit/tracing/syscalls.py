@@ -8,10 +8,12 @@ import ctypes
 import fcntl
 import os
 import re
+import signal
 import struct
 import sys
 from contextlib import suppress
-from typing import NamedTuple
+from functools import wraps
+from typing import Any, NamedTuple
 
 from baselinekit.tracing.journal import Event, Journal, kind_of_open
 from baselinekit.tracing.places import Places
@@ -57,16 +59,33 @@ def install() -> int | None:
     word = ctypes.c_long
     no_new_privileges, set_filter, keep_speculation, new_listener = 38, 1, 4, 8
     _LIBC.prctl(no_new_privileges, word(1), word(0), word(0), word(0))
-    listener = int(
-        _LIBC.syscall(
-            word(_NUMBERS.seccomp), word(set_filter), word(keep_speculation | new_listener), program
-        )
-    )
+    # From Linux 5.19, a signal no longer interrupts a call that we have been told of.
+    only_killable = 32 if _RELEASE >= (5, 19) else 0
+    flags = keep_speculation | new_listener | only_killable
+    listener = int(_LIBC.syscall(word(_NUMBERS.seccomp), word(set_filter), word(flags), program))
     if listener < 0:
         return None
     with suppress(OSError):
         fcntl.ioctl(listener, _SET_FLAGS, 1)  # Hand over on the same core, from Linux 6.6.
+    _restart_interrupted_opens()
     return listener
+
+
+def _restart_interrupted_opens() -> None:
+    """A paused `open` can fail with EINTR, which native code does not expect of a file.
+
+    So the signals that Python handles restart the call. That delays a handler until a blocking `read` or `wait`
+    has ended, but not a sleep, a `poll` or a lock with a timeout.
+    """
+    install_handler = signal.signal
+
+    @wraps(install_handler)
+    def with_restart(number: Any, handler: Any) -> Any:
+        previous = install_handler(number, handler)
+        signal.siginterrupt(number, False)
+        return previous
+
+    signal.signal = with_restart  # type: ignore[assignment]
 
 
 def answer(listener: int, process: int, places: Places, journal: Journal) -> None:
@@ -79,6 +98,7 @@ def answer(listener: int, process: int, places: Places, journal: Journal) -> Non
     ticket, thread, _, number, _, _, *args = struct.unpack("QIIiIQ6Q", notice)
     try:
         path, flags = _path_and_flags(thread, number, args)
+        path = journal.absolute(path)
         if not places.is_system(path):
             _note(journal, path, flags, by_subprocess=not os.path.exists(f"/proc/{process}/task/{thread}"))
     except PermissionError:
@@ -116,4 +136,4 @@ def _path_and_flags(thread: int, number: int, args: list[int]) -> tuple[str, int
         descriptor = ctypes.c_int(args[0]).value
         link = "cwd" if descriptor == _AT_FDCWD else f"fd/{descriptor}"
         path = os.path.join(os.readlink(f"/proc/{thread}/{link}"), path)
-    return os.path.normpath(path), flags
+    return path, flags

@@ -1,5 +1,6 @@
 """Noting what a key's process depends on, as far as Python can see."""
 
+import fcntl
 import inspect
 import os
 import pathlib
@@ -19,11 +20,10 @@ from baselinekit.tracing.places import BASELINEKIT, STDLIB, Places
 _IMPORT_MACHINERY = (
     "<frozen importlib",
     "<frozen zipimport",
-    "importlib/metadata",
-    "importlib_metadata",
-    "/linecache.py",
-    "/inspect.py",
+    *(STDLIB + name for name in ("importlib/metadata", "linecache.py", "inspect.py")),
 )
+MOST_SOURCES_READ_AS_DATA = 50
+"""A project that reads more Python files as text is scanning itself, as transformers does for its imports."""
 # Libraries read these to find their caches and programs. They count only when the project reads them.
 _EVERYDAY_VARIABLES = (
     "PATH",
@@ -54,8 +54,10 @@ class Caller(Enum):
 class Tracer:
     def __init__(self, places: Places, folder: str) -> None:
         self.places = places
-        self.note = Journal(folder).note
-        self._source_read_as_text: set[str] = set()
+        journal = Journal(folder)
+        self.note, self._absolute = journal.note, journal.absolute
+        self._source_read_as_text: dict[Caller, set[str]] = {caller: set() for caller in Caller}
+        self._has_started_subprocess = False
         self._compiled_texts: set[bytes] = set()
         self._has_executed_text = False
         self._imported_copies: list[bytes] = []
@@ -65,7 +67,7 @@ class Tracer:
         global _running
         self._calls = calls.Calls()
         self._listen_to_audit_events()
-        self._watch_tests_for_existence()
+        self._watch_unaudited_calls()
         observe(type(os.environ), "__getitem__", lambda _, name: self._on_variable(os.fsdecode(name)))
         observe(type(os.environ), "__iter__", lambda _: self._on_variable("*"))
         # TorchScript, Triton and their like read a function's source and never call it.
@@ -100,11 +102,16 @@ class Tracer:
 
         sys.addaudithook(audit)
 
-    def _watch_tests_for_existence(self) -> None:
-        """These raise no audit event."""
-        for name in ("stat", "lstat", "access"):
+    def _watch_unaudited_calls(self) -> None:
+        """These raise no audit event, or one that leaves `dir_fd` out."""
+        observers: dict[str, Callable[..., None]] = {
+            **dict.fromkeys(("stat", "lstat", "access"), self._on_probe),
+            "readlink": self._on_readlink,
+            "open": self._on_open_at,
+        }
+        for name, observer in observers.items():
             original = getattr(os, name)
-            observe(os, name, self._on_probe)
+            observe(os, name, observer)
             for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
                 if original in functions:
                     functions.add(getattr(os, name))
@@ -120,13 +127,14 @@ class Tracer:
         if calls.spawned_a_worker(codes):
             self._on_subprocess([])
         self._note_functions(codes)
+        self._note_text_that_was_data()
         self._note_text_that_ran()
 
     def note_path(self, event: Event, name: Any) -> None:
         """`name` is whatever the user's code passed for a path."""
         if isinstance(name, (str, bytes, os.PathLike)):
-            path = os.path.abspath(os.fsdecode(name))
-            if not self.places.is_system(path):
+            path = self._absolute(os.fsdecode(name))
+            if not (self.places.is_never_traced if event is Event.PROBED else self.places.is_system)(path):
                 self.note(event, path)
 
     def note_import(self, path: str, source: bytes, *, is_rewritten: bool) -> None:
@@ -139,7 +147,7 @@ class Tracer:
         frame: FrameType | None = sys._getframe(1)
         while frame:
             file = frame.f_code.co_filename
-            if not behind_imports and any(part in file for part in _IMPORT_MACHINERY):
+            if not behind_imports and _is_import_machinery(file):
                 return Caller.PYTHON
             if not _is_pythons_or_ours(file):
                 return Caller.PROJECT if self.places.in_repository(file) else Caller.LIBRARY
@@ -156,21 +164,32 @@ class Tracer:
             if not self.places.is_system(path):
                 self.note(Event.FUNCTIONS_RAN, path, tuple(sorted(lines)))
 
+    def _note_text_that_was_data(self) -> None:
+        read = self._source_read_as_text
+        if self._has_started_subprocess:  # It may have run a copy.
+            paths = read[Caller.PROJECT] | read[Caller.LIBRARY]
+        else:
+            paths = read[Caller.PROJECT] if len(read[Caller.PROJECT]) <= MOST_SOURCES_READ_AS_DATA else set()
+        for path in paths:
+            self.note(Event.SOURCE_USED, path)
+
     def _note_text_that_ran(self) -> None:
-        """Source that was read as text counts once it has also run, through `exec` or as a copy."""
+        """Any other source that was read as text counts once it has also run, through `exec` or as a copy."""
         executed = self._compiled_texts if self._has_executed_text else set()
         texts = [text.replace(b"\r\n", b"\n") for text in (*executed, *self._imported_copies)]
         if not texts:
             return
-        for path in self._source_read_as_text:
+        for path in set().union(*self._source_read_as_text.values()):
             with suppress(OSError), open(path, "rb") as file:
                 source = file.read().replace(b"\r\n", b"\n").strip()
                 if source and any(source in text for text in texts):
                     self.note(Event.SOURCE_USED, path)
 
     def _on_open(self, name: Any, mode: str | None, flags: int) -> None:
-        path = os.path.abspath(os.fsdecode(name))
-        if self.places.is_system(path) or path.endswith(".pyc"):
+        path = self._absolute(os.fsdecode(name))
+        if self.places.is_never_traced(path) or path.endswith(".pyc"):
+            return
+        if self.places.is_system(path) and self.caller() is not Caller.PROJECT:
             return
         # A link outside the repository may be gone by the time the journal is read.
         if not self.places.in_repository(path) and self.places.in_repository(os.path.realpath(path)):
@@ -183,12 +202,21 @@ class Tracer:
             if mode is not None:
                 self._on_probe(path)
         elif path.endswith(".py"):
-            self._source_read_as_text.add(path)
+            self._source_read_as_text[self.caller()].add(path)
         else:
             self.note(Event.READ, path)
 
+    def _on_open_at(self, path: Any, flags: int, *_: object, dir_fd: int | None = None, **__: object) -> None:
+        if dir_fd is not None:
+            self._on_open(_from_descriptor(path, dir_fd), "r", flags)
+
+    def _on_readlink(self, path: Any, *, dir_fd: int | None = None) -> None:
+        if self.caller() is Caller.PROJECT:
+            self.note_path(Event.LINKS_FOLLOWED, _from_descriptor(path, dir_fd))
+
     def _on_listing(self, name: Any) -> None:
         if self.caller() is not Caller.PYTHON:
+            name = _path_of(name) if isinstance(name, int) else name
             self.note_path(Event.LISTED, "." if name is None else name)
 
     def _on_mkdir(self, path: Any, *_: object) -> None:
@@ -201,8 +229,9 @@ class Tracer:
 
     def _on_probe(self, path: Any, *_: object, dir_fd: int | None = None, **__: object) -> None:
         caller = self.caller()
-        if dir_fd is None and caller is not Caller.PYTHON:
-            self.note_path(Event.PROBED if caller is Caller.PROJECT else Event.PROBED_BY_LIBRARY, path)
+        if caller is not Caller.PYTHON:
+            event = Event.PROBED if caller is Caller.PROJECT else Event.PROBED_BY_LIBRARY
+            self.note_path(event, _from_descriptor(path, dir_fd))
 
     def _on_variable(self, name: str) -> None:
         is_everyday = name == "*" or name.startswith(_EVERYDAY_VARIABLES)
@@ -221,10 +250,25 @@ class Tracer:
             self.note_path(Event.SOURCE_USED, file)
 
     def _on_subprocess(self, words: Any) -> None:
+        self._has_started_subprocess = True
         self.note(Event.SUBPROCESS_STARTED)
         self.note(Event.VARIABLE_READ, "*")
         for word in [words] if isinstance(words, (str, bytes)) else words:
             self.note_path(Event.NAMED_IN_COMMAND, word)
+
+
+def _is_import_machinery(file: str) -> bool:
+    return file.startswith(_IMPORT_MACHINERY) or "-packages/importlib_metadata/" in file
+
+
+def _path_of(descriptor: int) -> str:
+    if sys.platform == "darwin":
+        return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+    return os.readlink(f"/proc/self/fd/{descriptor}")
+
+
+def _from_descriptor(name: Any, dir_fd: int | None) -> str:
+    return os.fsdecode(name) if dir_fd is None else os.path.join(_path_of(dir_fd), os.fsdecode(name))
 
 
 def _is_pythons_or_ours(file: str) -> bool:

@@ -1,5 +1,6 @@
 """Summing a finished process's journal up as a trace."""
 
+import filecmp
 import os
 import re
 from collections import Counter, defaultdict
@@ -45,16 +46,18 @@ def trace_of(folder: str, places: Places) -> Trace:
     for kind, paths in paths_by_kind.items():
         for path in paths:
             dependencies.update(_dependencies_on(kind, path, places))
+    for path in events[Event.LINKS_FOLLOWED]:
+        dependencies.update(_dependencies_on_links(path, places))
     if any(kind is Kind.FILE and _NATIVE_LIBRARY.search(name) for kind, name in dependencies):
         dependencies.add(Dependency(Kind.VARIABLE, "*"))
         if not events[Event.GLOB_DECLARED]:
             dependencies.add(Dependency(Kind.GLOB, NATIVE_SOURCES))
-    from_worktree = [places.in_repository(path) for path in files if places.in_checkout(path) != path]
+    strays = (_name_if_stray(kind, path, places) for kind, paths in paths_by_kind.items() for path in paths)
     return Trace(
         frozenset(dependencies),
         functions=_functions_by_file(events, first_lines, places),
         is_complete=_saw_syscalls(events) or not events[Event.SUBPROCESS_STARTED],
-        read_from_worktree=tuple(sorted(filter(None, from_worktree))),
+        strays=frozenset(filter(None, strays)),
     )
 
 
@@ -123,16 +126,40 @@ def _dependencies_on(kind: Kind, path: str, places: Places) -> Iterator[Dependen
     if _PACKAGE_RECORD.search(path) or "\n" in path:
         return
     real = os.path.realpath(path)
-    for link in _links_on_the_way(path) if real != path else ():
+    if real != path:
+        yield from _dependencies_on_links(path, places)
+    if name := places.in_repository(real):
+        yield Dependency(kind, name)
+    if places.tree_of(real) not in (places.root, places.worktree) and not places.is_never_traced(real):
+        # A link in the repository is a dependency of its own. One outside has to be followed each time.
+        outside = real if places.in_repository(path) else path
+        yield Dependency(Kind.OUTSIDE_PROBE if kind is Kind.PROBE else Kind.OUTSIDE, outside)
+
+
+def _dependencies_on_links(path: str, places: Places) -> Iterator[Dependency]:
+    for link in _links_on_the_way(path):
         name = places.in_repository(link)
         # A snapshot's link to the same name in the working tree is ours, not the project's.
         if name and name != places.in_repository(os.path.realpath(link)):
             yield Dependency(Kind.FILE, name)
-    if name := places.in_repository(real):
-        yield Dependency(kind, name)
-    elif kind is not Kind.PROBE and not places.is_system(real):
-        # A link in the repository is a dependency of its own. One outside has to be followed each time.
-        yield Dependency(Kind.OUTSIDE, real if places.in_repository(path) else path)
+
+
+def _name_if_stray(kind: Kind, path: str, places: Places) -> str | None:
+    real = os.path.realpath(path)
+    name = places.in_repository(real)
+    if name is None or places.tree_of(real) == places.root or _PACKAGE_RECORD.search(path):
+        return None
+    ours = places.root + name
+    try:
+        if kind is Kind.PROBE:
+            is_alike = os.path.exists(real) == os.path.exists(ours)
+        elif kind is Kind.FOLDER:
+            is_alike = {*os.listdir(real)} ^ {*os.listdir(ours)} <= {"__pycache__", ".git"}
+        else:
+            is_alike = os.path.samefile(real, ours) or filecmp.cmp(real, ours, shallow=False)
+    except OSError:
+        is_alike = False
+    return None if is_alike else name
 
 
 def _links_on_the_way(path: str, depth: int = 0) -> Iterator[str]:

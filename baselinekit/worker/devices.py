@@ -19,7 +19,7 @@ from baselinekit.errors import BaselineError
 from baselinekit.tracing import tracer
 from baselinekit.tracing.patching import when_imported
 from baselinekit.tracing.places import Places
-from baselinekit.worker import importing
+from baselinekit.worker import importing, tf32
 
 SEED = 0
 
@@ -33,14 +33,16 @@ def apply_torch_settings(threads: int) -> None:
 
     def apply(torch: Any) -> None:
         torch.set_num_threads(threads)
-        torch.backends.cuda.matmul.allow_tf32 = False
-        torch.backends.cudnn.allow_tf32 = False
+        tf32.switch_off(torch)
+        # torch 2.1 to 2.3 remember the count, perhaps from the parent, which saw every GPU.
+        if hasattr(torch.cuda.device_count, "cache_clear"):
+            torch.cuda.device_count.cache_clear()
         torch.backends.cudnn.benchmark = False
-        torch.backends.cudnn.deterministic = True
         set_determinism(_determinism)
         torch.default_generator.manual_seed(SEED)
 
     when_imported("torch", apply)
+    when_imported("torch._inductor.config", lambda _: _set_determinism_of_inductor())
 
 
 def set_determinism(mode: str) -> None:
@@ -49,6 +51,14 @@ def set_determinism(mode: str) -> None:
     if torch := sys.modules.get("torch"):
         # torch.use_deterministic_algorithms sets the same flag, and imports 800 modules to do so.
         torch.set_deterministic_debug_mode(mode)
+        torch.backends.cudnn.deterministic = mode != "default"
+        _set_determinism_of_inductor()
+
+
+def _set_determinism_of_inductor() -> None:
+    config = sys.modules.get("torch._inductor.config")
+    if config and hasattr(config, "deterministic"):
+        setattr(config, "deterministic", _determinism != "default")  # noqa: B010 (a module, to mypy)
 
 
 def seed(device: str = "cpu") -> None:
@@ -94,7 +104,7 @@ def synchronise(device: str) -> None:
     kind = device.partition(":")[0]
     backend = getattr(sys.modules.get("torch"), kind, None)
     if kind != "cpu" and backend and hasattr(backend, "synchronize"):
-        backend.synchronize()
+        backend.synchronize(*([device] if ":" in device else []))
 
 
 def describe(device: str, threads: int, places: Places) -> dict[str, str]:
@@ -128,9 +138,15 @@ def libraries_in_use(places: Places) -> dict[str, ModuleType]:
     libraries = {}
     for name in {*importing.named_by_project, "numpy"} - sys.stdlib_module_names - {"baselinekit"}:
         file = getattr(sys.modules.get(name), "__file__", None)
-        if file and places.is_system(file):
+        if file and (places.is_system(file) or _was_installed(file)):
             libraries[name] = sys.modules[name]
     return libraries
+
+
+def _was_installed(file: str) -> bool:
+    folder, name = os.path.split(file.removesuffix("/__init__.py"))
+    with tracer.paused():
+        return name in environment.installed_in(folder)
 
 
 def _describe_torch(torch: Any, device: str) -> dict[str, str]:
@@ -139,12 +155,8 @@ def _describe_torch(torch: Any, device: str) -> dict[str, str]:
         "instructions": torch.backends.cpu.get_cpu_capability(),
         "threads": str(torch.get_num_threads()),
         "deterministic": ("off", "where possible", "on")[torch.get_deterministic_debug_mode()],
-        "tf32": "set by the fixture",
+        "tf32": "on" if tf32.is_on(torch) else "off",
     }
-    # Reading these raises once torch's newer precision settings have been used.
-    with suppress(RuntimeError):
-        allows_tf32 = torch.backends.cuda.matmul.allow_tf32 or torch.backends.cudnn.allow_tf32
-        facts["tf32"] = "on" if allows_tf32 else "off"
     if device.startswith("cuda"):
         facts["gpu"] = torch.cuda.get_device_name(device)
         facts["capability"] = "{}.{}".format(*torch.cuda.get_device_capability(device))

@@ -18,6 +18,9 @@ from baselinekit.tracing.places import Places
 from baselinekit.worker.request import Request
 from baselinekit.worker.sources import modules_named_in
 
+_LOADED_ONLY_FOR_US = ("statistics", "profile", "resource")
+"""Standard modules that must not hide a project's module of the same name."""
+
 named_by_project: set[str] = set()
 """The top-level packages that the project's loaded files import."""
 project_sources: list[bytes] = []
@@ -33,6 +36,10 @@ def import_from_checkout(request: Request, places: Places) -> None:
     sys.path[:] = dict.fromkeys([*roots, *map(places.in_checkout, sys.path)])
     if inherited := os.environ.get("PYTHONPATH"):
         os.environ["PYTHONPATH"] = os.pathsep.join(map(places.in_checkout, inherited.split(os.pathsep)))
+    for name in _LOADED_ONLY_FOR_US:
+        homes = set(roots) - {os.path.normpath(checkout.root / folder) for folder in checkout.fixture_folders}
+        if any(os.path.exists(f"{home}/{name}{end}") for home in homes for end in (".py", "/__init__.py")):
+            sys.modules.pop(name, None)
     # A finder that the parent made remembers a listing that may be old by now.
     for folder in sys.path:
         if not places.is_system(folder):

@@ -44,7 +44,9 @@ def op_cases(
             raise BaselineError(
                 f"there is no case file {file}, beside the fixture file or in the project's root."
             )
-        cases = casefiles.parse(path.read_bytes(), os.path.relpath(path))
+        with open(path, "rb") as opened:
+            data = opened.read(casefiles.MAX_BYTES + 1)
+        cases = casefiles.parse(data, os.path.relpath(path))
     tracer.note_path(Event.CASE_FILE_PARSED, path)
     if arrays not in ("torch", "numpy"):
         raise BaselineError(f"arrays must be 'torch' or 'numpy', not {arrays!r}.")

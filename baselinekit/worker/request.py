@@ -8,10 +8,14 @@ from typing import get_args
 
 from baselinekit import encoding
 from baselinekit.checkout import Checkout
-from baselinekit.config import Config
-from baselinekit.model.measurements import Answer, Job
+from baselinekit.config import Config, Platform
+from baselinekit.model.measurements import Answer, ImportJob, Job
 
 _ANSWERS = {kind.__name__: kind for kind in get_args(Answer)}
+
+
+def platform_for(config: Config, job: Job) -> Platform:
+    return Platform("cpu") if isinstance(job, ImportJob) else config.platform(job.key.platform)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,9 +1,11 @@
 import ctypes
+import shutil
 import subprocess
 import sys
+import tempfile
 
 import torch
-from zoo import ROOT
+from zoo import ROOT, inspect
 
 
 def first_byte(path):
@@ -15,8 +17,16 @@ def first_byte(path):
     return byte
 
 
+def from_a_copy(script):
+    with tempfile.TemporaryDirectory() as folder:
+        return float(subprocess.check_output([sys.executable, "-S", shutil.copy(script, folder)]))
+
+
 def run(width):
     level = subprocess.run([sys.executable, ROOT / "tools/level.py"], capture_output=True, check=True).stdout
     rules = {}
     exec((ROOT / "tools/rules.py").read_text(), rules)
-    return {"y": torch.randn(width) * float(level) + first_byte(ROOT / "data/table.bin") + rules["offset"]()}
+    shift = first_byte(ROOT / "data/table.bin") + rules["offset"]() + from_a_copy(ROOT / "tools/job.py")
+    shift += inspect.shards() + inspect.logs() + float((ROOT / "data/latest/../gain.txt").read_text())
+    shift += (ROOT / "tuning.local").exists()
+    return {"y": torch.randn(width) * float(level) + shift}

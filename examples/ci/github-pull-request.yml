@@ -9,6 +9,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0
+          lfs: true # Needed with `lfs = true` in the config.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"

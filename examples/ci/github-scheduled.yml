@@ -23,6 +23,8 @@ jobs:
       BASELINEKIT_IMAGE: ${{ matrix.image }}
     steps:
       - uses: actions/checkout@v4
+        with:
+          lfs: true # Needed with `lfs = true` in the config. The image must have git-lfs.
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: pip install -e ".[dev]" # Your project, with baselinekit.
       - uses: ./.github/actions/baselinekit

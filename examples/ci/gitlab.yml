@@ -1,5 +1,7 @@
 default:
   before_script:
+    - git config --global --add safe.directory "$CI_PROJECT_DIR"
+    # With `lfs = true` in the config, the image must have git-lfs.
     - pip install -e ".[dev]" # Your project, with baselinekit.
 
 baselines:

@@ -41,6 +41,11 @@ def test_init_writes_nothing_if_a_file_cannot_be_edited(empty):
         "repos:\nfail_fast: true\n",
         f"---\n# Head.\nrepos:\n{OTHER}\n# About CI.\nci:\n  skip: [other]\n",
         "repos:\n-   repo: local\n    hooks:\n    -   id: other\n        entry: |\n            text\n",
+        f"ci:\n  skip:\n    - other\n  autofix_prs: false\nrepos:\n{OTHER}",
+        f"ci:\n  autofix_prs: false  # Ours.\nrepos:\n{OTHER}",
+        f"ci: {{autofix_prs: false}}\nrepos:\n{OTHER}",
+        f"ci:\nrepos:\n{OTHER}",
+        f"ci:\n  skip: []\nrepos:\n{OTHER}",
         "repos: [{repo: local, hooks: [{id: other}]}]\n",
         f"default_install_hook_types: [pre-commit, post-merge]  # Both.\ndefault_stages: [pre-commit]\nrepos:\n{OTHER}",
         f"default_install_hook_types:\n  - pre-push\nrepos:\n{OTHER}",
@@ -53,6 +58,7 @@ def test_the_hook_config_keeps_its_comments_and_other_hooks(text):
     assert parsed["repos"][:-1] == ((yaml.safe_load(text) or {}).get("repos") or [])
     assert parsed["repos"][-1]["hooks"][0]["id"] == "baselinekit"
     assert set(parsed["default_install_hook_types"]) >= set(STAGES)
+    assert "baselinekit" in parsed["ci"]["skip"]
     assert "commit-msg" not in parsed["default_stages"]
     assert all(line[line.index("#") :] in edited for line in text.splitlines() if "#" in line)
     assert with_hooks(edited, "baselines/hook.sh") == edited
@@ -93,3 +99,10 @@ def test_config_as_people_save_it(tmp_path):
 def test_a_mistake_in_the_config_names_the_cure(tmp_path, text, said):
     with pytest.raises(BaselineError, match=said):
         loaded(tmp_path, text.encode(), "baselinekit.toml")
+
+
+def test_a_huge_config_is_refused_without_being_read(tmp_path):
+    with open(tmp_path / "baselinekit.toml", "wb") as file:
+        file.truncate(1 << 40)
+    with pytest.raises(BaselineError, match="1 MiB"):
+        config.load(tmp_path)

@@ -61,3 +61,11 @@ def test_a_key_keeps_its_edition_until_it_is_recorded_by_force(old):
     old.commit("Upgrade", "-a")
     assert not old.json("verify")["warnings"]
     old.assert_true()
+
+
+def test_init_upgrades_its_hook_entries(old):
+    old.kit("init")
+    assert "entry: sh baselines/hook.sh" not in old.read(".pre-commit-config.yaml")
+    old.commit("Upgrade")
+    old.scale("a", 4)
+    assert A in old.commit("Four", "-a", code=1).text

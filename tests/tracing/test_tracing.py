@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.support import Repo
+from tests.support import A, Repo
 
 pytestmark = pytest.mark.slow
 ONE, TWO = "def value():\n    return 1\n", "def value():\n    return 2\n"
-IMPORTS = "import ast, ctypes, glob, importlib, runpy, shutil, sys, tempfile"
+IMPORTS = "import ast, ctypes, glob, importlib, runpy, shutil, subprocess, sys, tempfile"
 NATIVE_THREAD = """
     import native
     found, thread, libc = [], ctypes.c_ulong(), ctypes.CDLL(None)
@@ -49,6 +49,34 @@ WAYS = {
         {"v1/x": "", "v2/vv.py": ONE},
         {"v1/vv.py": TWO},
     ),
+    "above_a_link": (
+        "return open('latest/../scale').read()",
+        {"runs/v2/x": "", "runs/scale": "1"},
+        {"runs/scale": "2"},
+    ),
+    "walked": ("return sum(len(step[2]) for step in os.fwalk('w'))", {"w/x/1": ""}, {"w/x/2": ""}),
+    "probed_at": (
+        "return os.access('flag', os.F_OK, dir_fd=os.open('p', os.O_RDONLY))",
+        {"p/x": ""},
+        {"p/flag": ""},
+    ),
+    "opened_at": (
+        "return os.read(os.open('s.py', os.O_RDONLY, dir_fd=os.open('o', os.O_RDONLY)), 99)",
+        {"o/s.py": ONE},
+        {"o/s.py": TWO},
+    ),
+    "script_copied": (
+        "with tempfile.TemporaryDirectory() as folder:\n"
+        "    return subprocess.check_output([sys.executable, shutil.copy('job.py', folder)])",
+        {"job.py": "print(1)"},
+        {"job.py": "print(2)"},
+    ),
+    "named_inspect": (
+        "from pkg.inspect import count\nreturn count()",
+        {"pkg/inspect.py": "import os\ncount = lambda: len(os.listdir('i'))", "i/1": ""},
+        {"i/2": ""},
+    ),
+    "named_profile": ("import profile\nreturn profile.value()", {"profile.py": ONE}, {"profile.py": TWO}),
     "appended": ("open('log', 'a').close()\nreturn open('log').read()", {"log": "1"}, {"log": "2"}),
     "linked": (
         "with tempfile.TemporaryDirectory() as folder:\n    os.symlink(os.path.abspath('t'), folder + '/l')\n    return open(folder + '/l').read()",
@@ -63,6 +91,7 @@ def verdicts(tmp_path_factory):
     repo = Repo.new(tmp_path_factory.mktemp("tracing") / "repo")
     for name, (body, before, _) in WAYS.items():
         repo.write(before).fixture(name, body, imports=IMPORTS)
+    (repo.path / "latest").symlink_to("runs/v2")
     repo.adopt()
     for *_, after in WAYS.values():
         repo.write(after)
@@ -96,3 +125,78 @@ def test_an_untracked_file_stops_the_commit_if_found_and_warns_if_listed(repo):
     said = repo.commit("Add c", code=1).text
     assert "error: c reads local.flag" in said
     assert "warning: c lists a folder that holds d/stray" in said
+
+
+@pytest.mark.parametrize("how", ["by force", "with the rule gone"])
+def test_an_ignored_path_that_enters_git_touches_whoever_looked_for_it(empty, how):
+    empty.write({".gitignore": "*.local\n"}).fixture("a", "return os.path.exists('fast.local')").adopt()
+    empty.write({"fast.local": "", **({} if how == "by force" else {".gitignore": ""})})
+    empty.git("add", "-f", "fast.local", ".gitignore")
+    assert empty.verdicts("check", code=1) == {A: "changed"}
+
+
+def test_the_memo_minds_an_outside_path_that_was_tested_for(empty, tmp_path):
+    empty.write({"m.py": ONE}).fixture(
+        "a", f"return os.path.exists('{tmp_path}/tuned')", imports="import m"
+    ).adopt()
+    empty.write({"m.py": TWO}).git("add", "-A")
+    assert empty.ran("check") == set()
+    (tmp_path / "tuned").touch()
+    assert empty.verdicts("check", code=1) == {A: "changed"}
+
+
+@pytest.mark.parametrize("folder", ["../target", ".deps"])
+def test_a_package_on_a_relative_pythonpath_counts_as_installed(empty, folder):
+    empty.env["PYTHONPATH"] = folder
+    package = {
+        "fast/__init__.py": "__version__ = '1.2'\n",
+        "fast-1.2.dist-info/RECORD": "fast/__init__.py,,\n",
+    }
+    empty.write({f"{folder}/{name}": text for name, text in package.items()} | {".gitignore": ".deps\n"})
+    empty.fixture("a", "return 1", imports="import fast").adopt()
+    assert empty.ref(A)["environment"]["fast"] == "1.2"
+
+
+def test_a_forkserver_workers_code_is_not_missed_without_watching_system_calls(empty):
+    body = "with multiprocessing.get_context('forkserver').Pool(1) as pool:\n    return pool.apply(m.value)"
+    empty.write({"m.py": ONE, "baselinekit.toml": "trace_native = false\n"})
+    empty.fixture("a", body, imports="import m, multiprocessing").adopt()
+    empty.write({"m.py": TWO}).git("add", "-A")
+    assert empty.verdicts("check", code=1) == {A: "changed"}
+
+
+CUSTOM_OP = """
+import torch
+
+@torch.library.custom_op("demo::times", mutates_args=())
+def times(x: torch.Tensor, by: float) -> torch.Tensor:
+    return x * by
+
+times.register_fake(lambda x, by: torch.empty_like(x))
+times.register_autograd(lambda context, grad: (times(grad, 2.0), None))
+"""
+
+
+def test_inductors_disk_cache_hides_no_edit(empty, tmp_path):
+    body = """
+        x = case.randn(8).requires_grad_()
+        torch.compile(lambda x: ops.times(x, 2.0))(x).backward(case.randn(8))
+        return x.grad
+    """
+    empty.env["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path / "inductor")
+    empty.write({"ops.py": CUSTOM_OP}).fixture("a", body, imports="import ops, torch").kit("record")
+    empty.replace("ops.py", "grad, 2.0", "grad, -7.0")
+    assert empty.verdicts("verify", code=1) == {A: "changed"}
+
+
+def test_other_compilers_start_with_empty_caches(empty, tmp_path):
+    body = """
+        folders = [os.environ["NUMBA_CACHE_DIR"], cpp_extension._get_build_directory("op", False)]
+        found = [os.path.exists(f"{folder}/built") for folder in folders]
+        for folder in folders:
+            os.makedirs(f"{folder}/built")
+        return any(found)
+    """
+    empty.env |= dict.fromkeys(["NUMBA_CACHE_DIR", "TORCH_EXTENSIONS_DIR"], str(tmp_path / "cache"))
+    empty.fixture("a", body, imports="from torch.utils import cpp_extension")
+    assert empty.verdicts("record") == {A: "new"}  # It runs the key twice.

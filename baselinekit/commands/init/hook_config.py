@@ -19,7 +19,8 @@ _HOOKS = """\
   hooks:
     - id: baselinekit
       name: baselinekit check
-      entry: sh {launcher} check
+      entry: >-
+        {start} check
       language: system
       stages: [pre-commit, pre-merge-commit]
       always_run: true
@@ -27,19 +28,22 @@ _HOOKS = """\
       verbose: true
     - id: baselinekit-prepare-commit-msg
       name: baselinekit review block
-      entry: sh {launcher} prepare-commit-msg
+      entry: >-
+        {start} prepare-commit-msg
       language: system
       stages: [prepare-commit-msg]
       always_run: true
     - id: baselinekit-commit-msg
       name: baselinekit commit message
-      entry: sh {launcher} commit-msg
+      entry: >-
+        {start} commit-msg
       language: system
       stages: [commit-msg]
       always_run: true
     - id: baselinekit-audit
       name: baselinekit audit
-      entry: sh {launcher} pre-push
+      entry: >-
+        {start} pre-push
       language: system
       stages: [pre-push]
       always_run: true
@@ -47,8 +51,20 @@ _HOOKS = """\
 """
 
 
+def _start_of_entry(launcher: str) -> str:
+    """A sparse checkout may leave the launcher out of the working tree, and never out of the index."""
+    script = '[ -f "$0" ] && exec sh "$0" "$@"; s=$(git show ":$0") && eval "$s"'
+    return f"sh -c '{script}' {shlex.quote(launcher)}"
+
+
 def with_hooks(text: str, launcher: str) -> str:
-    hooks = _HOOKS.format(launcher=shlex.quote(launcher))
+    start = _start_of_entry(launcher)
+    hooks = _HOOKS.format(start=start)
+    text = re.sub(
+        rf"(?m)^( +)entry: sh {re.escape(shlex.quote(launcher))} ([\w-]+)(\r?\n)",
+        lambda old: f"{old[1]}entry: >-{old[3]}{old[1]}  {start} {old[2]}{old[3]}",
+        text,
+    )
     try:
         config = yaml.safe_load(text) or {}
         repos = config.get("repos") or []
@@ -69,17 +85,25 @@ def with_hooks(text: str, launcher: str) -> str:
         # Without default_stages, the other hooks would start to run in each stage that we install.
         if "default_stages" not in config:
             expected["default_stages"] = [*installed, "manual"]
-            edited = _prepend(edited, "default_stages", expected["default_stages"])
+            edited = _prepend(edited, "default_stages", _in_brackets(expected["default_stages"]))
         expected["default_install_hook_types"] = [*installed, *missing]
         if "default_install_hook_types" in config:
             edited = _append(
                 edited, "default_install_hook_types", "".join(f"- {stage}\n" for stage in missing)
             )
         else:
-            edited = _prepend(edited, "default_install_hook_types", [*installed, *missing])
+            edited = _prepend(edited, "default_install_hook_types", _in_brackets([*installed, *missing]))
     if not has_our_hooks:
         expected["repos"] = [*repos, *yaml.safe_load(hooks)]
         edited = _append(edited, "repos", hooks)
+    # pre-commit.ci has none of the project's packages. It runs only the first stage.
+    ci = config.get("ci") or {}
+    if "ci" not in config:
+        expected["ci"] = {"skip": ["baselinekit"]}
+        edited = _prepend(edited, "ci", "{skip: [baselinekit]}")
+    elif isinstance(ci, dict) and "baselinekit" not in (ci.get("skip") or []):
+        expected["ci"] = {**ci, "skip": [*(ci.get("skip") or []), "baselinekit"]}
+        edited = _skip_in_ci(edited)
     with suppress(yaml.YAMLError):
         if yaml.safe_load(edited) == expected:
             return edited.replace("\n", "\r\n") if "\r\n" in text else edited
@@ -100,22 +124,41 @@ def _top_level_nodes(text: str) -> dict[str, Any]:
         ) from error
 
 
-def _prepend(text: str, name: str, items: list[str]) -> str:
-    """Add a list called `name` above the first setting."""
+def _in_brackets(items: list[str]) -> str:
+    return f"[{', '.join(items)}]"
+
+
+def _skip_in_ci(text: str) -> str:
+    key, table = _top_level_nodes(text)["ci"]
+    if not table.value or isinstance(table, yaml.ScalarNode):
+        return f"{text[: key.end_mark.index]}: {{skip: [baselinekit]}}{text[table.end_mark.index :]}"
+    for name, node in table.value:
+        if name.value == "skip":
+            return _append_to(text, name, node, "- baselinekit\n")
+    first = table.value[0][0].start_mark
+    separator = ", " if table.flow_style else "\n" + " " * first.column
+    return f"{text[: first.index]}skip: [baselinekit]{separator}{text[first.index :]}"
+
+
+def _prepend(text: str, name: str, value: str) -> str:
+    """Add a setting above the first."""
     first_key, _ = next(iter(_top_level_nodes(text).values()))
     start = first_key.start_mark.index
-    return f"{text[:start]}{name}: [{', '.join(items)}]\n{text[start:]}"
+    return f"{text[:start]}{name}: {value}\n{text[start:]}"
 
 
 def _append(text: str, name: str, items: str) -> str:
     """Add `items`, a list in block style, to the list called `name`."""
     key, node = _top_level_nodes(text)[name]
-    if not node.value or isinstance(
-        node, yaml.ScalarNode
-    ):  # Such as `[]` or nothing, which the items replace.
+    return _append_to(text, key, node, items)
+
+
+def _append_to(text: str, key: Any, node: Any, items: str) -> str:
+    # Such as `[]` or nothing, which the items replace.
+    if not node.value or isinstance(node, yaml.ScalarNode):
         after_colon = key.end_mark.index + 1
         rest_of_line, _, below = text[node.end_mark.index :].partition("\n")
-        return f"{text[:after_colon]}{rest_of_line}\n{textwrap.indent(items, '  ')}{below}"
+        return f"{text[:after_colon]}{rest_of_line}\n{textwrap.indent(items, ' ' * (key.start_mark.column + 2))}{below}"
     if node.flow_style:
         end = node.value[-1].end_mark.index
         in_flow_style = [
@@ -123,6 +166,8 @@ def _append(text: str, name: str, items: str) -> str:
         ]
         return f"{text[:end]}, {', '.join(in_flow_style)}{text[end:]}"
     end = node.end_mark.index
+    if end < len(text):
+        end -= node.end_mark.column  # The mark is at the next key, which may be indented.
     # The comments just above the next key are that key's.
     comments = re.search(r"(?m)(^(#.*)?\n)+\Z", text[:end])
     if comments and end < len(text):
