@@ -34,6 +34,8 @@ class WorktreeState:
         """All that the footprints name."""
         self.passed_check = self.folder / "checked"
         """What the pre-commit hook measured when it last passed."""
+        self.ready_block = self.folder / "block"
+        """The review block of that commit, if the message cannot alter it."""
         self.failed_check = self.folder / "blocked"
         """The tree that it measured when it last failed."""
         self.bundled_results = self.folder / "imported"

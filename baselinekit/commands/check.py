@@ -17,7 +17,7 @@ from baselinekit.pipeline.problems import Purpose
 from baselinekit.pipeline.run import Run, run
 from baselinekit.pipeline.session import Session
 from baselinekit.project import Project
-from baselinekit.review import notes
+from baselinekit.review import block, entries, notes, ready
 from baselinekit.review.changes import ref_changes
 from baselinekit.store.view import Store
 from baselinekit.wording import counted, first_few
@@ -53,6 +53,12 @@ def check(session: Session, commit: NextCommit) -> Outcome:
     if not outcome.failed:
         if tree == INDEX:
             notes.note_passed_check(project, commit.staged, outcome.results)
+            if not staged_keys:
+                ready.keep(
+                    project,
+                    commit.staged,
+                    block.render(entries.of_untouched_refs(store, commit.touched, commit.staged)),
+                )
         return outcome
 
     notes.note_failed_check(project, commit.staged, outcome.results if tree == INDEX else ())

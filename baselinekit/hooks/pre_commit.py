@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from baselinekit.git.trees import INDEX
 from baselinekit.hooks import frameworks
 from baselinekit.project import Project
+from baselinekit.review import ready
 from baselinekit.selection.touched import touched_between
 
 if TYPE_CHECKING:
@@ -35,8 +36,10 @@ def check_if_touched(files: Sequence[str], options: "RunnerOptions | None" = Non
     touched = touched_between(project, git.head, INDEX, staged, named=named)
     alters_an_object = any(change.old and project.is_object(change.path) for change in staged)
     if touched.is_empty and not alters_an_object:
+        ready.keep(project, staged, block="")
         return None
 
+    ready.forget(project)
     from baselinekit import console
     from baselinekit.commands.check import NextCommit, check
     from baselinekit.pipeline.session import RunnerOptions, Session

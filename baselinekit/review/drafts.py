@@ -4,8 +4,9 @@ from pathlib import Path
 
 from baselinekit.files import write_atomically
 from baselinekit.git.trees import INDEX
+from baselinekit.model.choice import Touched
 from baselinekit.project import Project
-from baselinekit.review import BLOCK_START
+from baselinekit.review import BLOCK_START, ready
 from baselinekit.selection.touched import touched_between
 
 
@@ -17,35 +18,39 @@ def update_block(project: Project, message_file: Path, *, amending: bool, fill_i
     git = project.git
     data = message_file.read_bytes()
     staged = git.changes(git.head, INDEX)
-    touched = touched_between(project, git.head, INDEX, staged)
-    if (
-        touched.is_empty
-        and not amending
-        and BLOCK_START.encode() not in data
-        and not project.state.bundled_results.exists()
-    ):
+    is_plain = (
+        not amending and BLOCK_START.encode() not in data and not project.state.bundled_results.exists()
+    )
+    rendered = ready.take(project, staged) if is_plain else None
+    touched = touched_between(project, git.head, INDEX, staged) if rendered is None else Touched()
+    if is_plain and touched.is_empty and not rendered:
         return True
 
     # Most commits touch nothing, and need none of these.
-    from baselinekit.review import block, entries
+    from baselinekit.review import block
     from baselinekit.review.messages import Message
 
     encoding = git.message_encoding()
     text = data.decode(encoding, "surrogateescape")
     # Without an editor, git keeps the lines that look like comments.
     message = Message(text, git.comment_prefix() if git.uses_editor else None)
-    listed = []
     # A block must not keep an empty message from aborting the commit.
-    if message.subject or (fill_if_empty and git.uses_editor):
-        listed = entries.of_next_commit(
-            project,
-            staged,
-            touched,
-            message=message.above_scissors,
-            subject=message.subject,
-            amending=amending,
+    if not message.subject and not (fill_if_empty and git.uses_editor):
+        rendered = ""
+    elif rendered is None:
+        from baselinekit.review import entries
+
+        rendered = block.render(
+            entries.of_next_commit(
+                project,
+                staged,
+                touched,
+                message=message.above_scissors,
+                subject=message.subject,
+                amending=amending,
+            )
         )
-    if listed or BLOCK_START in message.above_scissors:
-        updated = message.with_block(block.in_encoding(block.render(listed), encoding))
+    if rendered or BLOCK_START in message.above_scissors:
+        updated = message.with_block(block.in_encoding(rendered, encoding))
         write_atomically(message_file.resolve(), updated.encode(encoding, "surrogateescape"), durable=False)
     return bool(message.subject)

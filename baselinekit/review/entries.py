@@ -76,6 +76,12 @@ def of_next_commit(
     return list((entries | _for_changes(changes, _reasons(in_message), subject)).values())
 
 
+def of_untouched_refs(store: Store, touched: Touched, staged: Sequence[Change]) -> list[Entry]:
+    """What `of_next_commit` gives for a new commit that changes no ref, and whose message has no block."""
+    measured = matching_store(store, notes.measured_entries(store.project, staged))
+    return list((_as_unmeasured(store, touched) | measured).values())
+
+
 def _still_true_of_index(project: Project, commit: str, said: Mapping[Key, Entry]) -> dict[Key, Entry]:
     """What was measured for `commit`, of the fixtures that nothing has touched since."""
     git = project.git
