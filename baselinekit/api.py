@@ -17,6 +17,7 @@ from baselinekit.model.tolerance import Terms, Tolerance, Tolerances, normalise
 from baselinekit.project import Project
 from baselinekit.worker import editions
 from baselinekit.worker.case import precision_of
+from baselinekit.worker.leaves import leaves
 from baselinekit.worker.outputs import flatten
 
 
@@ -95,7 +96,10 @@ def compare_outputs(
         in_float64 = stored[0]._ref.terms().in_float64
     else:
         in_float64 = dtype is None and _are_float64_arrays(old) and _are_float64_arrays(new)
-    return compare(old, new, Terms(normalise(tolerance), in_float64=in_float64))
+    on_accelerator = any(getattr(value, "is_cuda", False) for _, value in leaves(actual, convert=False))
+    return compare(
+        old, new, Terms(normalise(tolerance), in_float64=in_float64, on_accelerator=on_accelerator)
+    )
 
 
 def _are_float64_arrays(outputs: Outputs) -> bool:

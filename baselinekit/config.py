@@ -34,6 +34,7 @@ class Config(NamedTuple):
     timeout: float = 300.0
     runner: str = "fork"
     trace_native: bool = True
+    shadow: bool = True
     lfs: bool = False
     max_object_mb: float = 50.0
     memo_mb: float = 512.0

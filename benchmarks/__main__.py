@@ -14,6 +14,8 @@ NAMES = (
     "scale",
     "small_keys",
     "source_tree",
+    "shadows",
+    "shadow_costs",
     "noise",
     "sketches",
     "against",

@@ -46,7 +46,9 @@ for dtype in ("float8_e4m3fn", "float8_e5m2"):
 
 
 def rows(folder):
-    repo = Repo.new(folder / "repo", {"baselines/fixtures/noise.py": FIXTURES})
+    repo = Repo.new(
+        folder / "repo", {"baselines/fixtures/noise.py": FIXTURES, "baselinekit.toml": "shadow = false\n"}
+    )
     shutil.copytree(CHECKOUT / "examples", repo.path / "examples")
     for name in ("_shared.py", "_models.py"):
         shutil.copy(CHECKOUT / "baselines/fixtures" / name, repo.path / "baselines/fixtures")

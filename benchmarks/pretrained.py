@@ -1,9 +1,9 @@
 """Pretrained models, with logits, loss and gradients."""
 
 import os
-import re
 from pathlib import Path
 
+from benchmarks.measuring import megabytes
 from benchmarks.noise import OTHER_MACHINES
 from tests.support import Repo
 
@@ -47,34 +47,39 @@ def plant(model):
 def rows(folder):
     repo = Repo.new(folder / "repo", {"baselines/fixtures/models.py": FIXTURES, "bugs.py": BUG.format(1)})
     repo.env["HF_HOME"] = os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface"))
-    repo.adopt()
+    repo.write({"baselinekit.toml": "jobs = 1\n"}).kit("record")
+    keys = list(repo.verdicts("verify"))
 
-    def alarms():
-        runs = [repo.results("verify", *words, env=env, code=None) for env, words in OTHER_MACHINES]
-        return [result for run in runs for result in run.values() if result["verdict"] != "unchanged"]
+    def alarms(setting):
+        repo.write({"baselinekit.toml": f"shadow = {setting}\njobs = 1\n"})
+        runs = [repo.verdicts("verify", *words, env=env, code=None) for env, words in OTHER_MACHINES]
+        return {key: sum(run[key] != "unchanged" for run in runs) for key in keys}
 
-    before, hinted = alarms(), {}
-    for alarm in before:
-        hinted[alarm["key"]] = max(hinted.get(alarm["key"], 0), int(re.search(r"k=(\d+)", alarm["hint"])[1]))
-    for key, k in hinted.items():
-        name = f'"{key.split("/")[1]}"'
-        repo.replace(
-            "baselines/fixtures/models.py",
-            name,
-            f'{name}, tolerance={{"grads": baselinekit.Tolerance(k={k})}}',
-        )
-    repo.kit("record", "--reason", "as hinted")
-    after = alarms()
-    repo.write({"bugs.py": BUG.format(1.01)})
+    by_rule, by_shadow = alarms("false"), alarms("true")
+    memory = {key: megabytes(repo, "baselinekit", "verify", key) for key in keys}
+    repo.write({"bugs.py": BUG.format(1.0001)})
+    causes = {key: result["cause"] for key, result in repo.results("verify", code=1).items()}
     yield (
         "Model",
         "Object",
-        "False alarms in 3 runs",
-        "Hinted `k` for gradients",
-        "Alarms with it",
-        "One norm's weight off by 1%",
+        "Shadow",
+        "Alarms by the rule",
+        "By the shadow",
+        "One norm's weight off by 1e-4",
+        "Peak memory",
     )
-    for key, result in repo.results("verify", code=None).items():
-        counts = [sum(alarm["key"] == key for alarm in found) for found in (before, after)]
-        size = f"{repo.object(key).stat().st_size / 1e3:.0f} KB"
-        yield key.split("/")[1], size, counts[0], hinted.get(key, ""), counts[1], result["verdict"]
+    for key in keys:
+        names = (repo.ref(key)[field] for field in ("sha256", "shadow"))
+        sizes = [
+            f"{(repo.path / f'baselines/objects/{name}.safetensors').stat().st_size / 1e3:.0f} KB"
+            for name in names
+        ]
+        peak = megabytes(repo, "sh", "-c", f"baselinekit verify {key} || true")
+        yield (
+            key.split("/")[1],
+            *sizes,
+            by_rule[key],
+            by_shadow[key],
+            causes[key],
+            f"{peak / memory[key]:.1f} x {memory[key]:,.0f} MB",
+        )

@@ -1,9 +1,9 @@
 """The command line: arguments only. Each command has a module of its name."""
 
-import gc
 import os
 import signal
 import sys
+from gc import freeze, set_threshold  # By name, since `gc` is also a command of this package.
 
 from baselinekit.errors import BaselineError
 
@@ -12,7 +12,7 @@ _BROKEN_PIPE, _INTERRUPTED = 141, 130
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    gc.set_threshold(50_000)  # Most objects come from imports, and are never garbage.
+    set_threshold(50_000)  # Most objects come from imports, and are never garbage.
     try:
         status = _run(sys.argv[1:])
         sys.stdout.flush()
@@ -27,7 +27,7 @@ def main() -> None:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         status = _INTERRUPTED
-    gc.freeze()  # Which spares the collection at exit.
+    freeze()  # Which spares the collection at exit.
     sys.exit(status)
 
 

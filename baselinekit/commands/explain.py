@@ -8,11 +8,13 @@ from baselinekit.model.comparison import Comparison
 from baselinekit.model.keys import Key
 from baselinekit.model.listings import Explanation
 from baselinekit.model.measurements import Failed, Measured, Measurement, why_no_outputs
+from baselinekit.model.refs import Ref
 from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
-from baselinekit.pipeline.judge import compare_objects
+from baselinekit.pipeline.judge import Stored, compare_runs
 from baselinekit.pipeline.measure import measure
 from baselinekit.pipeline.run import plan
 from baselinekit.pipeline.session import Session
+from baselinekit.pipeline.shadows import Shadower
 from baselinekit.review import history
 from baselinekit.selection.touched import touched_in_worktree
 from baselinekit.store.view import Store
@@ -27,20 +29,19 @@ def explain(session: Session, key: Key) -> Explanation:
         raise BaselineError(
             f"this clone is shallow, so the commit that recorded {key} is unknown. Run `git fetch --unshallow`."
         )
-    baseline = head.object_from_anywhere(baseline_name)
-    new, new_again = _measure_twice(session, key, WORKTREE, "the working tree")
-    old, old_again = _measure_twice(session, key, commit.id, f"commit {commit.id[:12]}")
+    baseline = Stored(baseline_name, ref.shadow, head.object_from_anywhere)
+    new, new_again = _measure_twice(session, key, ref, WORKTREE, "the working tree")
+    old, old_again = _measure_twice(session, key, ref, commit.id, f"commit {commit.id[:12]}")
+
+    def stored(measured: Measured) -> Stored:
+        return Stored(measured.sha256, measured.shadow, session.read_object)
 
     def from_baseline(measured: Measured) -> Comparison:
         same_machine = environment.is_same_machine(ref.environment, old.environment)
-        return compare_objects(
-            baseline, session.read_object(measured.sha256), ref.terms(same_machine=same_machine)
-        )
+        return compare_runs(baseline, stored(measured), ref.terms(same_machine=same_machine))
 
     def between(one: Measured, other: Measured) -> Comparison:
-        return compare_objects(
-            session.read_object(one.sha256), session.read_object(other.sha256), ref.terms()
-        )
+        return compare_runs(stored(one), stored(other), ref.terms())
 
     chance = max(
         between(new, new_again), between(old, old_again), key=lambda each: (not each.passed, each.moved)
@@ -68,7 +69,7 @@ def _causes(chance: Comparison, effects: dict[str, Comparison]) -> dict[str, Com
     return {name: effect for name, effect in effects.items() if effect.moved}
 
 
-def _measure_twice(session: Session, key: Key, tree: str, label: str) -> tuple[Measured, Measured]:
+def _measure_twice(session: Session, key: Key, ref: Ref, tree: str, label: str) -> tuple[Measured, Measured]:
     def required(measurement: Measurement) -> Measured:
         if not isinstance(measurement, Measured):
             raise BaselineError(f"{key} cannot be measured in {label}: {why_no_outputs(measurement)}")
@@ -78,5 +79,8 @@ def _measure_twice(session: Session, key: Key, tree: str, label: str) -> tuple[M
     selection = plan(
         measurer, Choice(keys=frozenset([key])), Store.in_history(session.project, tree)
     ).selection
-    first = required(measure(selection, measurer).get(key, Failed("no fixture declares it")))
+    measurements = Shadower(selection, measurer).add(
+        [key] if ref.shadow else [], measure(selection, measurer)
+    )
+    first = required(measurements.get(key, Failed("no fixture declares it")))
     return first, required(measurer.measure_again([selection.jobs[key]])[key])

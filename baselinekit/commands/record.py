@@ -91,7 +91,7 @@ def _record(
     outcome = problems.conclude(Purpose.RECORD, proposal.results, [*remaining, *objects.lost])
     return replace(
         outcome,
-        headline=_headline(outcome),
+        headline=_headline(outcome, proposal),
         warnings=(*proposal.warnings, *objects.warnings, *outcome.warnings),
     )
 
@@ -175,8 +175,13 @@ def _files_to_stage(done: Run, proposal: Proposal, head: Store) -> set[str]:
     }
 
 
-def _headline(outcome: Outcome) -> str:
+def _headline(outcome: Outcome, proposal: Proposal) -> str:
     if not outcome.results and not outcome.problems:
         return "No uncommitted change touches a key. `baselinekit record --all` measures them all"
     moved = sum(result.verdict.moves_ref for result in outcome.results)
-    return f"{counted(moved, 'baseline')} recorded and staged" if moved else ""
+    counts = [
+        counted(count, what)
+        for count, what in ((moved, "baseline"), (proposal.shadows_added, "shadow"))
+        if count
+    ]
+    return f"{' and '.join(counts)} recorded and staged" if counts else ""

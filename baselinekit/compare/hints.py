@@ -6,9 +6,17 @@ from collections.abc import Sequence
 from baselinekit.compare.dtypes import constants_for
 from baselinekit.compare.tensors import Outputs, is_gradient
 from baselinekit.model.comparison import Drift
+from baselinekit.model.tolerance import Terms
 
-_BANDS = (
-    (2**8, "the size of reordered float32 arithmetic: another kernel, thread count or processor"),
+_REORDERED = (2**8, "the size of reordered float32 arithmetic: another kernel, thread count or processor")
+_TOO_LARGE = (math.inf, "too large for rounding: the computation, its weights or its inputs differ")
+_ON_A_CPU = (
+    _REORDERED,
+    (2**18, "more than float32's rounding, unless the computation amplifies that"),
+    _TOO_LARGE,
+)
+_ON_AN_ACCELERATOR = (
+    _REORDERED,
     (
         2**15,
         "the size of TF32 or float16 rounding, or of a small bug. TF32 is switched by "
@@ -16,11 +24,11 @@ _BANDS = (
         "and torch.backends.cudnn.allow_tf32, and in Triton by tl.dot's input_precision",
     ),
     (2**18, "the size of bfloat16 rounding, or of a bug. Look for an autocast or a cast"),
-    (math.inf, "too large for rounding: the computation, its weights or its inputs differ"),
+    _TOO_LARGE,
 )
 
 
-def hint(baseline: Outputs, drifts: Sequence[Drift], *, same_machine: bool) -> str | None:
+def hint(baseline: Outputs, drifts: Sequence[Drift], terms: Terms) -> str | None:
     failures = [drift for drift in drifts if not drift.passed]
     if not failures or any(drift.note for drift in failures):
         return None
@@ -33,11 +41,12 @@ def hint(baseline: Outputs, drifts: Sequence[Drift], *, same_machine: bool) -> s
     ]
     if outputs := [drift.relative_error for drift in failures if not is_gradient(drift.name)]:
         size = max(outputs) / constants.eps
-        words = next(words for top, words in _BANDS if size <= top)
+        bands = _ON_AN_ACCELERATOR if terms.on_accelerator else _ON_A_CPU
+        words = next(words for top, words in bands if size <= top)
         return f"The error is {size:,.0f} x eps x scale, {words}." if size else None
     if not failures or any(not drift.passed and not is_gradient(drift.name) for drift in drifts):
         return None
-    if same_machine:
+    if terms.same_machine:
         return "Only gradients moved: look at the backward pass, such as a detach() or a custom backward."
     severity = max(drift.severity for drift in failures)
     if not math.isfinite(severity):

@@ -14,7 +14,8 @@ from baselinekit.compare.dtypes import DTYPES
 from baselinekit.compare.limits import Limit, limits
 from baselinekit.compare.tensors import Floats, Outputs, Sketch, Tensor, kinds
 from baselinekit.model.comparison import Comparison, Drift
-from baselinekit.model.tolerance import Terms, tolerance_for
+from baselinekit.model.shadows import JudgedBy
+from baselinekit.model.tolerance import Terms, is_stated, tolerance_for
 
 SHOWN_CHARACTERS = 40
 
@@ -40,10 +41,16 @@ def compare(baseline: Outputs, new: Outputs, terms: Terms) -> Comparison:
     notes = []
     if not terms.same_machine and any(rule.exact for rule in terms.tolerance.values()):
         notes.append("exact=True was not applied, because this is not the recorded environment")
+    deciding = [row for row in rows if not row.passed] or [row for row in rows if row.moved]
+    are_stated = (
+        is_stated(tolerance_for(row.name, terms.tolerance), same_machine=terms.same_machine)
+        for row in deciding
+    )
     return Comparison(
         tuple(rows),
         first_divergence=first_divergence(baseline, new, drifts),
-        hint=hints.hint(baseline, rows, same_machine=terms.same_machine),
+        hint=hints.hint(baseline, rows, terms),
+        judged_by=JudgedBy.TOLERANCE if deciding and all(are_stated) else JudgedBy.RULE,
         notes=tuple(notes),
     )
 

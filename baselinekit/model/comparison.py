@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from baselinekit.model.shadows import Cause, JudgedBy
+
 
 @dataclass(frozen=True)
 class Drift:
@@ -53,8 +55,13 @@ class Comparison:
     first_divergence: str | None = None
     """The first captured layer whose output is out of tolerance."""
     hint: str | None = None
-    """What the size of the error suggests. It never passes anything."""
+    """What the shadows show, or else what the size of the error suggests. It never passes anything."""
     notes: tuple[str, ...] = ()
+    cause: Cause | None = None
+    """None without shadows."""
+    headline: str = ""
+    """The cause in words."""
+    judged_by: JudgedBy = JudgedBy.RULE
 
     @property
     def passed(self) -> bool:

@@ -40,6 +40,8 @@ class Status:
     recorded: Sequence[Entry]
     """Baselines that differ from HEAD's."""
     left_behind: Mapping[Key, Key]
+    without_shadow: Mapping[Key, str]
+    """Why each has none."""
 
 
 @dataclass(frozen=True)

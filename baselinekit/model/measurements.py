@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
 
 from baselinekit.model import editions
 from baselinekit.model.dependencies import Dependency
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.keys import Key
+from baselinekit.model.shadows import Shadow
 from baselinekit.model.tolerance import Tolerances
 
 
@@ -20,12 +22,21 @@ class ImportJob:
     """The project's files that it will probably import, which tell what to preload."""
 
 
+class Pass(Enum):
+    REAL = "real"
+    SHADOW = "shadow"
+    """Its answer's own object is the replay."""
+    SHADOW_AGAIN = "shadow again"
+    """Under other kernels, and with a replay that is wrong on purpose."""
+
+
 @dataclass(frozen=True)
 class MeasureJob:
     key: Key
     file: str
     expected_sources: frozenset[str] = frozenset()
     edition: int = editions.CURRENT
+    run: Pass = Pass.REAL
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,10 @@ class TimeJob:
 
 
 Job = ImportJob | MeasureJob | TimeJob
+
+
+def pass_of(job: Job) -> Pass:
+    return job.run if isinstance(job, MeasureJob) else Pass.REAL
 
 
 @dataclass(frozen=True)
@@ -73,6 +88,9 @@ class Measured:
     environment: Mapping[str, str] = field(default_factory=dict)
     provenance: Mapping[str, Any] = field(default_factory=dict)
     trace: Trace = Trace()
+    shadow: Shadow | None = None
+    no_shadow: str = ""
+    """Why it can have none. Both are empty until a shadow is asked for."""
     only_in_edition: int | None = None
     """None if every edition gives these outputs."""
     unguarded: tuple[str, ...] = ()
@@ -87,7 +105,8 @@ class Measured:
 
     @property
     def objects(self) -> list[str]:
-        return list(dict.fromkeys([self.sha256, *self.points.values()]))
+        shadows = [self.shadow.sha256] if self.shadow else []
+        return list(dict.fromkeys(filter(None, [self.sha256, *self.points.values(), *shadows])))
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """Refs, and what a change to one means."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
 from baselinekit.model.editions import edition_of
 from baselinekit.model.keys import Key
+from baselinekit.model.shadows import NO_SHADOW, WITHOUT_TORCH, Shadow
 from baselinekit.model.tolerance import Terms, Tolerances
 from baselinekit.model.verdict import Verdict
 
@@ -28,10 +29,27 @@ class Ref:
     environment: Mapping[str, str] = field(default_factory=dict)
     provenance: Mapping[str, Any] = field(default_factory=dict)
     renamed_from: str | None = None
+    shadow: Shadow | None = None
 
     @property
     def objects(self) -> list[str]:
-        return [self.sha256] if self.sha256 else []
+        return [name for name in (self.sha256, self.shadow and self.shadow.sha256) if name]
+
+    @property
+    def why_no_shadow(self) -> str:
+        if self.shadow:
+            return ""
+        if "torch" not in self.environment:
+            return WITHOUT_TORCH
+        return str(
+            self.provenance.get(NO_SHADOW, "none was tried yet, which `baselinekit record --all` does")
+        )
+
+    def with_shadow(self, shadow: Shadow | None, why_not: str = "") -> "Ref":
+        provenance = {name: value for name, value in self.provenance.items() if name != NO_SHADOW}
+        if why_not and why_not != WITHOUT_TORCH:
+            provenance[NO_SHADOW] = why_not
+        return replace(self, shadow=shadow, provenance=provenance)
 
     @property
     def edition(self) -> int:
@@ -39,7 +57,10 @@ class Ref:
 
     def terms(self, *, same_machine: bool = True) -> Terms:
         in_float64 = self.provenance.get("arithmetic") == "float64"
-        return Terms(self.tolerance, same_machine=same_machine, in_float64=in_float64)
+        on_accelerator = self.environment.get("device", "cpu") != "cpu"
+        return Terms(
+            self.tolerance, same_machine=same_machine, in_float64=in_float64, on_accelerator=on_accelerator
+        )
 
     @property
     def has_reason(self) -> bool:
@@ -67,7 +88,10 @@ def verdict_between(before: Ref | None, after: Ref | None) -> Verdict:
         return Verdict.NEW
     if not live(after):
         return Verdict.REMOVED
-    return Verdict.CHANGED
+    only_gains_shadow = (
+        before and after and not before.shadow and before.with_shadow(None) == after.with_shadow(None)
+    )
+    return Verdict.UNCHANGED if only_gains_shadow else Verdict.CHANGED
 
 
 class Origin(Enum):

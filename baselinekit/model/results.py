@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from baselinekit.model.comparison import Comparison
 from baselinekit.model.keys import Key
 from baselinekit.model.problems import Problem, ProblemKind
+from baselinekit.model.shadows import Cause, JudgedBy
 from baselinekit.model.verdict import Verdict
 
 
@@ -23,14 +24,32 @@ class Result:
     """Where and how it was measured, in the words of the review block."""
     comparison: Comparison | None = None
     compared: tuple[str, str] | None = None
-    """The old and the new object of that comparison."""
+    """The old and the new object of that comparison. They are the shadows if only those show the change."""
     environment_changes: tuple[str, ...] | None = None
     """How this environment differs from the recorded one. None if they were not compared."""
 
     @property
     def drift(self) -> str:
         summary = self.comparison.summary() if self.comparison else ""
+        headline = self.comparison.headline if self.comparison else ""
+        if headline and summary:
+            summary = f"{headline}{';' if ':' in headline else ':'} {summary}"
         return "; ".join(filter(None, [self.detail, summary]))
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.comparison.cause if self.comparison else None
+
+    @property
+    def judged_by(self) -> JudgedBy | None:
+        """None if nothing was compared."""
+        if self.comparison and self.comparison.moved:
+            return self.comparison.judged_by
+        return None if self.environment_changes is None else JudgedBy.BITS
+
+    @property
+    def fails_by_shadow_alone(self) -> bool:
+        return self.failed and self.compared is not None and self.compared[0] != self.sha256
 
     @property
     def failed(self) -> bool:

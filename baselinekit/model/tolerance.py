@@ -60,8 +60,15 @@ class Terms:
     same_machine: bool = True
     in_float64: bool = False
     """Whether the baseline is known to have been computed in float64 throughout."""
+    on_accelerator: bool = False
+    """Whether the hardware may round more coarsely than the code says, as with TF32."""
     as_first_released: bool = False
     """Lets masks widen the bound, and huge values move freely."""
+
+
+def is_stated(rule: Tolerance, *, same_machine: bool) -> bool:
+    """Whether it replaces the default here, which a bare `exact` does only on the recorded machine."""
+    return rule != Tolerance() and (same_machine or rule != Tolerance(exact=True))
 
 
 def normalise(given: object) -> Tolerances:

@@ -10,7 +10,7 @@ from enum import Enum, auto
 from baselinekit.errors import Damage
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Measured, Measurement, Unmeasured
-from baselinekit.model.refs import Ref, RefChange, live
+from baselinekit.model.refs import Ref, RefChange, live, verdict_between
 from baselinekit.model.results import Result
 from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline.judge import Objects, judge_key
@@ -50,7 +50,7 @@ class Decision:
     result: Result | None
     """Against the committed baseline. None for a key that came and went between two commits."""
     ref: Ref | None = None
-    """The one to restore or keep."""
+    """The one to restore or keep, or that is replaced by force."""
 
 
 def decide_removed(key: Key, refs: KeyRefs) -> Decision:
@@ -78,8 +78,22 @@ def decide(key: Key, measurement: Measurement, refs: KeyRefs, objects: Objects, 
     if result.verdict is not Verdict.UNCHANGED:
         return Decision(Action.WRITE_NEW, result)
     if force:
-        return Decision(Action.WRITE_NEW, replace(result, verdict=Verdict.CHANGED, reason=None))
-    return Decision(Action.RESTORE, result, baseline)
+        return Decision(Action.WRITE_NEW, replace(result, verdict=Verdict.CHANGED, reason=None), baseline)
+    # An earlier `record` may have given it a shadow.
+    is_as_good = not verdict_between(baseline, refs.in_worktree).moves_ref and not _lost_objects(
+        refs.in_worktree, objects
+    )
+    return Decision(Action.RESTORE, result, refs.in_worktree if is_as_good else baseline)
+
+
+def _lost_objects(ref: Ref | None, objects: Objects) -> list[str]:
+    lost = []
+    for name in ref.objects if ref else ():
+        try:
+            objects.stored(name)
+        except Damage:
+            lost.append(name)
+    return lost
 
 
 def _keep(pending: RefChange, result: Result) -> Decision:
@@ -103,16 +117,19 @@ def _against_committed(
 
 def _against_ref(key: Key, measured: Measured, ref: Ref, objects: Objects) -> Result:
     """Where the ref's object is lost, `record` is the cure, so that is no error here."""
-    try:
-        objects.stored(str(ref.sha256))
-    except Damage:
-        result = replace(judge_key(key, measured, None, objects), sha256=ref.sha256)
-        if result.verdict is Verdict.ERROR:
-            return result
-        if ref.expects(measured.sha256, measured.tolerance):
-            return replace(result, verdict=Verdict.UNCHANGED)
-        return replace(result, verdict=Verdict.CHANGED, detail="its object was lost, so the drift is unknown")
-    return judge_key(key, measured, ref, objects)
+    lost = _lost_objects(ref, objects)
+    if not lost:
+        return judge_key(key, measured, ref, objects)
+    result = replace(judge_key(key, measured, None, objects), sha256=ref.sha256)
+    if result.verdict is Verdict.ERROR:
+        return result
+    if (
+        ref.tolerance == measured.tolerance
+        and set(lost) <= set(measured.objects)
+        and ref.sha256 == measured.sha256
+    ):
+        return replace(result, verdict=Verdict.UNCHANGED)
+    return replace(result, verdict=Verdict.CHANGED, detail="its object was lost, so the drift is unknown")
 
 
 def _still_holds(

@@ -22,7 +22,7 @@ from baselinekit.model.measurements import (
     Trace,
 )
 from baselinekit.model.tolerance import Terms
-from baselinekit.pipeline.judge import compare_objects
+from baselinekit.pipeline.judge import Stored, compare_runs
 from baselinekit.pipeline.select import pinned_image
 from baselinekit.pipeline.session import Session
 from baselinekit.selection import portable
@@ -98,11 +98,9 @@ class BundleMeasurer:
         if one.tolerance != other.tolerance:
             return False
         same_machine = environment.is_same_machine(one.environment, other.environment)
-        first, second = self.read_object(one.sha256), self.read_object(other.sha256)
-        return (
-            first == second
-            or compare_objects(first, second, Terms(one.tolerance, same_machine=same_machine)).passed
-        )
+        first, second = (Stored(each.sha256, each.shadow, self.read_object) for each in (one, other))
+        terms = Terms(one.tolerance, same_machine=same_machine)
+        return one.sha256 == other.sha256 or compare_runs(first, second, terms).passed
 
     def why_absent(self, platform: str) -> str:
         return ""

@@ -18,6 +18,7 @@ from baselinekit.model.measurements import (
     Measured,
     MeasureJob,
     Measurement,
+    Pass,
     Unmeasured,
 )
 from baselinekit.pipeline import faithful
@@ -95,7 +96,8 @@ class RunnerMeasurer:
         return {job.file: self._imports[job.file] for job in jobs}
 
     def measure(self, jobs: Sequence[MeasureJob]) -> Mapping[Key, Measurement]:
-        answers = self._recall_or_run(jobs, "Measuring", recall=self._memo_use is MemoUse.USE)
+        label = "Measuring" if all(job.run is Pass.REAL for job in jobs) else "Shadowing"
+        answers = self._recall_or_run(jobs, label, recall=self._memo_use is MemoUse.USE)
         return {job.key: answer for job, answer in answers.items()}
 
     def measure_again(self, jobs: Sequence[MeasureJob]) -> Mapping[Key, Measurement]:

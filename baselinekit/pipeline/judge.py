@@ -12,6 +12,7 @@ from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Failed, Measured, Measurement, Unmeasured
 from baselinekit.model.refs import Ref, live
 from baselinekit.model.results import Result
+from baselinekit.model.shadows import WITHOUT_TORCH, Cause, JudgedBy, Shadow
 from baselinekit.model.tolerance import Terms, describe_change
 from baselinekit.model.verdict import Verdict
 from baselinekit.store import headers
@@ -23,6 +24,14 @@ class Objects(NamedTuple):
     stored: Callable[[str], bytes]
     """Raises `Damage` if it is missing or corrupt."""
     measured: Callable[[str], bytes]
+
+
+class Stored(NamedTuple):
+    """One side of a comparison."""
+
+    sha256: str
+    shadow: Shadow | None
+    read: Callable[[str], bytes]
 
 
 def judge(
@@ -68,8 +77,7 @@ def _against_baseline(
     # Equal bits need no comparison, unless the report is to say what a sketch sees or that `exact` gave way.
     exact_gave_way = not terms.same_machine and any(rule.exact for rule in ref.tolerance.values())
     if measured.sha256 != baseline or exact_gave_way or headers.has_sketches(stored):
-        comparison = _by_rule(stored, objects.measured(measured.sha256), terms, ref)
-        result = replace(result, comparison=comparison, compared=(baseline, measured.sha256))
+        result = _compared(result, measured, ref, terms, objects)
     result = replace(
         result,
         detail=describe_change(ref.tolerance, measured.tolerance),
@@ -78,7 +86,31 @@ def _against_baseline(
     if ref.tolerance != measured.tolerance or (result.comparison and not result.comparison.passed):
         return _tuning_points_against_first(replace(result, verdict=Verdict.CHANGED), measured, objects)
     result = replace(result, verdict=Verdict.UNCHANGED, reason=ref.reason)
+    if result.cause:  # The first point has been vouched for, and may be beyond the rule's bound.
+        return _tuning_points_against_first(result, measured, objects)
     return _tuning_points_against(stored, terms, result, measured, objects)
+
+
+def _compared(result: Result, measured: Measured, ref: Ref, terms: Terms, objects: Objects) -> Result:
+    names = str(ref.sha256), measured.sha256
+    old, new = objects.stored(names[0]), objects.measured(names[1])
+    # A shadow does without some of an accelerator's kernels, and so may not feel their TF32.
+    if terms.on_accelerator and ref.environment.get("tf32") != measured.environment.get("tf32"):
+        measured = replace(measured, shadow=None, no_shadow="TF32 was switched")
+    if not (ref.shadow and measured.shadow) or old == new:
+        comparison = _by_rule(old, new, terms, ref)
+        why = ref.why_no_shadow or measured.no_shadow
+        if why and why != WITHOUT_TORCH and comparison.judged_by is JudgedBy.RULE and comparison.moved:
+            comparison = replace(comparison, notes=(*comparison.notes, f"Judged without a shadow: {why}."))
+        return replace(result, comparison=comparison, compared=names)
+    comparison = compare_runs(
+        Stored(names[0], ref.shadow, objects.stored),
+        Stored(names[1], measured.shadow, objects.measured),
+        terms,
+    )
+    if comparison.cause is Cause.LOGIC and compare_objects(old, new, terms).passed:
+        names = ref.shadow.sha256, measured.shadow.sha256  # Only they show it.
+    return replace(result, comparison=comparison, compared=names)
 
 
 def _by_rule(old: bytes, new: bytes, terms: Terms, ref: Ref) -> Comparison:
@@ -122,6 +154,20 @@ def compare_objects(old: bytes, new: bytes, terms: Terms) -> Comparison:
     from baselinekit.store.objects import decode
 
     return compare(decode(old), decode(new), terms)
+
+
+def compare_runs(old: Stored, new: Stored, terms: Terms) -> Comparison:
+    """By their shadows if both have one, and else by the rule."""
+    if not (old.shadow and new.shadow) or (old.sha256, old.shadow) == (new.sha256, new.shadow):
+        return compare_objects(old.read(old.sha256), new.read(new.sha256), terms)
+    from baselinekit.compare.shadows import Side, compare_with_shadows
+    from baselinekit.store.objects import decode
+
+    sides = [
+        Side(decode(run.read(run.sha256)), decode(run.read(shadow.sha256)), shadow.precision)
+        for run, shadow in ((old, old.shadow), (new, new.shadow))
+    ]
+    return compare_with_shadows(sides[0], sides[1], terms)
 
 
 def describe_measurement(measured: Measured) -> str:

@@ -66,8 +66,8 @@ def repeat(
     confirmed = dict(measurements)
     for key, second in measurer.measure_again([selection.jobs[key] for key in unconfirmed]).items():
         confirmed[key] = outcome = _confirm(unconfirmed[key], second, measurer)
-        if isinstance(outcome, Measured):
-            measurer.remember(selection.jobs[key], outcome)
+        if isinstance(outcome, Measured) and isinstance(second, Measured):
+            measurer.remember(selection.jobs[key], replace(outcome, shadow=None, no_shadow=second.no_shadow))
     return confirmed
 
 

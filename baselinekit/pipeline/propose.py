@@ -10,6 +10,7 @@ from baselinekit.model.measurements import Failed, Measured, Measurement
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.refs import Ref, RefChange, tombstone
 from baselinekit.model.results import Result
+from baselinekit.model.shadows import NOT_IN_BUNDLE, SWITCHED_OFF
 from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline.decide import Action, Decision
 from baselinekit.pipeline.judge import describe_measurement
@@ -33,6 +34,8 @@ class Proposal:
     """None deletes one."""
     footprints: Mapping[str, Footprint | None] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    shadows_added: int = 0
+    """To baselines that stand."""
     refusal: Problem | None = None
     """Why nothing may be written."""
 
@@ -73,7 +76,7 @@ def propose_refs(
                     key, Verdict.ERROR, ran_now=True, sha256=result.sha256, detail=measurement.error
                 )
             elif isinstance(measurement, Measured):
-                refs[key] = _new_ref(result, measurement, reason)
+                refs[key] = _new_ref(result, _with_shadow_of(decision.ref, measurement), reason)
                 warnings += [f"{key}: {weakness}" for weakness in _weaknesses(measurement, read_object)]
                 result = replace(
                     result, ran_now=measurement.ran_now, sha256=measurement.sha256, reason=reason
@@ -81,6 +84,13 @@ def propose_refs(
         if result:
             results.append(result)
     return Proposal(results=tuple(results), refs=refs, warnings=tuple(warnings))
+
+
+def _with_shadow_of(old: Ref | None, measured: Measured) -> Measured:
+    """A bundle has no shadow of a key whose bits are its ref's."""
+    if old and old.shadow and old.sha256 == measured.sha256 and measured.no_shadow == NOT_IN_BUNDLE:
+        return replace(measured, shadow=old.shadow, no_shadow="")
+    return measured
 
 
 def _new_ref(against_committed: Result, measured: Measured, reason: str | None) -> Ref:
@@ -94,7 +104,26 @@ def _new_ref(against_committed: Result, measured: Measured, reason: str | None) 
         tolerance=measured.tolerance,
         environment=measured.environment,
         provenance=measured.provenance,
-    )
+    ).with_shadow(measured.shadow, measured.no_shadow)
+
+
+def keys_that_lack_a_shadow(decisions: Mapping[Key, Decision]) -> list[Key]:
+    """Of those whose baseline stands."""
+    standing = {key: each.ref for key, each in decisions.items() if each.action is not Action.WRITE_NEW}
+    return [key for key, ref in standing.items() if ref and ref.sha256 and not ref.shadow]
+
+
+def propose_shadows(
+    proposal: Proposal, keys: Collection[Key], measurements: Mapping[Key, Measurement]
+) -> Proposal:
+    """Give the standing refs of `keys` their shadows, which changes no baseline."""
+    refs, gained = dict(proposal.refs), 0
+    for key in keys:
+        ref, measured = refs[key], measurements[key]
+        if ref and isinstance(measured, Measured) and measured.no_shadow not in (SWITCHED_OFF, NOT_IN_BUNDLE):
+            refs[key] = ref.with_shadow(measured.shadow, measured.no_shadow)
+            gained += bool(measured.shadow)
+    return replace(proposal, refs=refs, shadows_added=gained)
 
 
 def _weaknesses(measured: Measured, read_object: Callable[[str], bytes]) -> list[str]:
@@ -121,7 +150,10 @@ def correct_reasons(
             return replace(proposal, warnings=(*proposal.warnings, warning))
     return replace(
         proposal,
-        refs={**proposal.refs, **{key: replace(ref, reason=reason) for key, ref in refs.items()}},
+        refs={
+            **proposal.refs,
+            **{key: replace(proposal.refs.get(key) or ref, reason=reason) for key, ref in refs.items()},
+        },
         results=tuple(
             replace(each, reason=reason) if each.key in refs else each for each in proposal.results
         ),

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from baselinekit.errors import Damage
 from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.choice import Choice
 from baselinekit.model.dependencies import Kind
@@ -13,6 +14,7 @@ from baselinekit.model.measurements import Failed, Measured, Measurement
 from baselinekit.model.problems import Problem
 from baselinekit.model.refs import Origin, Ref, live
 from baselinekit.model.results import Result
+from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline import problems, propose
 from baselinekit.pipeline.decide import Action, KeyRefs, decide, decide_removed
 from baselinekit.pipeline.discover import Discovery, Known, discover
@@ -21,6 +23,7 @@ from baselinekit.pipeline.measure import Measurer, measure, repeat
 from baselinekit.pipeline.observe import Observation, PathFacts, observe, traced_footprints
 from baselinekit.pipeline.propose import Proposal, RecordOptions
 from baselinekit.pipeline.select import Selection, select, why_not_in_hook
+from baselinekit.pipeline.shadows import Shadower, keys_that_need_one, unlike_siblings
 from baselinekit.review.changes import ref_changes
 from baselinekit.store.view import Store
 
@@ -88,13 +91,21 @@ def run(
     """
     planned = plan(measurer, choice, store, parents)
     selection = planned.selection
-    measurements = measure(selection, measurer)
+    measurements: Mapping[Key, Measurement] = measure(selection, measurer)
     refs = store.refs(selection.keys)
+    shadower = Shadower(selection, measurer)
     if repeat_differing:
-        measurements = repeat(_differing_from_refs(measurements, refs), selection, measurements, measurer)
-    results = judge(
-        measurements, selection.removed, refs, refs.damaged, Objects(store.object, measurer.read_object)
-    )
+        differing = _differing_from_refs(measurements, refs)
+        lacking = [key for key, ref in refs.items() if not ref.shadow]
+        measurements = repeat(differing, selection, measurements, measurer)
+        measurements = shadower.add_for_storing([*differing, *lacking], measurements)
+    measurements = shadower.add(keys_that_need_one(measurements, refs), measurements)
+    objects = Objects(store.object, measurer.read_object)
+    results = judge(measurements, selection.removed, refs, refs.damaged, objects)
+    # An alarm that only the shadow raises must not come from rounding that has newly found a way into it.
+    if doubtful := [result.key for result in results if result.fails_by_shadow_alone]:
+        measurements = shadower.add_confirmed(doubtful, measurements)
+        results = judge(measurements, selection.removed, refs, refs.damaged, objects)
     traced = traced_footprints(planned.discovery, measurements)
     paths = _look_up_paths(measurer, store, traced.values(), map(planned.known.footprint, traced))
     observations = observe(traced, planned.known.footprints, paths)
@@ -117,14 +128,25 @@ def proposal_for(
     refs = _refs_of(selection.keys, store, parents)
     objects = Objects(store.object_from_anywhere, measurer.read_object)
     decisions = {key: decide_removed(key, refs[key]) for key in selection.removed}
-    for key, measurement in done.measurements.items():
+    shadower, measurements = Shadower(selection, measurer), done.measurements
+    for parent in parents:
+        committed = parent.refs(selection.keys)
+        lost = [key for key, ref in committed.items() if _has_lost_shadow(ref, store)]
+        measurements = shadower.add([*keys_that_need_one(measurements, committed), *lost], measurements)
+    for key, measurement in measurements.items():
         decisions[key] = decide(key, measurement, refs[key], objects, force=options.force)
     if refusal := propose.refusal_for_lack_of_reason(decisions, options.reason):
         return refusal
 
     to_write = propose.keys_to_write(decisions)
-    measurements = repeat(to_write, selection, done.measurements, measurer)
+    lacking = propose.keys_that_lack_a_shadow(decisions) if done.choice.touched is None else []
+    measurements = shadower.add_for_storing(
+        [*to_write, *lacking], repeat(to_write, selection, measurements, measurer)
+    )
     proposal = propose.propose_refs(decisions, measurements, options.reason, measurer.read_object)
+    proposal = _with_siblings_compared(
+        propose.propose_shadows(proposal, lacking, measurements), measurer, store
+    )
     if options.reason:
         kept = [refs[key].pending for key, each in decisions.items() if each.action is Action.KEEP_PENDING]
         proposal = propose.correct_reasons(
@@ -142,6 +164,18 @@ def proposal_for(
     )
 
 
+def _with_siblings_compared(proposal: Proposal, measurer: Measurer, store: Store) -> Proposal:
+    def read(name: str) -> bytes:
+        try:
+            return measurer.read_object(name)
+        except FileNotFoundError:
+            return store.object_from_anywhere(name)
+
+    new = [result.key for result in proposal.results if result.verdict is Verdict.NEW]
+    refs = {**store.baselines_of({key.fixture for key in new}), **proposal.refs}
+    return replace(proposal, warnings=(*proposal.warnings, *unlike_siblings(new, refs, read)))
+
+
 def store_problems(store: Store) -> list[Problem]:
     """All that is wrong with a whole store, found without measuring anything."""
     refs, footprints = store.refs(), store.footprints
@@ -150,6 +184,13 @@ def store_problems(store: Store) -> list[Problem]:
         *problems.unsound_refs(refs, {*footprints, *footprints.damaged}),
         *problems.damaged_objects(refs, store.object),
     ]
+
+
+def _has_lost_shadow(ref: Ref, store: Store) -> bool:
+    try:
+        return ref.shadow is not None and not store.object_from_anywhere(ref.shadow.sha256)
+    except Damage:
+        return True
 
 
 def _differing_from_refs(measurements: Mapping[Key, Measurement], refs: Mapping[Key, Ref]) -> list[Key]:

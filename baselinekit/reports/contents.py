@@ -10,6 +10,7 @@ from baselinekit.files import sha256
 from baselinekit.model import tolerance
 from baselinekit.model.comparison import number
 from baselinekit.model.refs import Ref
+from baselinekit.model.shadows import NO_SHADOW
 from baselinekit.model.tolerance import Terms
 from baselinekit.reports import text
 from baselinekit.store import objects, refs
@@ -18,12 +19,20 @@ FIRST_VALUES = 4
 
 
 def baseline_as_json(key: str, ref: Ref, outputs: Outputs, size: int) -> dict[str, Any]:
-    return {"key": key, **refs.to_json(ref), "bytes": size, "tensors": _rows(outputs, ref.terms())}
+    return {
+        "key": key,
+        "shadow": None,
+        NO_SHADOW: ref.why_no_shadow or None,
+        **refs.to_json(ref),
+        "bytes": size,
+        "tensors": _rows(outputs, ref.terms()),
+    }
 
 
 def baseline_lines(key: str, ref: Ref, outputs: Outputs, size: int) -> list[str]:
     facts = {
         "sha256": f"{ref.sha256} ({size:,} bytes)",
+        "shadow": ref.shadow.sha256 if ref.shadow else f"none: {ref.why_no_shadow}",
         "previous": ref.previous,
         "verdict": ref.verdict.value,
         "reason": ref.reason,
@@ -31,7 +40,7 @@ def baseline_lines(key: str, ref: Ref, outputs: Outputs, size: int) -> list[str]
         "measured": ref.measured,
         "tolerance": f"{tolerance.describe(ref.tolerance)}, for {outputs.precision}",
         "environment": ", ".join(f"{name} {value}" for name, value in ref.environment.items()),
-        **ref.provenance,
+        **{name: value for name, value in ref.provenance.items() if name != NO_SHADOW},
     }
     rows = [[name, str(value)] for name, value in facts.items() if value]
     return [key, *text.table(rows, indent="  "), "", *_tensor_lines(outputs, ref.terms())]

@@ -13,6 +13,8 @@ def of_result(result: Result) -> dict[str, Any]:
     return {
         "key": result.key,
         "verdict": result.verdict,
+        "cause": result.cause,
+        "judged_by": result.judged_by,
         "measured": result.ran_now,
         "sha256": result.sha256,
         "reason": result.reason,

@@ -1,5 +1,6 @@
 """What `list`, `status` and `daemon status` print."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -29,6 +30,9 @@ def status_lines(status: Status) -> Iterator[str]:
     touched = f"{len(status.touched)} of {counted(status.total, 'key')} touched"
     if not status.touched:
         yield f"{touched}."
+    keys_by_why = defaultdict(list)
+    for key, why in sorted(status.without_shadow.items()):
+        keys_by_why[why].append(key)
     sections: dict[str, list[list[str]]] = {
         touched: [[row.key, first_few(row.touched_by), row.state] for row in status.touched],
         "Fixture files with no footprint yet": [[file] for file in status.unrecorded_files],
@@ -39,6 +43,7 @@ def status_lines(status: Status) -> Iterator[str]:
         "Not measured since a sibling changed": [
             [key, f"after {sibling}"] for key, sibling in sorted(status.left_behind.items())
         ],
+        "Without a shadow": [[first_few(keys), why] for why, keys in keys_by_why.items()],
     }
     for heading, rows in sections.items():
         if rows:

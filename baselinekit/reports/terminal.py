@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 
 from baselinekit.model.results import Outcome, Result
+from baselinekit.model.shadows import Cause
 from baselinekit.model.verdict import Verdict
 from baselinekit.reports import text
 from baselinekit.wording import counted, first_few
@@ -28,7 +29,7 @@ def first_line(result: Result) -> str:
 
 def result_lines(result: Result, detail: Detail) -> list[str]:
     first, *below = (result.detail if result.verdict is Verdict.ERROR else result.drift).split("\n")
-    if result.verdict is Verdict.UNCHANGED and first:
+    if result.verdict is Verdict.UNCHANGED and first and result.cause is not Cause.ROUNDING:
         first = f"within tolerance: {first}"
     if detail is Detail.ALL_TENSORS and result.reason and result.verdict.moves_ref:
         below += f"reason: {result.reason}".split("\n")

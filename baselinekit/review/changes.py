@@ -68,7 +68,7 @@ def _follows(before: Ref, after: Ref) -> bool:
 
 def _has_own_reason(before: Ref, after: Ref) -> bool:
     """An edit by hand leaves the account of the last change standing."""
-    expects_the_same = before.expects(after.sha256, after.tolerance)
+    expects_the_same = before.expects(after.sha256, after.tolerance) and before.shadow == after.shadow
     has_new_account = (before.reason, before.previous, before.drift) != (
         after.reason,
         after.previous,

@@ -67,3 +67,16 @@ def _installed_gpus() -> list[str]:
         return []
     count = sum(line.startswith("GPU ") for line in listing.splitlines())
     return [str(number) for number in range(count)]
+
+
+def other_kernels() -> dict[str, str]:
+    """The variables under which this machine rounds most like another one."""
+    import numpy as np
+
+    variables = {"ATEN_CPU_CAPABILITY": "default", "MKL_CBWR": "COMPATIBLE", "ONEDNN_MAX_CPU_ISA": "SSE41"}
+    if "NPY_ENABLE_CPU_FEATURES" not in os.environ:  # NumPy refuses both at once.
+        extensions = getattr(np.__config__, "CONFIG", {}).get("SIMD Extensions", {})
+        variables["NPY_DISABLE_CPU_FEATURES"] = " ".join(
+            [*extensions.get("found", ()), *extensions.get("not found", ())]
+        )
+    return variables

@@ -24,8 +24,10 @@ from baselinekit.model.measurements import (
     Imported,
     Job,
     Measured,
+    Pass,
     Trace,
     Unmeasured,
+    pass_of,
 )
 from baselinekit.runners import daemon, hardware, launch
 from baselinekit.runners.preloads import Preloads
@@ -34,7 +36,12 @@ from baselinekit.worker.request import Request, platform_for
 
 def variables_for(config: Config, job: Job, *, fresh_parent: bool = False) -> dict[str, str]:
     hash_seed = 1 if fresh_parent else 0
-    return environment.for_fixtures(config.threads, hash_seed, platform_for(config, job).env)
+    return environment.for_fixtures(config.threads, hash_seed, _own_variables(config, job))
+
+
+def _own_variables(config: Config, job: Job) -> Mapping[str, str]:
+    variables = platform_for(config, job).env
+    return {**variables, **hardware.other_kernels()} if pass_of(job) is Pass.SHADOW_AGAIN else variables
 
 
 def _gpus_to_share_out(platform: Platform) -> list[str]:
@@ -154,14 +161,14 @@ class LocalRunner:
         modules = self._preloads.for_job(job) if config.runner == "fork" else []
         kind = _ParentKind(
             is_fresh=fresh_parent,
-            platform_variables=frozenset(platform_for(config, job).env.items()),
+            platform_variables=frozenset(_own_variables(config, job).items()),
             preloads=bool(modules),
         )
         if kind not in self._parents:
             self._parents[kind] = self._connect(kind, variables_for(config, job, fresh_parent=fresh_parent))
         parent = self._parents[kind]
         scratch = tempfile.mkdtemp(dir=self._scratch)
-        variables = {**parent.variables, **environment.fresh_caches(scratch), **platform_for(config, job).env}
+        variables = {**parent.variables, **environment.fresh_caches(scratch), **_own_variables(config, job)}
         if slot.gpu is not None:
             variables["CUDA_VISIBLE_DEVICES"] = slot.gpu
         request = Request(job=job, checkout=self._checkout, scratch=scratch, variables=variables)

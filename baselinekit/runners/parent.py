@@ -68,7 +68,8 @@ class Parent:
 
     def _list_preloaded_files(self) -> None:
         for name in sys.modules.keys() - self._modules_at_start:
-            if "." not in name and sys.modules[name]:
+            # Older versions of torch write this one into a temporary folder, where it looks like the project's.
+            if "." not in name and sys.modules[name] and name != "_remote_module_non_scriptable":
                 file = vars(sys.modules[name]).get("__file__")
                 if isinstance(file, str):
                     self._preloaded_files[name] = file

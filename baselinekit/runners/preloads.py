@@ -12,7 +12,7 @@ from baselinekit import environment
 from baselinekit.checkout import Checkout
 from baselinekit.errors import BaselineError
 from baselinekit.files import read_if_present, write_atomically
-from baselinekit.model.measurements import Job
+from baselinekit.model.measurements import Job, Pass, pass_of
 from baselinekit.worker.sources import modules_named_in
 
 # Importing these starts no thread and changes no result, so a key cannot tell whose import it inherited.
@@ -105,7 +105,11 @@ class Preloads:
             or (is_unknown and self._some_job_imported_torch)
         ):
             modules += [*self._imported_by_file.get(job.file, ()), *self._imported_in_this_command]
-        return self._only_shareable(modules) + sorted(named & {"baselinekit.worker.ops"})
+        ours = sorted(named & {"baselinekit.worker.ops"})
+        if pass_of(job) is not Pass.REAL and "torch" in self._shareable:
+            modules.append("torch")
+            ours.append("baselinekit.worker.shadow.running")
+        return self._only_shareable(modules) + ours
 
     def all_known(self) -> list[str]:
         learnt = (module for modules in self._imported_by_file.values() for module in modules)

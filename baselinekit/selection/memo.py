@@ -124,7 +124,7 @@ class Memo:
         if hashable not in self._fingerprints:
             config = self._checkout.config._replace(jobs=0, runner="", memo_mb=0)  # These move no bit.
             self._fingerprints[hashable] = f"{environment.fingerprint(variables)} {config}"
-        key = job.key if isinstance(job, MeasureJob) else ""
+        key = f"{job.key} {job.run.value}" if isinstance(job, MeasureJob) else ""
         return self._folder / (sha256(f"{self._fingerprints[hashable]} {job.file} {key}") + ".json")
 
     def _entries(self, path: Path) -> list[Any]:

@@ -22,8 +22,16 @@ from baselinekit.model.dependencies import Dependency, Kind
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key, check_key, check_name
 from baselinekit.model.measurements import Measured
+from baselinekit.model.shadows import NOT_IN_BUNDLE
 from baselinekit.store import footprints, objects
-from baselinekit.store.refs import Sha256, StoredTolerances, refuse_newer_format
+from baselinekit.store.refs import (
+    Sha256,
+    StoredPrecision,
+    StoredTolerances,
+    refuse_newer_format,
+    shadow_from,
+    shadow_to_json,
+)
 
 MAX_MANIFEST_BYTES = 256 << 20
 _MANIFEST = "manifest.json"
@@ -56,6 +64,9 @@ class _Measurement(msgspec.Struct):
     environment: dict[str, str]
     provenance: dict[str, Any]
     repeated: bool
+    shadow: Sha256 | None = None
+    precision: StoredPrecision | None = None
+    no_shadow: str = ""
 
 
 class _Manifest(msgspec.Struct):
@@ -87,7 +98,12 @@ def write(bundle: Bundle, path: Path, read_object: Callable[[str], bytes]) -> No
 
 
 def _to_json(measured: Measured) -> dict[str, Any]:
-    fields = {name: getattr(measured, name) for name in _Measurement.__struct_fields__}
+    fields = {
+        name: getattr(measured, name)
+        for name in ("sha256", "points", "environment", "provenance", "repeated", "no_shadow")
+    }
+    if measured.shadow:
+        fields |= shadow_to_json(measured.shadow)
     return {**_EMPTY_FIELDS, **fields, "tolerance": tolerance.to_json(measured.tolerance)}
 
 
@@ -142,6 +158,9 @@ def _from_manifest(manifest: _Manifest) -> Bundle:
     for key, stored in manifest.measurements.items():
         fields = msgspec.structs.asdict(stored)
         fields["tolerance"] = tolerance.from_json(fields["tolerance"])
+        fields["shadow"] = shadow_from(fields["shadow"], fields.pop("precision"))
+        if not fields["shadow"] and not fields["no_shadow"]:
+            fields["no_shadow"] = NOT_IN_BUNDLE
         measurements[Key(key)] = Measured(**fields, ran_now=False, run_id=manifest.run_id)
     return Bundle(
         run_id=manifest.run_id,

@@ -9,14 +9,26 @@ import msgspec
 from baselinekit.errors import BaselineError, Damage, NewerFormat
 from baselinekit.model import tolerance
 from baselinekit.model.refs import Ref
+from baselinekit.model.shadows import Precision, Shadow
 from baselinekit.model.verdict import Verdict
 
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 StoredTolerances = dict[str, dict[Literal["atol", "rtol", "k", "exact", "report_only"], bool | int | float]]
 
 
+FORMAT = 2
+"""A ref is in format 1 unless it has a shadow."""
+
+
+class StoredPrecision(msgspec.Struct, forbid_unknown_fields=True):
+    distances: dict[str, Annotated[float, msgspec.Meta(gt=0)]]
+    has_flipped: bool
+    elements: dict[str, Annotated[str, msgspec.Meta(pattern=r"\A\S+ \d+(, \S+ \d+)*\Z")]] = {}
+    """One line for each dtype, such as `add 64, mm 4096`."""
+
+
 class _Document(msgspec.Struct, forbid_unknown_fields=True):
-    format: Literal[1]
+    format: Literal[1, 2]
     sha256: Sha256 | None
     previous: Sha256 | None
     verdict: Literal["new", "changed", "removed"]
@@ -27,14 +39,41 @@ class _Document(msgspec.Struct, forbid_unknown_fields=True):
     environment: dict[str, str] = {}
     provenance: dict[str, Any] = {}
     renamed_from: str | None = None
+    shadow: Sha256 | None = None
+    precision: StoredPrecision | None = None
 
     def __post_init__(self) -> None:
         if (self.sha256 is None) != (self.verdict == "removed"):
             raise ValueError("a removed key has no sha256, and every other has one")
+        if not (self.format == FORMAT) == (self.shadow is not None) == (self.precision is not None):
+            raise ValueError("format 2, shadow and precision go together")
 
 
 def to_json(ref: Ref) -> dict[str, Any]:
-    return {**vars(ref), "format": 1, "tolerance": tolerance.to_json(ref.tolerance)}
+    fields = {name: value for name, value in vars(ref).items() if name != "shadow"}
+    fields |= {"format": FORMAT, **shadow_to_json(ref.shadow)} if ref.shadow else {"format": 1}
+    return {**fields, "tolerance": tolerance.to_json(ref.tolerance)}
+
+
+def shadow_to_json(shadow: Shadow) -> dict[str, Any]:
+    precision = shadow.precision
+    fields: dict[str, Any] = {"distances": precision.distances, "has_flipped": precision.has_flipped}
+    if precision.elements:
+        fields["elements"] = {
+            dtype: ", ".join(f"{kind} {count}" for kind, count in sorted(counts.items()))
+            for dtype, counts in precision.elements.items()
+        }
+    return {"shadow": shadow.sha256, "precision": fields}
+
+
+def shadow_from(sha256: str | None, stored: StoredPrecision | None) -> Shadow | None:
+    if sha256 is None or stored is None:
+        return None
+    elements = {
+        dtype: {kind: int(count) for kind, count in map(str.split, line.split(", "))}
+        for dtype, line in stored.elements.items()
+    }
+    return Shadow(sha256, Precision(stored.distances, elements, stored.has_flipped), repeated=True)
 
 
 def encode(ref: Ref) -> bytes:
@@ -48,11 +87,12 @@ def decode(data: bytes, path: str) -> Ref:
         raise Damage(f"{path} holds conflict markers. {cure}")
     try:
         parsed = json.loads(data)
-        refuse_newer_format(parsed, path)
+        refuse_newer_format(parsed, path, FORMAT)
         fields = msgspec.structs.asdict(msgspec.convert(parsed, _Document))
         del fields["format"]
         fields["verdict"] = Verdict(fields["verdict"])
         fields["tolerance"] = tolerance.from_json(fields["tolerance"])
+        fields["shadow"] = shadow_from(fields["shadow"], fields.pop("precision"))
         return Ref(**fields)
     except NewerFormat:
         raise
@@ -60,8 +100,8 @@ def decode(data: bytes, path: str) -> Ref:
         raise Damage(f"{path} is not a valid ref ({error}). {cure}") from error
 
 
-def refuse_newer_format(document: object, what: str) -> None:
+def refuse_newer_format(document: object, what: str, newest: int = 1) -> None:
     """Call before anything else is checked, since a later format may have other fields."""
     version = document.get("format") if isinstance(document, dict) else None
-    if isinstance(version, int) and version > 1:
-        raise NewerFormat(what, version)
+    if isinstance(version, int) and version > newest:
+        raise NewerFormat(what, version, newest)

@@ -16,6 +16,7 @@ from baselinekit.wording import suggestion
 from baselinekit.worker import editions, notes
 from baselinekit.worker.leaves import leaves
 from baselinekit.worker.losses import distance_from_targets
+from baselinekit.worker.unwidened import unwidened
 
 if TYPE_CHECKING:
     import torch
@@ -90,7 +91,8 @@ def _updated_buffers(model: torch.nn.Module, before: Mapping[str, torch.Tensor])
         old = before.get(name)
         if old is None or (old.shape, old.dtype, old.device) != (buffer.shape, buffer.dtype, buffer.device):
             return False
-        return bool(((old == buffer) | ((old != old) & (buffer != buffer))).all())  # NaN is not itself.
+        with unwidened():
+            return bool(((old == buffer) | ((old != old) & (buffer != buffer))).all())  # NaN is not itself.
 
     return {
         name: buffer.detach().clone()

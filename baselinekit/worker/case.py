@@ -11,6 +11,7 @@ from baselinekit.model.keys import Key
 from baselinekit.wording import suggestion
 from baselinekit.worker.draws import ALIGNMENT, Draws, Seed, Shape
 from baselinekit.worker.notes import WeightNotes
+from baselinekit.worker.sources import named_by_project
 
 if TYPE_CHECKING:
     import torch
@@ -54,6 +55,7 @@ class Case:
         """An array as a tensor on the device. Floats take the compute dtype unless `dtype` names another."""
         import torch
 
+        named_by_project.add("torch")
         tensor = torch.from_numpy(values)
         if dtype:
             wanted = getattr(torch, dtype)

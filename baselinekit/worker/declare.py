@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
     timeout: float
     allow_nonfinite: bool
     deterministic: bool
+    shadow: bool
     store: Literal["auto", "full"]
     image: str | Mapping[str, str]
 
@@ -52,6 +53,7 @@ class Fixture:
     timeout: float | None = None
     allow_nonfinite: bool = False
     deterministic: bool = True
+    shadow: bool = True
     store: str = "auto"
     image: str | Mapping[str, str] = field(default_factory=dict)
     op: "OpCase | None" = None
@@ -93,6 +95,7 @@ def fixture(name: Any = None, **options: Any) -> Any:
         timeout: Seconds for one key. The config's `timeout` by default.
         allow_nonfinite: Record NaN and infinity instead of refusing them.
         deterministic: False lets torch use operations that have no deterministic form.
+        shadow: False does without the run in float64, so that the rule judges the key.
         store: `"full"` keeps large tensors whole instead of as sketches.
         image: The container image to require instead of the platform's, or a dict of them by platform.
     """
@@ -164,7 +167,7 @@ def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
             check_name(kind, name)
     if options.get("store", "auto") not in ("auto", "full"):
         raise BaselineError(f"store must be 'auto' or 'full', not {options['store']!r}.")
-    for name in options.keys() & {"hook", "allow_nonfinite", "deterministic"}:
+    for name in options.keys() & {"hook", "allow_nonfinite", "deterministic", "shadow"}:
         if not isinstance(options[name], bool):
             raise BaselineError(f"{name} must be True or False, not {options[name]!r}.")
     timeout = options.get("timeout")

@@ -19,7 +19,8 @@ from baselinekit.errors import BaselineError
 from baselinekit.tracing import tracer
 from baselinekit.tracing.patching import when_imported
 from baselinekit.tracing.places import Places
-from baselinekit.worker import importing, tf32
+from baselinekit.worker import tf32
+from baselinekit.worker.sources import named_by_project
 
 SEED = 0
 
@@ -107,6 +108,20 @@ def synchronise(device: str) -> None:
         backend.synchronize(*([device] if ":" in device else []))
 
 
+def has_float64(device: str) -> bool:
+    """A device of the user's own is taken to have it. If torch does no work there, the shadow finds out."""
+    kind = device.partition(":")[0]
+    if kind == "xpu":
+        return bool(sys.modules["torch"].xpu.get_device_properties(device).has_fp64)
+    return kind != "mps"
+
+
+def has_run_compiled_code() -> bool:
+    dynamo, inductor = sys.modules.get("torch._dynamo.utils"), sys.modules.get("torch._inductor.metrics")
+    graphs = dynamo.counters["stats"]["unique_graphs"] if dynamo else 0
+    return bool(graphs or (inductor and inductor.generated_kernel_count))
+
+
 def describe(device: str, threads: int, places: Places) -> dict[str, str]:
     facts = {
         "device": device,
@@ -136,7 +151,7 @@ def describe(device: str, threads: int, places: Places) -> dict[str, str]:
 def libraries_in_use(places: Places) -> dict[str, ModuleType]:
     """Only what the project names counts. What else is loaded depends on the keys that shared our parent."""
     libraries = {}
-    for name in {*importing.named_by_project, "numpy"} - sys.stdlib_module_names - {"baselinekit"}:
+    for name in {*named_by_project, "numpy"} - sys.stdlib_module_names - {"baselinekit"}:
         file = getattr(sys.modules.get(name), "__file__", None)
         if file and (places.is_system(file) or _was_installed(file)):
             libraries[name] = sys.modules[name]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import takewhile
 
 from baselinekit import globs
+from baselinekit.config import Platform
 from baselinekit.errors import BaselineError
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.measurements import (
@@ -13,7 +14,9 @@ from baselinekit.model.measurements import (
     Failed,
     Imported,
     ImportJob,
+    Measured,
     MeasureJob,
+    Pass,
     TimeJob,
     Unmeasured,
 )
@@ -25,6 +28,9 @@ from baselinekit.worker import declare, devices, failures, importing, timing
 from baselinekit.worker.declare import Fixture
 from baselinekit.worker.measuring import KeyRun
 from baselinekit.worker.request import Request
+
+SHADOWS_EXTRA_TIME = 10
+"""How many times the key's timeout its shadow may take."""
 
 StartTimeout = Callable[[float], object]
 """Tells the parent that the imports are done, and how many seconds the key may take from now."""
@@ -74,6 +80,31 @@ def _answer(request: Request, places: Places, start_timeout: StartTimeout) -> An
     if why := devices.why_unavailable(platform):
         return Unmeasured(why)
     platform_facts = devices.prepare(platform)
+    if isinstance(job, MeasureJob) and job.run is not Pass.REAL:
+        return _shadow(job, platform, request, places, start_timeout)
+    run = _key_run(job, platform, request, places)
+    start_timeout(run.timeout)
+    if isinstance(job, MeasureJob):
+        return run.measure(platform_facts)
+    return run.time(job.seconds)
+
+
+def _shadow(
+    job: MeasureJob, platform: Platform, request: Request, places: Places, start_timeout: StartTimeout
+) -> Measured:
+    from baselinekit.worker.shadow import running
+    from baselinekit.worker.shadow.twins import CannotVouch
+
+    try:
+        with running.widened(platform.device, jitter=job.run is Pass.SHADOW_AGAIN) as tally:
+            run = _key_run(job, platform, request, places)
+            start_timeout(run.timeout * SHADOWS_EXTRA_TIME)
+            return run.measure_shadow(tally)
+    except CannotVouch as reason:
+        return Measured("", no_shadow=str(reason))
+
+
+def _key_run(job: MeasureJob | TimeJob, platform: Platform, request: Request, places: Places) -> KeyRun:
     candidates = _import_fixtures(request, places)
     fixture = next(
         (each for each in candidates if each.name == job.key.fixture and job.key in each.keys), None
@@ -82,11 +113,7 @@ def _answer(request: Request, places: Places, start_timeout: StartTimeout) -> An
         raise BaselineError(
             f"{job.file} did not declare this key on a second import. Declare the same keys each time."
         )
-    run = KeyRun(job, fixture, platform, request, places)
-    start_timeout(run.timeout)
-    if isinstance(job, MeasureJob):
-        return run.measure(platform_facts)
-    return run.time(job.seconds)
+    return KeyRun(job, fixture, platform, request, places)
 
 
 def _import_fixtures(request: Request, places: Places) -> list[Fixture]:

@@ -16,15 +16,13 @@ from baselinekit.tracing import imports, tracer
 from baselinekit.tracing.patching import ask_later_finders
 from baselinekit.tracing.places import Places
 from baselinekit.worker.request import Request
-from baselinekit.worker.sources import modules_named_in
+from baselinekit.worker.sources import modules_named_in, named_by_project
 
 _LOADED_ONLY_FOR_US = ("statistics", "profile", "resource")
 """Standard modules that must not hide a project's module of the same name."""
 
-named_by_project: set[str] = set()
-"""The top-level packages that the project's loaded files import."""
 project_sources: list[bytes] = []
-"""The text of those files."""
+"""The text of the project's loaded files."""
 
 
 def import_from_checkout(request: Request, places: Places) -> None:

@@ -11,6 +11,7 @@ from baselinekit.worker import editions
 from baselinekit.worker.draws import Draws
 from baselinekit.worker.leaves import leaves
 from baselinekit.worker.outputs import to_tensor
+from baselinekit.worker.unwidened import unwidened
 
 if TYPE_CHECKING:
     import torch
@@ -50,7 +51,8 @@ def _masks_from(values: torch.Tensor) -> float:
     """Masks stay out of the loss, in which their squares would drown all else."""
     if not (values.detach().abs() >= SMALLEST_MASK).any():
         return HUGE
-    starts = [tier.start for tier in tiers_of(to_tensor("", values))[1:] if tier.start < HUGE]
-    return (
-        starts[0] if starts and not editions.is_first(losing="the loss and gradients beside masks") else HUGE
-    )
+    with unwidened():
+        starts = [tier.start for tier in tiers_of(to_tensor("", values))[1:] if tier.start < HUGE]
+    if not starts or editions.is_first(losing="the loss and gradients beside masks"):
+        return HUGE
+    return starts[0] / 2  # Well below them, however they are rounded.

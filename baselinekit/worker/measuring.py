@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from baselinekit.compare import sketches
 from baselinekit.compare.tensors import Outputs
@@ -15,6 +15,7 @@ from baselinekit.errors import BaselineError
 from baselinekit.model import tolerance
 from baselinekit.model.editions import CURRENT, FIRST, PROVENANCE_FIELD
 from baselinekit.model.measurements import Measured, MeasureJob, Metric, Timed, TimeJob, Timing
+from baselinekit.model.shadows import SWITCHED_OFF, WITHOUT_TORCH, Shadow
 from baselinekit.model.tolerance import Tolerances
 from baselinekit.store import objects
 from baselinekit.tracing import tracer
@@ -25,6 +26,9 @@ from baselinekit.worker import arithmetic, devices, editions, importing, notes, 
 from baselinekit.worker.case import Case, Timer
 from baselinekit.worker.declare import Fixture, point_name
 from baselinekit.worker.request import Request
+
+if TYPE_CHECKING:
+    from baselinekit.worker.shadow.tally import Tally
 
 Params = Mapping[str, Any]
 
@@ -54,14 +58,11 @@ class KeyRun:
 
     def measure(self, platform_facts: Mapping[str, str]) -> Measured:
         fixture = self._fixture
-        if not fixture.deterministic:
-            devices.set_determinism("warn")
-        for pattern in fixture.depends:
-            tracer.note(Event.GLOB_DECLARED, self._request.checkout.from_project(pattern))
-        tracer.note_path(Event.CASE_USED, fixture.case_file or None)
+        self._prepare()
         with editions.using(self._edition) as use:
             objects_by_point = {point_name(point): self._write_object(point) for point in self._points}
         first = next(iter(objects_by_point.values()))
+        environment = {**self._environment(), **platform_facts}
         provenance = {**(fixture.op.provenance if fixture.op else {}), "timeout": self.timeout}
         if not (use.has_mattered and use.edition == FIRST):
             provenance[PROVENANCE_FIELD] = CURRENT
@@ -71,12 +72,50 @@ class KeyRun:
             first,
             points={point: name for point, name in objects_by_point.items() if name != first},
             tolerance=self._tolerance,
-            environment={**self._environment(), **platform_facts},
+            environment=environment,
+            no_shadow=self._why_no_shadow(environment),
             provenance=provenance,
             only_in_edition=use.edition if use.has_mattered else None,
             unguarded=tuple(sorted(use.losses)),
             warnings=tuple(dict.fromkeys(notes.warnings)),
         )
+
+    def measure_shadow(self, tally: "Tally") -> Measured:
+        """Of the first tuning point."""
+        from baselinekit.worker.shadow.running import finish
+
+        self._prepare()
+        with editions.using(self._edition) as use:
+            case, result = self._run(self._points[0])
+            replay, shadow, precision = finish(result, case.precision, tally)
+            replay, shadow = (_with_notes(each, case) for each in (replay, shadow))
+            if self._fixture.store != "full":
+                replay, shadow = self._within_budget(replay), sketches.within_budget(shadow)
+        return Measured(
+            self._write(replay),
+            shadow=Shadow(self._write(shadow), precision),
+            only_in_edition=use.edition if use.has_mattered else None,
+        )
+
+    def _prepare(self) -> None:
+        fixture = self._fixture
+        if not fixture.deterministic:
+            devices.set_determinism("warn")
+        for pattern in fixture.depends:
+            tracer.note(Event.GLOB_DECLARED, self._request.checkout.from_project(pattern))
+        tracer.note_path(Event.CASE_USED, fixture.case_file or None)
+
+    def _why_no_shadow(self, environment: Mapping[str, str]) -> str:
+        """As far as the real run can tell."""
+        if "torch" not in environment:
+            return WITHOUT_TORCH
+        if not (self._fixture.shadow and self._request.config.shadow):
+            return SWITCHED_OFF
+        if self._case({}).precision == "float64":
+            return "it already computes in float64"
+        if not devices.has_float64(self._device):
+            return f"{self._device} has no float64"
+        return "it runs compiled code, which cannot be widened" if devices.has_run_compiled_code() else ""
 
     def time(self, seconds: float) -> Timed:
         devices.set_determinism("default")
@@ -124,10 +163,7 @@ class KeyRun:
             importing.project_sources,
             drew_float32=case.draw._drew_coarse_floats,
         )
-        if names := case._weight_notes.uninitialised:
-            name = "init_weights.uninitialised"
-            kept = replace(kept, tensors={**kept.tensors, name: outputs.to_tensor(name, ", ".join(names))})
-        return kept
+        return _with_notes(kept, case)
 
     def _within_budget(self, whole: Outputs) -> Outputs:
         kept = sketches.within_budget(whole, self._tolerance)
@@ -140,8 +176,9 @@ class KeyRun:
 
     def _write_object(self, point: Params) -> str:
         kept = self._outputs(point)
-        if self._fixture.store != "full":
-            kept = self._within_budget(kept)
+        return self._write(kept if self._fixture.store == "full" else self._within_budget(kept))
+
+    def _write(self, kept: Outputs) -> str:
         megabytes = sum(tensor.raw.nbytes for tensor in kept.tensors.values()) / 1e6
         limit = self._request.config.max_object_mb
         if megabytes > limit:
@@ -187,3 +224,8 @@ class KeyRun:
         if not samples:  # It marks no step, so the whole fixture is one.
             timer(lambda: self._run(point), None)
         return Timing(point_name(point), tuple(samples), tuple(metrics), {**self._params, **point})
+
+
+def _with_notes(kept: Outputs, case: Case) -> Outputs:
+    name, text = "init_weights.uninitialised", ", ".join(case._weight_notes.uninitialised)
+    return replace(kept, tensors={**kept.tensors, name: outputs.to_tensor(name, text)}) if text else kept

@@ -2,8 +2,12 @@
 
 import re
 
-_IMPORT = re.compile(rb"(?m)^[ \t]*(?:from|import)[ \t]+(\w[\w.]*)")
+_IMPORT = re.compile(rb"(?m)^[ \t]*(?:from[ \t]+(\w[\w.]*)|import[ \t]+(\w[\w., \t]*))")
+
+named_by_project: set[str] = set()
+"""The top-level packages that the project's loaded files import, or use through our functions."""
 
 
 def modules_named_in(source: bytes) -> set[str]:
-    return {name.decode() for name in _IMPORT.findall(source)}
+    lists = (one or several for one, several in _IMPORT.findall(source))
+    return {part.split()[0].decode() for listed in lists for part in listed.split(b",") if part.strip()}

@@ -8,6 +8,7 @@ import torch
 from baselinekit.worker import editions
 from baselinekit.worker.draws import Draws, Seed
 from baselinekit.worker.notes import WeightNotes
+from baselinekit.worker.unwidened import unwidened
 
 _NORM_STATISTICS = ("running_mean", "running_var")
 
@@ -85,4 +86,5 @@ def _would_be_rounded(name: str, buffer: torch.Tensor, dtype: torch.dtype) -> bo
     # Norm kernels need their statistics in the dtype of their weights.
     if buffer.dtype != torch.float32 or dtype.itemsize >= 4 or name.endswith(_NORM_STATISTICS):
         return False
-    return not torch.equal(buffer.to(dtype).float(), buffer)
+    with unwidened():
+        return not torch.equal(buffer.to(dtype).float(), buffer)

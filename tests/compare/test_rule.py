@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from baselinekit import BaselineError, Tolerance, compare_outputs
+from baselinekit.compare.rule import compare
 from baselinekit.compare.strength import weaknesses
+from baselinekit.model.tolerance import Terms
 from baselinekit.worker.outputs import flatten
 
 EPS = 2.0**-23
@@ -121,14 +123,20 @@ def test_a_senseless_tolerance_is_refused(fields):
         Tolerance(**fields)
 
 
-def test_a_matmul_with_tf32_inputs_gets_the_hint_and_still_fails():
+def test_a_matmul_with_tf32_inputs_fails_and_gets_the_hint_only_on_an_accelerator():
     a, b = np.random.default_rng(0).normal(size=(2, 64, 64)).astype(np.float32)
     a10, b10 = (((x.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32) for x in (a, b))
-    comparison = compare_outputs(a @ b, a10 @ b10)
+
+    def on_accelerator(*sides):
+        old, new = (flatten(side, "float32", allow_nonfinite=False) for side in sides)
+        return compare(old, new, Terms(on_accelerator=True))
+
+    comparison = on_accelerator(a @ b, a10 @ b10)
     assert not comparison.passed
-    assert "TF32" in comparison.hint
     assert "torch.backends.cuda.matmul.allow_tf32" in comparison.hint
-    assert "bfloat16 rounding" in compare_outputs(f32(1), f32(1.01)).hint
+    assert "bfloat16 rounding" in on_accelerator(f32(1), f32(1.01)).hint
+    assert "TF32" not in compare_outputs(a @ b, a10 @ b10).hint
+    assert "bfloat16" not in compare_outputs(f32(1), f32(1.01)).hint
     assert "too large for rounding" in compare_outputs(f32(1), f32(2)).hint
     assert compare_outputs(f32(1), f32(2), dtype="bfloat16").hint is None
 

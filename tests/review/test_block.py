@@ -90,7 +90,10 @@ def test_past_fifty_quiet_keys_there_is_a_count():
         ("One\n\nNote: not all\nof this is trailers\n", "One\n\nNote: not all\nof this is trailers\n\nB\n"),
         ("One\n\nCc: a\n  b\n# Help\n", "One\n\nB\n\nCc: a\n  b\n\n# Help\n"),
         ("One\n\n(cherry picked from commit 1)\n", "One\n\nB\n\n(cherry picked from commit 1)\n"),
-        ("One\n\n[baselinekit:v1]\nunmeasured cpu/a/default (none)\n[/baselinekit]\n\nMore\n", "One\n\nMore\n\nB\n"),
+        (
+            "One\n\n[baselinekit:v1]\nunmeasured cpu/a/default (none)\n[/baselinekit]\n\nMore\n",
+            "One\n\nMore\n\nB\n",
+        ),
     ],
 )
 def test_the_block_goes_above_trailers_and_comments(before, after):

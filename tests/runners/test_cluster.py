@@ -72,3 +72,10 @@ def test_a_lost_worker_is_retried(repo, cluster, tmp_path):
     os.kill(int(mark.read_text()), signal.SIGKILL)
     assert "3 unchanged" in command.communicate()[0]
     assert command.returncode == 0
+
+
+def test_shadows_run_on_the_cluster(repo, cluster):
+    repo.fixture("c", "return case.randn(64).sin() * 1.1").kit("record", "c", "--runner", "ray", env=cluster)
+    repo.replace("baselines/fixtures/c.py", "1.1", "1.100001")
+    [result] = repo.results("verify", "c", "--runner", "ray", env=cluster, code=1).values()
+    assert result["cause"] == "logic"

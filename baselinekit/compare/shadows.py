@@ -1,0 +1,229 @@
+"""Telling logic, precision and rounding apart, from two runs of a key and their shadows."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from baselinekit.compare.dtypes import DTYPES
+from baselinekit.compare.limits import limits
+from baselinekit.compare.rule import compare, compare_tensors, first_divergence
+from baselinekit.compare.tensors import Outputs
+from baselinekit.model.comparison import Comparison, Drift, number
+from baselinekit.model.shadows import OVERFLOWED, READ_OUT, Cause, JudgedBy, Precision, group_of
+from baselinekit.model.tolerance import Terms, Tolerance, is_stated, tolerance_for
+
+STEP = 2.0**-23
+"""Shadows agree to within this share of their scale. They are stored in float32."""
+LESS_PRECISE = 64
+"""Harmless changes move a distance by up to 10 times, and a stray cast by hundreds."""
+_NOISE_OF_A_ZERO = 2.0**-44
+_FINEST_FIRST = ("float32", "float16", "bfloat16")
+_CASTS = {"_to_copy", "copy", "clone"}
+_EVERYWHERE = {
+    "add",
+    "sub",
+    "rsub",
+    "mul",
+    "div",
+    "neg",
+    "cat",
+    "stack",
+    "where",
+    "full",
+    "fill",
+    "scalar_tensor",
+}
+"""Any refactor moves the counts of these."""
+
+
+class Side(NamedTuple):
+    real: Outputs
+    shadow: Outputs
+    precision: Precision
+
+
+def compare_shadows(old: Outputs, new: Outputs, real: Outputs) -> dict[str, Drift]:
+    """`real` is the real run of the `old` shadow, whose noise gives a scale to an output that should be zero."""
+    terms = Terms({"*": Tolerance(k=1)})
+    allowed, real_limits = limits(old, terms), limits(real, Terms())
+    for name in allowed.keys() & real_limits.keys():
+        if not allowed[name].exact and not real_limits[name].upper_tiers:
+            allowed[name] = replace(
+                allowed[name], absolute=max(allowed[name].absolute, STEP * real_limits[name].scale)
+            )
+    return {
+        name: compare_tensors(name, old.tensors.get(name), new.tensors.get(name), allowed.get(name))
+        for name in sorted({*old.tensors, *new.tensors})
+    }
+
+
+def why_replay_differs(real: Outputs, replay: Outputs, precision: Precision) -> str:
+    """Empty if the real run is where a run of the shadow's operations would be."""
+    for drift in compare(replay, real, Terms()).tensors:
+        one, other = real.tensors.get(drift.name), replay.tensors.get(drift.name)
+        is_alike = one is not None and other is not None and one.dtype == other.dtype
+        is_near = not drift.note and drift.relative_error <= LESS_PRECISE * _distance(precision, drift.name)
+        is_integer = is_alike and one is not None and not DTYPES[one.dtype].constants
+        if not (drift.passed or precision.has_flipped or (is_alike and is_near and not is_integer)):
+            return f"its shadow takes another path than the real run, which shows in {drift.name}"
+    return ""
+
+
+def compare_with_shadows(old: Side, new: Side, terms: Terms) -> Comparison:
+    by_rule = compare(old.real, new.real, terms)
+    in_shadow = compare_shadows(old.shadow, new.shadow, old.real)
+    largest = max(
+        1.0, *(limit.scale for limit in limits(old.shadow, Terms()).values() if not limit.exact), 0.0
+    )
+    rows, logic, ours = {}, [], []
+    for drift in by_rule.tensors:
+        name, twin = drift.name, in_shadow.get(drift.name)
+        rows[name] = drift
+        if twin is None:
+            continue
+        agrees = twin.passed or (
+            not drift.moved and not twin.note and twin.error < _NOISE_OF_A_ZERO * largest
+        )
+        if not agrees:
+            logic.append(twin)
+        if is_stated(tolerance_for(name, terms.tolerance), same_machine=terms.same_machine):
+            continue
+        ours.append(drift)
+        if not agrees:
+            rows[name] = twin if drift.passed else drift
+        elif _may_be_rounding(name, old, new):
+            rows[name] = replace(drift, passed=True)
+
+    loss_of_precision = "" if logic else _loss_of_precision(old, new, ours, rows)
+    judged = {drift.name for drift in ours}
+    failed = {name for name, drift in rows.items() if not drift.passed}
+    if logic:
+        cause, headline, hint = Cause.LOGIC, "the logic changed", _what_rounding_cannot_explain(logic)
+    elif loss_of_precision or any(_has_other_dtype(name, old, new) for name in failed):
+        cause, headline, hint = (
+            Cause.PRECISION,
+            f"same logic, but {loss_of_precision or 'other dtypes'}",
+            None,
+        )
+    else:
+        cause, headline, hint = Cause.ROUNDING, "same logic, other rounding", None
+    deciding = failed or {drift.name for drift in by_rule.tensors if drift.moved}
+    if deciding & judged or not deciding:
+        judged_by = JudgedBy.SHADOW
+    else:
+        judged_by = JudgedBy.TOLERANCE if deciding & in_shadow.keys() else JudgedBy.RULE
+    if cause is Cause.ROUNDING and failed and judged_by is not JudgedBy.TOLERANCE:
+        return by_rule  # The real runs differ in a way of which the shadows know nothing.
+    return Comparison(
+        tuple(rows.values()),
+        first_divergence=first_divergence(old.real, new.real, rows),
+        hint=hint,
+        notes=by_rule.notes,
+        cause=cause,
+        judged_by=judged_by,
+        headline=headline,
+    )
+
+
+def _what_rounding_cannot_explain(logic: list[Drift]) -> str:
+    worst = Comparison(tuple(logic)).worst()
+    shown = next((drift for drift in worst if drift.name != "loss"), worst[0])
+    what = shown.note or f"is off by {number(shown.error)}"
+    return f"In float64, {shown.name} {what}, which rounding cannot explain."
+
+
+def _has_other_dtype(name: str, old: Side, new: Side) -> bool:
+    before, after = old.real.tensors.get(name), new.real.tensors.get(name)
+    return before is not None and after is not None and before.dtype != after.dtype
+
+
+def _may_be_rounding(name: str, old: Side, new: Side) -> bool:
+    before, after = old.real.tensors.get(name), new.real.tensors.get(name)
+    if before is None or after is None or before.dtype != after.dtype:
+        return False
+    has_flipped = old.precision.has_flipped or new.precision.has_flipped
+    return has_flipped or (before.shape == after.shape and DTYPES[before.dtype].constants is not None)
+
+
+def _distance(precision: Precision, name: str) -> float:
+    return precision.distances.get(group_of(name), precision.distances.get(READ_OUT, STEP))
+
+
+def _loss_of_precision(old: Side, new: Side, by_rule: list[Drift], rows: dict[str, Drift]) -> str:
+    """In words. It also fails the `rows` that show it."""
+    beyond_rule = [drift for drift in by_rule if not drift.passed]
+    factors = dict(_changed_distances(old, new, by_rule))
+    narrowed = _narrowed(old.precision, new.precision)
+    widened = _narrowed(new.precision, old.precision) if beyond_rule else None
+    showing = set(factors)
+    if narrowed or widened:
+        showing |= {drift.name for drift in by_rule if drift.moved}
+    if not showing:
+        return ""
+    for name in showing:
+        rows[name] = replace(rows[name], passed=False)
+    factor = max(factors.values(), key=lambda each: abs(math.log(each)), default=1.0)
+    if any(_distance(new.precision, name) >= OVERFLOWED for name in factors):
+        words = "it overflows now"
+    elif factor != 1:
+        words = f"{float(f'{max(factor, 1 / factor):.2g}'):,.0f}x {'less' if factor > 1 else 'more'} precise"
+    else:
+        words = "less precise" if narrowed else "more precise"
+    if narrowed:
+        dtype, kinds = narrowed
+        return f"{words}: {_who_runs(kinds, dtype, new.precision)} now runs in {dtype}"
+    return f"{words}: {widened[1][0]} no longer runs in {widened[0]}" if widened else words
+
+
+def _changed_distances(old: Side, new: Side, by_rule: list[Drift]) -> Iterator[tuple[str, float]]:
+    coarsest = next(
+        (dtype for dtype in reversed(_FINEST_FIRST) if dtype in old.precision.elements), "float32"
+    )
+    constants = DTYPES[coarsest].constants
+    assert constants
+    # Where rounding is hardly amplified, a failure by the rule is a surprise, and a smaller factor confirms it.
+    close_factor = math.sqrt(constants.k_outputs)
+    for drift in by_rule:
+        before, after = _distance(old.precision, drift.name), _distance(new.precision, drift.name)
+        if not drift.passed:
+            limit = close_factor if min(before, after) <= close_factor * constants.eps else LESS_PRECISE
+            if not 1 / limit <= after / before <= limit:
+                yield drift.name, after / before
+        elif (
+            drift.moved and group_of(drift.name) in old.precision.distances and after > LESS_PRECISE * before
+        ):
+            yield drift.name, after / before
+
+
+def _narrowed(old: Precision, new: Precision) -> tuple[str, list[str]] | None:
+    """A dtype of 16 bits, and the kinds of operation that have moved to it from a finer one."""
+    for position, dtype in enumerate(_FINEST_FIRST[1:], 1):
+        now = new.elements.get(dtype, {})
+        finer = _FINEST_FIRST[:position]
+        if (
+            now
+            and dtype not in old.elements
+            and (not old.elements or any(each in old.elements for each in finer))
+        ):
+            return dtype, sorted(now, key=lambda kind: kind in _CASTS)
+        kinds = []
+        for kind in sorted(now.keys() - _CASTS):
+            gained = now[kind] - old.elements.get(dtype, {}).get(kind, 0)
+            lost = _elements(old, finer, kind) - _elements(new, finer, kind)
+            if gained > 0 and lost > 0 and (kind not in _EVERYWHERE or gained == lost):
+                kinds.append(kind)
+        if kinds:
+            return dtype, kinds
+    return None
+
+
+def _elements(precision: Precision, dtypes: tuple[str, ...], kind: str) -> int:
+    counts: list[Mapping[str, int]] = [precision.elements.get(dtype, {}) for dtype in dtypes]
+    return sum(each.get(kind, 0) for each in counts)
+
+
+def _who_runs(kinds: list[str], dtype: str, precision: Precision) -> str:
+    functions = Counter(name for kind in kinds for name in precision.functions.get(f"{dtype} {kind}", ()))
+    return f"`{functions.most_common(1)[0][0]}`" if functions else kinds[0]

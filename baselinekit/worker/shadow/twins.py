@@ -1,0 +1,178 @@
+"""A float64 twin for the storage of each float tensor. Views and in-place operations then need no care."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+WIDE = {
+    **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64),
+    **dict.fromkeys((torch.complex32, torch.complex64), torch.complex128),
+}
+_COMPONENT = {torch.complex32: torch.float16, torch.complex64: torch.float32}
+_ATTRIBUTE = "_baselinekit_twin"
+_SAMPLED_WORDS = 2048
+
+
+class CannotVouch(Exception):
+    """Says why the shadow does not stand for the real run."""
+
+
+@dataclass(slots=True)
+class _Twin:
+    dtype: torch.dtype
+    """Of the real storage's numbers."""
+    size: int
+    """Of the real storage, in bytes."""
+    checksum: int
+    storage: Any
+    """None while the real values are exact, as loaded weights are."""
+
+
+_of_other_layouts = WeakIdKeyDictionary()
+"""Sparse and nested tensors have no one storage, so each has a tensor for its twin."""
+
+
+def is_narrow(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype in WIDE and not value.is_meta
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
+def is_inexact(tensor: torch.Tensor) -> bool:
+    """Whether its memory holds rounded results."""
+    if not is_plain(tensor):
+        return tensor in _of_other_layouts
+    twin = getattr(tensor.untyped_storage(), _ATTRIBUTE, None)
+    return twin is not None and twin.storage is not None
+
+
+def wide(tensor: torch.Tensor, *, to_write: bool = False) -> torch.Tensor:
+    if not is_plain(tensor):
+        if tensor not in _of_other_layouts:
+            _of_other_layouts[tensor] = tensor.to(WIDE[tensor.dtype])
+        found: torch.Tensor = _of_other_layouts[tensor]
+        return found
+    storage = tensor.untyped_storage()
+    twin = _checked_twin(storage, tensor)
+    if twin is None or twin.storage is None:
+        if not to_write:
+            return tensor.to(WIDE[tensor.dtype])
+        twin = _attach(tensor, _flat(storage, _component(tensor)).double().untyped_storage())
+    view = _view(twin.storage, WIDE[tensor.dtype], tensor.storage_offset(), tensor.shape, tensor.stride())
+    view = view.conj() if tensor.is_conj() else view
+    return torch._neg_view(view) if tensor.is_neg() else view
+
+
+def check(tensor: torch.Tensor) -> None:
+    if is_narrow(tensor):
+        _checked_twin(tensor.untyped_storage(), tensor)
+
+
+def _checked_twin(storage: Any, tensor: torch.Tensor) -> _Twin | None:
+    twin: _Twin | None = getattr(storage, _ATTRIBUTE, None)
+    if twin is None:
+        return None
+    if twin.size != storage.nbytes():  # It was resized.
+        old, twin = twin.storage, _attach(tensor, None)
+        if old is not None:
+            values, kept = _flat(storage, twin.dtype).double(), _flat(old, torch.float64)
+            values[: len(kept)] = kept[: len(values)]
+            twin.storage = values.untyped_storage()
+    elif twin.checksum != _checksum(storage):
+        raise CannotVouch("code other than torch's operations writes to its tensors, as a custom kernel does")
+    elif twin.storage is not None and twin.dtype != _component(tensor):
+        raise CannotVouch("it views the bits of floats")
+    return twin
+
+
+def pair(real: torch.Tensor, twin: torch.Tensor) -> None:
+    """Make `twin` that of `real`, a new tensor."""
+    if not is_plain(real):
+        _of_other_layouts[real] = twin
+        return
+    storage = twin.untyped_storage()
+    if (
+        twin.dtype == WIDE[real.dtype]
+        and (twin.stride(), twin.storage_offset()) == (real.stride(), real.storage_offset())
+        and storage.nbytes() * real.itemsize == real.untyped_storage().nbytes() * twin.itemsize
+        and (twin.is_conj(), twin.is_neg()) == (real.is_conj(), real.is_neg())
+    ):
+        _attach(real, storage)
+    else:
+        write(real, twin)
+
+
+def write(real: torch.Tensor, values: torch.Tensor) -> None:
+    """Give the twin these values, after an operation has written to `real`."""
+    if not is_plain(real):
+        _of_other_layouts[real] = values
+        return
+    note_written(real)
+    target = wide(real, to_write=True)
+    if target.data_ptr() != values.data_ptr() or target.stride() != values.stride():
+        target.copy_(values.clone() if target.untyped_storage() is values.untyped_storage() else values)
+
+
+def note_written(real: torch.Tensor) -> None:
+    storage = real.untyped_storage()
+    twin = getattr(storage, _ATTRIBUTE, None)
+    if twin and twin.size == storage.nbytes():
+        twin.checksum = _checksum(storage)
+
+
+def note_exact(real: torch.Tensor) -> None:
+    """Its whole storage holds unrounded values."""
+    _attach(real, None)
+
+
+def copy_storage(target: torch.Tensor, source: torch.Tensor) -> None:
+    """After a copy of all the bytes, as `copy.deepcopy` makes."""
+    twin = getattr(source.untyped_storage(), _ATTRIBUTE)
+    setattr(
+        target.untyped_storage(),
+        _ATTRIBUTE,
+        _Twin(twin.dtype, twin.size, twin.checksum, twin.storage.clone()),
+    )
+
+
+def fills_its_storage(tensor: torch.Tensor) -> bool:
+    return (
+        is_plain(tensor) and tensor.nbytes == tensor.untyped_storage().nbytes() and 0 not in tensor.stride()
+    )
+
+
+def _attach(real: torch.Tensor, wide_storage: Any) -> _Twin:
+    """torch keeps a storage's Python object for as long as the storage, and so frees the twin with it."""
+    storage = real.untyped_storage()
+    twin = _Twin(_component(real), storage.nbytes(), _checksum(storage), wide_storage)
+    setattr(storage, _ATTRIBUTE, twin)
+    return twin
+
+
+def storages_keep_twins() -> bool:
+    probe = torch.empty(1)
+    note_exact(probe)
+    return hasattr(probe.untyped_storage(), _ATTRIBUTE)
+
+
+def _component(tensor: torch.Tensor) -> torch.dtype:
+    return _COMPONENT.get(tensor.dtype, tensor.dtype)
+
+
+def _view(storage: Any, dtype: torch.dtype, offset: Any, shape: Any, strides: Any) -> torch.Tensor:
+    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, shape, strides)
+
+
+def _flat(storage: Any, dtype: torch.dtype) -> torch.Tensor:
+    return _view(storage, dtype, 0, (storage.nbytes() // dtype.itemsize,), (1,))
+
+
+def _checksum(storage: Any) -> int:
+    """Of an even sample, which is enough to notice a kernel that wrote behind torch's back."""
+    words = storage.nbytes() // 2
+    step = words // _SAMPLED_WORDS | 1
+    return int(_view(storage, torch.int16, 0, (-(-words // step),), (step,)).sum())

@@ -1,0 +1,1 @@
+"""Twelve small architectures, and subtle edits to them."""
