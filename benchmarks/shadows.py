@@ -31,6 +31,7 @@ HARMLESS = ["clean", "refactor"]
 
 
 class Trial(NamedTuple):
+    key: str
     kind: str
     dtype: str
     failures: list
@@ -56,21 +57,19 @@ def results(repo, *words, python="python", env=()):
     return {result["key"]: result for result in json.loads(done.stdout)["results"]}
 
 
-def trials(repo, *globs, options=(), **how):
+def trials(repo, *globs, options=(), env=()):
     """For each key whose bits moved: its kind, its dtype, and whether each of the three judges fails it."""
-    by_shadow = results(repo, *globs, *options, **how)
+    by_shadow = results(repo, *globs, *options, env=env)
     repo.write({"baselinekit.toml": "shadow = false\n"})
-    by_rule = results(repo, *globs, *options, **how)
+    by_rule = results(repo, *globs, *options, env=env)
     (repo.path / "baselinekit.toml").unlink()
-    by_closeness = json.loads(
-        repo.run(how.get("python", "python"), "-m", "subtle.closeness", env=how.get("env", ())).stdout
-    )
+    by_closeness = json.loads(repo.run("python", "-m", "subtle.closeness", env=env).stdout)
     for key, result in by_shadow.items():
         assert result["verdict"] in ("changed", "unchanged"), result
         if result["judged_by"] != "bits":
             kind, dtype = re.search(r"([a-z]+)\d*-(\w+)$", key).groups()
             failures = [each[key]["verdict"] == "changed" for each in (by_shadow, by_rule)]
-            yield Trial(kind, dtype, [*failures, key in by_closeness])
+            yield Trial(key, kind, dtype, [*failures, key in by_closeness])
 
 
 def wrong(label, found, kinds):
@@ -87,7 +86,7 @@ def wrong(label, found, kinds):
 
 def rows(folder):
     repo = build(folder / "repo")
-    yield "Wrong verdicts", "dtype", "Runs whose bits moved", "Shadow", "Rule", "`assert_close`"
+    yield "Wrong verdicts", "dtype", "Runs", "Shadow", "Rule", "`assert_close`"
     here = list(trials(repo))
     elsewhere = [
         trial
@@ -100,7 +99,15 @@ def rows(folder):
     caught = [each for each in here if each.failures[1]]
     yield from wrong("Missed, of the bugs that the rule catches", caught, ["logic", "precision"])
     if python := os.environ.get("OTHER_PYTHON"):
-        there = list(trials(repo, python=python))
-        yield from wrong("Alarms on the other machine", there, HARMLESS)
-        yield from wrong("Bugs of logic missed there", there, ["logic"])
-        yield from wrong("Bugs of precision missed there", there, ["precision"])
+        there = results(repo, "*/clean-*", "*/logic*", "*/precision*", python=python)
+        # An edit that moves no bit here is no bug to find there.
+        bugs = {each.key for each in here if each.kind not in HARMLESS}
+        for dtype in edits.DTYPES:
+            failed = {
+                key: each["verdict"] != "unchanged" for key, each in there.items() if key.endswith(dtype)
+            }
+            for label, wrong_ones in (
+                ("Alarms on the other machine", [fails for key, fails in failed.items() if "/clean-" in key]),
+                ("Bugs missed there", [not fails for key, fails in failed.items() if key in bugs]),
+            ):
+                yield label, dtype, len(wrong_ones), sum(wrong_ones), "", ""
