@@ -73,49 +73,37 @@ def why_replay_differs(real: Outputs, replay: Outputs, precision: Precision) -> 
 
 def compare_with_shadows(old: Side, new: Side, terms: Terms) -> Comparison:
     by_rule = compare(old.real, new.real, terms)
-    in_shadow = compare_shadows(old.shadow, new.shadow, old.real)
-    largest = max(
-        1.0, *(limit.scale for limit in limits(old.shadow, Terms()).values() if not limit.exact), 0.0
-    )
-    rows, logic, ours = {}, [], []
-    for drift in by_rule.tensors:
-        name, twin = drift.name, in_shadow.get(drift.name)
-        rows[name] = drift
-        if twin is None:
-            continue
-        agrees = twin.passed or (
-            not drift.moved and not twin.note and twin.error < _NOISE_OF_A_ZERO * largest
-        )
-        if not agrees:
-            logic.append(twin)
-        if is_stated(tolerance_for(name, terms.tolerance), same_machine=terms.same_machine):
-            continue
-        ours.append(drift)
-        if not agrees:
-            rows[name] = twin if drift.passed else drift
-        elif _may_be_rounding(name, old, new):
-            rows[name] = replace(drift, passed=True)
-
-    loss_of_precision = "" if logic else _loss_of_precision(old, new, ours, rows)
+    rows = {drift.name: drift for drift in by_rule.tensors}
+    shadowed = rows.keys() & {*old.shadow.tensors, *new.shadow.tensors}
+    ours = [
+        drift
+        for drift in by_rule.tensors
+        if drift.name in shadowed
+        and not is_stated(tolerance_for(drift.name, terms.tolerance), same_machine=terms.same_machine)
+    ]
     judged = {drift.name for drift in ours}
+    logic = _differences_of_logic(old, new, rows)
+    for drift in ours:
+        if drift.name in logic:
+            rows[drift.name] = logic[drift.name] if drift.passed else drift
+        elif _may_be_rounding(drift.name, old, new):
+            rows[drift.name] = replace(drift, passed=True)
+    loss_of_precision, showing = ("", set()) if judged & logic.keys() else _loss_of_precision(old, new, ours)
+    rows |= {name: replace(rows[name], passed=False) for name in showing}
+
     failed = {name for name, drift in rows.items() if not drift.passed}
-    if logic:
-        cause, headline, hint = Cause.LOGIC, "the logic changed", _what_rounding_cannot_explain(logic)
+    deciding = failed or {name for name, drift in rows.items() if drift.moved}
+    judged_by = JudgedBy.SHADOW if deciding & judged or not deciding else JudgedBy.TOLERANCE
+    hint = None
+    if logic and not loss_of_precision:
+        cause, headline = Cause.LOGIC, "the logic changed"
+        hint = _what_rounding_cannot_explain(list(logic.values()))
     elif loss_of_precision or any(_has_other_dtype(name, old, new) for name in failed):
-        cause, headline, hint = (
-            Cause.PRECISION,
-            f"same logic, but {loss_of_precision or 'other dtypes'}",
-            None,
-        )
-    else:
-        cause, headline, hint = Cause.ROUNDING, "same logic, other rounding", None
-    deciding = failed or {drift.name for drift in by_rule.tensors if drift.moved}
-    if deciding & judged or not deciding:
-        judged_by = JudgedBy.SHADOW
-    else:
-        judged_by = JudgedBy.TOLERANCE if deciding & in_shadow.keys() else JudgedBy.RULE
-    if cause is Cause.ROUNDING and failed and judged_by is not JudgedBy.TOLERANCE:
+        cause, headline = Cause.PRECISION, f"same logic, but {loss_of_precision or 'other dtypes'}"
+    elif failed & judged or failed - shadowed:
         return by_rule  # The real runs differ in a way of which the shadows know nothing.
+    else:
+        cause, headline = Cause.ROUNDING, "same logic, other rounding"
     return Comparison(
         tuple(rows.values()),
         first_divergence=first_divergence(old.real, new.real, rows),
@@ -125,6 +113,18 @@ def compare_with_shadows(old: Side, new: Side, terms: Terms) -> Comparison:
         judged_by=judged_by,
         headline=headline,
     )
+
+
+def _differences_of_logic(old: Side, new: Side, by_rule: Mapping[str, Drift]) -> dict[str, Drift]:
+    scales = [limit.scale for limit in limits(old.shadow, Terms()).values() if not limit.exact]
+    noise = _NOISE_OF_A_ZERO * max([1.0, *scales])
+    return {
+        name: drift
+        for name, drift in compare_shadows(old.shadow, new.shadow, old.real).items()
+        if name in by_rule
+        and not drift.passed
+        and (by_rule[name].moved or drift.note or drift.error >= noise)
+    }
 
 
 def _what_rounding_cannot_explain(logic: list[Drift]) -> str:
@@ -151,8 +151,8 @@ def _distance(precision: Precision, name: str) -> float:
     return precision.distances.get(group_of(name), precision.distances.get(READ_OUT, STEP))
 
 
-def _loss_of_precision(old: Side, new: Side, by_rule: list[Drift], rows: dict[str, Drift]) -> str:
-    """In words. It also fails the `rows` that show it."""
+def _loss_of_precision(old: Side, new: Side, by_rule: list[Drift]) -> tuple[str, set[str]]:
+    """In words, and the outputs that show it."""
     beyond_rule = [drift for drift in by_rule if not drift.passed]
     factors = dict(_changed_distances(old, new, by_rule))
     narrowed = _narrowed(old.precision, new.precision)
@@ -161,9 +161,7 @@ def _loss_of_precision(old: Side, new: Side, by_rule: list[Drift], rows: dict[st
     if narrowed or widened:
         showing |= {drift.name for drift in by_rule if drift.moved}
     if not showing:
-        return ""
-    for name in showing:
-        rows[name] = replace(rows[name], passed=False)
+        return "", set()
     factor = max(factors.values(), key=lambda each: abs(math.log(each)), default=1.0)
     if any(_distance(new.precision, name) >= OVERFLOWED for name in factors):
         words = "it overflows now"
@@ -173,8 +171,11 @@ def _loss_of_precision(old: Side, new: Side, by_rule: list[Drift], rows: dict[st
         words = "less precise" if narrowed else "more precise"
     if narrowed:
         dtype, kinds = narrowed
-        return f"{words}: {_who_runs(kinds, dtype, new.precision)} now runs in {dtype}"
-    return f"{words}: {widened[1][0]} no longer runs in {widened[0]}" if widened else words
+        words += f": {_who_runs(kinds, dtype, new.precision)} now runs in {dtype}"
+    elif widened:
+        dtype, kinds = widened
+        words += f": {kinds[0]} no longer runs in {dtype}"
+    return words, showing
 
 
 def _changed_distances(old: Side, new: Side, by_rule: list[Drift]) -> Iterator[tuple[str, float]]:
@@ -185,12 +186,16 @@ def _changed_distances(old: Side, new: Side, by_rule: list[Drift]) -> Iterator[t
     assert constants
     # Where rounding is hardly amplified, a failure by the rule is a surprise, and a smaller factor confirms it.
     close_factor = math.sqrt(constants.k_outputs)
+    # An output can be exact and still move, because what chose it is no longer precise.
+    of_decisions = _distance(new.precision, READ_OUT) / _distance(old.precision, READ_OUT)
     for drift in by_rule:
         before, after = _distance(old.precision, drift.name), _distance(new.precision, drift.name)
         if not drift.passed:
             limit = close_factor if min(before, after) <= close_factor * constants.eps else LESS_PRECISE
             if not 1 / limit <= after / before <= limit:
                 yield drift.name, after / before
+            elif new.precision.has_flipped and of_decisions > LESS_PRECISE:
+                yield drift.name, of_decisions
         elif (
             drift.moved and group_of(drift.name) in old.precision.distances and after > LESS_PRECISE * before
         ):

@@ -55,6 +55,7 @@ WAYS = {
     "draws": Way("x = given(case) * BUG\nreturn x + torch.randn(16, 32) + torch.randn(7).sum() + torch.empty(2, 17).uniform_(-2, 5).sum() / 9"),
     "dropout": Way("return nn.functional.dropout(given(case) * BUG, 0.3)"),
     "sampling": Way("p = (given(case) * BUG).softmax(-1)\nreturn p, p.multinomial(3), p.bernoulli()", BFLOAT16),
+    "default_device": Way("with torch.device('meta'):\n    assert torch.tensor(0.5).is_meta\nreturn given(case) * BUG"),
     "thread": Way("with ThreadPoolExecutor(1) as pool:\n    return pool.submit(torch.sin, given(case) / 3 * BUG).result()"),
     "deepcopy": Way("return copy.deepcopy(given(case) / 3 * BUG).sin()"),
     "script": Way("return torch.jit.script(linear(case))(given(case) * BUG)"),
@@ -141,9 +142,19 @@ def test_a_key_without_a_shadow_says_why_and_is_judged_by_the_rule(zoo, refactor
     assert WAYS[way].why_none in refactored[key]["notes"][0]
 
 
-@pytest.mark.parametrize("result", ["y", "y.double()", "y.tolist()", "y.argsort()"])
+@pytest.mark.parametrize(
+    "result",
+    [
+        "y",
+        "y.double()",
+        "y.tolist()",
+        "y.argsort()",
+        "(y * 99).floor_()",
+        "torch.arange(4096.0)[y.argsort()]",
+    ],
+)
 def test_a_cancellation_is_precision_whatever_is_returned(empty, result):
-    empty.fixture("a", f"y = case.randn(4096) / 3\nreturn {result}").kit("record")
+    empty.fixture("a", f"y = case.randn(4096) / 3\nreturn {result}", imports="import torch").kit("record")
     empty.replace("baselines/fixtures/a.py", "/ 3", "/ 3 + 9000 - 9000")
     [found] = empty.results("verify", code=1).values()
     assert found["cause"] == "precision"

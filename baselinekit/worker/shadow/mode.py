@@ -1,7 +1,7 @@
 """Running each operation on the fixture's tensors and on their twins."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -143,15 +143,15 @@ class _Call:
         operation = self.operation
         widened = {name: self._widened(name, value) for name, value in self.named.items()}
         state = torch.get_rng_state() if operation.is_seeded else None
+        if operation.role is Role.STEPS:  # Before it runs, since it may work in place.
+            self._note_read_out(widened, self.named)
         result = self._replay(widened)
         outputs = list(_tensors_in([result]))
         if not any(map(twins.is_narrow, (*self.inputs, *outputs))):
             return result
         twin = self._in_float64(widened, state)
         if self._reads_out(outputs):
-            for name, value in self.named.items():
-                if twins.is_narrow(value) and name not in operation.written:
-                    self.tally.note_read_out(value, widened[name])
+            self._note_read_out(widened, self.named.keys() - operation.written)
         wide_written = _tensors_in([widened.get(name) for name in sorted(operation.written)])
         for real, values in zip(self.written, wide_written, strict=True):
             self._settle(real, values, is_new=False)
@@ -160,6 +160,11 @@ class _Call:
             self.tally.has_given_numbers |= isinstance(result, float)
             return twin  # A Python number or a truth value.
         return self._settled(result, twin)
+
+    def _note_read_out(self, widened: dict[str, Any], names: Iterable[str]) -> None:
+        for name in names:
+            if twins.is_narrow(self.named[name]) and name != "out":
+                self.tally.note_read_out(self.named[name], widened[name])
 
     def _reads_out(self, outputs: list[torch.Tensor]) -> bool:
         """Whether the replay's rounding ends here, in a choice, a Python number or a float64."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.jit._builtins import _register_builtin
+from torch.utils._device import _device_constructors
 
 from baselinekit.tracing.patching import call_before
 from baselinekit.worker.shadow import twins
@@ -27,6 +28,7 @@ def install(mode: Widening, device: str) -> None:
         call_before(torch.Tensor, name, note_numpy)
     _wrap(torch.Tensor, "tolist", partial(_list_of_twin, tally))
     _wrap(torch.Tensor, "new_tensor", partial(_from_numbers, 1))
+    _device_constructors()  # `with torch.device(...)` goes by the functions that this first sees.
     for name in ("tensor", "as_tensor"):
         _wrap(torch, name, partial(_from_numbers, 0))
         _register_builtin(getattr(torch, name), f"aten::{name}")
