@@ -63,9 +63,10 @@ class Tracer:
         self._imported_copies: list[bytes] = []
         """The source of each module that was imported from neither the project nor a package."""
 
-    def start(self) -> None:
+    def start(self, *, with_calls: bool = True) -> None:
+        """Without calls, each source file counts whole."""
         global _running
-        self._calls = calls.Calls()
+        self._calls = calls.Calls() if with_calls else None
         self._listen_to_audit_events()
         self._watch_unaudited_calls()
         observe(type(os.environ), "__getitem__", lambda _, name: self._on_variable(os.fsdecode(name)))
@@ -121,8 +122,8 @@ class Tracer:
     def stop(self) -> None:
         global _running
         _running = None
-        codes = self._calls.stop()
-        if self._calls.missed_threads() or calls.ran_a_compiler(codes):
+        codes = self._calls.stop() if self._calls else []
+        if not self._calls or self._calls.missed_threads() or calls.ran_a_compiler(codes):
             self.note(Event.CALLS_HIDDEN)
         if calls.spawned_a_worker(codes):
             self._on_subprocess([])

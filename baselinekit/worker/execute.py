@@ -19,6 +19,7 @@ from baselinekit.model.measurements import (
     Pass,
     TimeJob,
     Unmeasured,
+    pass_of,
 )
 from baselinekit.tracing import tracer
 from baselinekit.tracing.journal import Event
@@ -49,7 +50,8 @@ def execute(request: Request, places: Places, start_timeout: StartTimeout) -> No
     if is_timing:
         timing.scatter_heap()
     else:
-        watcher.start()
+        # Seeing calls would double a shadow's time, which goes into many small ones of ours.
+        watcher.start(with_calls=pass_of(request.job) is Pass.REAL)
     try:
         answer = _answer(request, places, start_timeout)
     except BaseException as error:

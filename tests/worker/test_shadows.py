@@ -84,6 +84,7 @@ WAYS = {
     ),
     "compiled": Way("return torch.compile(lambda x: x.sin(), backend='eager')(given(case))", why_none="compiled"),
     "through_a_file": Way("import io\nfile = io.BytesIO()\ntorch.save(given(case) / 3, file)\nreturn torch.load(io.BytesIO(file.getvalue()))", why_none="does not repeat"),
+    "workers": Way("return next(iter(torch.utils.data.DataLoader(given(case), 16, num_workers=1)))", why_none="other processes"),
     "other_path": Way("x = given(case)\nreturn x.exp().sum().item(), x * (2 if torch._C._len_torch_dispatch_stack() else 3)", why_none="another path"),
     "out_of_memory": Way("if torch._C._len_torch_dispatch_stack():\n    os.kill(os.getpid(), 9)\nreturn given(case)", why_none="out of memory"),
     "overflow": Way("return given(case), given(case).half() * 1e5", "allow_nonfinite=True", "overflows"),

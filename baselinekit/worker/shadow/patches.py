@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from functools import partial, wraps
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from baselinekit.worker.shadow import twins
 from baselinekit.worker.shadow.mode import Widening
 from baselinekit.worker.shadow.tally import Tally
 from baselinekit.worker.unwidened import unwidened
+
+_IN_OTHER_PROCESSES = "it computes in other processes, as DataLoader's workers do"
 
 
 def install(mode: Widening, device: str) -> None:
@@ -36,9 +39,8 @@ def install(mode: Widening, device: str) -> None:
         _wrap(torch._VF, name, _step_by_step)
         _register_builtin(getattr(torch._VF, name), f"aten::{name}")
     _wrap(threading.Thread, "start", partial(_start_widened, mode))
-    os.register_at_fork(
-        before=lambda: tally.refuse("it computes in other processes, as DataLoader's workers do")
-    )
+    call_before(BaseProcess, "start", lambda _: tally.refuse(_IN_OTHER_PROCESSES))
+    os.register_at_fork(before=lambda: tally.refuse(_IN_OTHER_PROCESSES))
     torch._C._set_graph_executor_optimize(False)  # TorchScript would fuse operations.
     if device.startswith("cuda"):  # These have no float64 form.
         for kernel in ("flash", "mem_efficient", "cudnn"):

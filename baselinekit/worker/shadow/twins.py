@@ -12,7 +12,7 @@ WIDE = {
 }
 _COMPONENT = {torch.complex32: torch.float16, torch.complex64: torch.float32}
 _ATTRIBUTE = "_baselinekit_twin"
-_SAMPLED_WORDS = 2048
+_SAMPLED_WORDS = 256
 
 
 class CannotVouch(Exception):
