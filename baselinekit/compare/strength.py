@@ -4,11 +4,11 @@ from baselinekit.compare.dtypes import DTYPES
 from baselinekit.compare.limits import Limit, limits
 from baselinekit.compare.sketches import smallest_visible
 from baselinekit.compare.tensors import Outputs, Tensor, is_gradient
-from baselinekit.model.tolerance import Terms, Tolerances, covers, tolerance_for
+from baselinekit.model.tolerance import Terms, Tolerances, covers, is_stated, tolerance_for
 from baselinekit.wording import first_few, suggestion
 
 
-def weaknesses(outputs: Outputs, table: Tolerances) -> list[str]:
+def weaknesses(outputs: Outputs, table: Tolerances, *, has_shadow: bool = False) -> list[str]:
     allowed = limits(outputs, Terms(table))
     judged = {name: limit for name, limit in allowed.items() if not tolerance_for(name, table).report_only}
     warnings = [
@@ -30,6 +30,8 @@ def weaknesses(outputs: Outputs, table: Tolerances) -> list[str]:
         warnings.append(
             f"all zero: {first_few(zero)}. Many bugs give zeros too; check the inputs and weights."
         )
+    if has_shadow:  # Then the rule's bound applies to no output, and a stated one to some.
+        floats = [name for name in floats if is_stated(tolerance_for(name, table), same_machine=True)]
     loose = [name for name in floats if 0 < judged[name].scale <= judged[name].widest]
     # The floor lets small gradients pass as zeros on purpose, as long as the large ones do not.
     if any(name not in loose and judged[name].scale for name in gradients):

@@ -130,7 +130,9 @@ def _weaknesses(measured: Measured, read_object: Callable[[str], bytes]) -> list
     from baselinekit.compare.strength import weaknesses
     from baselinekit.store.objects import decode
 
-    return weaknesses(decode(read_object(measured.sha256)), measured.tolerance)
+    return weaknesses(
+        decode(read_object(measured.sha256)), measured.tolerance, has_shadow=bool(measured.shadow)
+    )
 
 
 def correct_reasons(

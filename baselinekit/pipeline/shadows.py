@@ -90,7 +90,13 @@ def _first_difference(one: str, other: str, real: str, read_object: ReadObject) 
     from baselinekit.store.objects import decode
 
     drifts = compare_shadows(*(decode(read_object(name)) for name in (one, other, real)))
-    return next((drift for drift in drifts.values() if not drift.passed), None)
+    # Whether a buffer counts as updated can hang on rounding.
+    differing = (
+        drift
+        for drift in drifts.values()
+        if not (drift.name.startswith("buffers.") and drift.note.startswith("is "))
+    )
+    return next((drift for drift in differing if not drift.passed), None)
 
 
 def _measured(keys: Iterable[Key], measurements: Measurements) -> list[tuple[Key, Measured]]:

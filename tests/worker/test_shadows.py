@@ -70,6 +70,8 @@ WAYS = {
         "padding = torch.arange(5) >= torch.tensor([[5], [3]])\n"
         "return capture(m, given(case, 2, 5, 8) * BUG ** 9, src_key_padding_mask=padding, layers=True, grads=False)"
     ),
+    "frozen_norm": Way("return capture(case.init_weights(nn.BatchNorm1d(32).eval()), given(case) * BUG)"),
+    "instance_norm": Way("return capture(case.init_weights(nn.InstanceNorm1d(16, track_running_stats=True)), given(case, 2, 16, 8) * BUG)"),
     "gru": Way("return capture(case.init_weights(nn.GRU(8, 8)), given(case, 5, 2, 8) * BUG)"),
     "flipped_top_k": Way("y = linear(case)(given(case, 256, 32) * BUG)\nreturn y, y.topk(8).indices, (y > 0.5).nonzero(), str(y.argsort().tolist())", BFLOAT16),
     "mixtral": Way(tiny("Mixtral", num_key_value_heads=2) + "return capture(model, inputs_embeds=given(case, 2, 6, 32) * BUG ** 9)", BFLOAT16),

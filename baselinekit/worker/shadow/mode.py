@@ -54,7 +54,8 @@ class _Call:
         self.tally, self.jitter = mode.tally, mode.jitter
         self.named = dict(zip(self.operation.argument_names, args, strict=False)) | kwargs
         self.inputs = list(_tensors_in([*args, *kwargs.values()]))
-        self.written = list(_tensors_in([self.named.get(name) for name in sorted(self.operation.written)]))
+        self.written_names = operations.written_by(self.operation, self.named)
+        self.written = list(_tensors_in([self.named.get(name) for name in sorted(self.written_names)]))
 
     def run(self) -> Any:
         role = self.operation.role
@@ -127,7 +128,7 @@ class _Call:
         state = (self.named.get("generator") or torch.default_generator).get_state()
         inputs = {
             name: widened[name].to(value.dtype)
-            if twins.is_narrow(value) and name not in self.operation.written
+            if twins.is_narrow(value) and name not in self.written_names
             else value
             for name, value in self.named.items()
         }
@@ -151,8 +152,8 @@ class _Call:
             return result
         twin = self._in_float64(widened, state)
         if self._reads_out(outputs):
-            self._note_read_out(widened, self.named.keys() - operation.written)
-        wide_written = _tensors_in([widened.get(name) for name in sorted(operation.written)])
+            self._note_read_out(widened, self.named.keys() - self.written_names)
+        wide_written = _tensors_in([widened.get(name) for name in sorted(self.written_names)])
         for real, values in zip(self.written, wide_written, strict=True):
             self._settle(real, values, is_new=False)
         if not outputs:
@@ -174,7 +175,7 @@ class _Call:
 
     def _replay(self, widened: dict[str, Any]) -> Any:
         name = self.operation.branches_on
-        if not name or name in self.operation.written or not twins.is_narrow(self.named[name]):
+        if not name or name in self.written_names or not twins.is_narrow(self.named[name]):
             return self._real()
         real, rounded = self.named[name], widened[name].to(self.named[name].dtype)
         self.tally.has_flipped = self.tally.has_flipped or not torch.equal(real.sign(), rounded.sign())
@@ -202,7 +203,7 @@ class _Call:
 
     def _widened(self, name: str, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            is_written = name in self.operation.written
+            is_written = name in self.written_names
             if twins.is_narrow(value):
                 return twins.wide(value, to_write=is_written)
             return value.clone() if is_written and any(map(twins.is_narrow, self.inputs)) else value

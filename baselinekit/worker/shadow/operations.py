@@ -1,6 +1,6 @@
 """What the shadow has to know of each torch operation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
@@ -77,8 +77,6 @@ def describe(function: Any) -> Operation:
     kind = name.removeprefix("_foreach_").removesuffix("_")
     names = tuple(argument.name for argument in schema.arguments)
     written = {each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write}
-    if "batch_norm" in name and "backward" not in name:  # Their schemas leave this out.
-        written |= {"running_mean", "running_var"}.intersection(names)
     return Operation(
         kind,
         _role(function, kind, is_view=not written and any(each.alias_info for each in schema.returns)),
@@ -103,6 +101,12 @@ def _role(function: Any, kind: str, *, is_view: bool) -> Role:
         return Role.DRAWS
     is_rounded_division = kind == "div" and "mode" in function._schema.overload_name
     return Role.STEPS if kind in _STEPS or is_rounded_division else Role.COMPUTES
+
+
+def written_by(operation: Operation, arguments: Mapping[str, Any]) -> frozenset[str]:
+    """The schemas of batch norms leave out that they update their statistics."""
+    updates_statistics = operation.kind.endswith("batch_norm") and arguments.get("training")
+    return operation.written | {"running_mean", "running_var"} if updates_statistics else operation.written
 
 
 def reads_no_values(operation: Operation) -> bool:
