@@ -38,7 +38,7 @@ class Result:
 
     @property
     def cause(self) -> Cause | None:
-        return self.comparison.cause if self.comparison else None
+        return self.comparison.cause if self.comparison and self.comparison.moved else None
 
     @property
     def judged_by(self) -> JudgedBy | None:

@@ -13,7 +13,7 @@ from baselinekit.model.measurements import Measured, Measurement, Unmeasured
 from baselinekit.model.refs import Ref, RefChange, live, verdict_between
 from baselinekit.model.results import Result
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline.judge import Objects, judge_key
+from baselinekit.pipeline.judge import Objects, has_other_shadow, judge_key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,6 +140,8 @@ def _still_holds(
     if ref is None or ref.tolerance != measured.tolerance:
         return False
     if ref.sha256 == measured.sha256:
+        if has_other_shadow(measured, ref) and judge_key(pending.key, measured, ref, objects).failed:
+            return False
         # `force` asks for a ref of this run. One that was recorded here with these bits is just that.
         return not force or (pending.is_recorded and ref.environment == measured.environment)
     if force or against_committed.sha256 == measured.sha256:

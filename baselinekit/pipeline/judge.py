@@ -76,7 +76,12 @@ def _against_baseline(
     terms = ref.terms(same_machine=environment.is_same_machine(ref.environment, measured.environment))
     # Equal bits need no comparison, unless the report is to say what a sketch sees or that `exact` gave way.
     exact_gave_way = not terms.same_machine and any(rule.exact for rule in ref.tolerance.values())
-    if measured.sha256 != baseline or exact_gave_way or headers.has_sketches(stored):
+    if (
+        measured.sha256 != baseline
+        or has_other_shadow(measured, ref)
+        or exact_gave_way
+        or headers.has_sketches(stored)
+    ):
         result = _compared(result, measured, ref, terms, objects)
     result = replace(
         result,
@@ -91,13 +96,17 @@ def _against_baseline(
     return _tuning_points_against(stored, terms, result, measured, objects)
 
 
+def has_other_shadow(measured: Measured, ref: Ref) -> bool:
+    return bool(measured.shadow and ref.shadow and measured.shadow.sha256 != ref.shadow.sha256)
+
+
 def _compared(result: Result, measured: Measured, ref: Ref, terms: Terms, objects: Objects) -> Result:
     names = str(ref.sha256), measured.sha256
     old, new = objects.stored(names[0]), objects.measured(names[1])
     # A shadow does without some of an accelerator's kernels, and so may not feel their TF32.
     if terms.on_accelerator and ref.environment.get("tf32") != measured.environment.get("tf32"):
         measured = replace(measured, shadow=None, no_shadow="TF32 was switched")
-    if not (ref.shadow and measured.shadow) or old == new:
+    if not (ref.shadow and measured.shadow) or (old == new and not has_other_shadow(measured, ref)):
         comparison = _by_rule(old, new, terms, ref)
         why = ref.why_no_shadow or measured.no_shadow
         if why and why != WITHOUT_TORCH and comparison.judged_by is JudgedBy.RULE and comparison.moved:

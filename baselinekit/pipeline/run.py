@@ -129,10 +129,7 @@ def proposal_for(
     objects = Objects(store.object_from_anywhere, measurer.read_object)
     decisions = {key: decide_removed(key, refs[key]) for key in selection.removed}
     shadower, measurements = Shadower(selection, measurer), done.measurements
-    for parent in parents:
-        committed = parent.refs(selection.keys)
-        lost = [key for key, ref in committed.items() if _has_lost_shadow(ref, store)]
-        measurements = shadower.add([*keys_that_need_one(measurements, committed), *lost], measurements)
+    measurements = shadower.add(_keys_to_shadow_for_record(done, refs, store), measurements)
     for key, measurement in measurements.items():
         decisions[key] = decide(key, measurement, refs[key], objects, force=options.force)
     if refusal := propose.refusal_for_lack_of_reason(decisions, options.reason):
@@ -184,6 +181,19 @@ def store_problems(store: Store) -> list[Problem]:
         *problems.unsound_refs(refs, {*footprints, *footprints.damaged}),
         *problems.damaged_objects(refs, store.object),
     ]
+
+
+def _keys_to_shadow_for_record(done: Run, refs: Mapping[Key, KeyRefs], store: Store) -> list[Key]:
+    """A change of logic may move no bit of a key here, and some on another machine, which would then fail it.
+
+    So `record` also runs the shadows of the keys that it is given, and of the siblings of any that moved.
+    """
+    shadowed = {key: ref for key, each in refs.items() for ref in each.baselines if ref.shadow}
+    if done.choice.touched is None:
+        return list(shadowed)
+    moved = [*keys_that_need_one(done.measurements, shadowed), *(key for key in refs if refs[key].pending)]
+    fixtures = {key.fixture for key in moved}
+    return [key for key, ref in shadowed.items() if key.fixture in fixtures or _has_lost_shadow(ref, store)]
 
 
 def _has_lost_shadow(ref: Ref, store: Store) -> bool:

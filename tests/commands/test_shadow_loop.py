@@ -167,3 +167,15 @@ def test_a_device_without_float64_says_so():
 
     assert not devices.has_float64("mps")
     assert devices.has_float64("cuda:1")
+
+
+def test_record_renews_the_shadow_of_a_variant_whose_bits_did_not_move(repo):
+    before = repo.ref(HALF)
+    repo.replace("model.py", "1e-6", "1e-5")
+    assert judged(repo, HALF) == ("unchanged", None, "bits")
+    assert repo.verdicts("record", "--reason", "epsilon") == {KEY: "changed", HALF: "changed"}
+    assert repo.ref(HALF)["sha256"] == before["sha256"]
+    assert shadow(repo, HALF) == shadow(repo)
+    repo.replace("model.py", "1e-5", "1e-6")
+    repo.kit("record")
+    assert repo.ref(HALF) == before
