@@ -161,3 +161,14 @@ def test_a_cancellation_is_precision_whatever_is_returned(empty, result):
     empty.replace("baselines/fixtures/a.py", "/ 3", "/ 3 + 9000 - 9000")
     [found] = empty.results("verify", code=1).values()
     assert found["cause"] == "precision"
+
+
+def test_where_autograd_sums_is_no_matter_of_precision(empty):
+    body = """
+        x, bias = case.randn(64, 8), case.randn(8).requires_grad_()
+        wide = bias.expand(64, 8).float() if "EARLY" in os.environ else bias.float()
+        (x.float() + wide).exp().sum().backward()
+        return bias.grad
+    """
+    empty.fixture("a", body, BFLOAT16).kit("record")
+    assert [each["cause"] for each in empty.results("verify", env={"EARLY": "1"}).values()] == ["rounding"]

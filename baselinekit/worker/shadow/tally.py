@@ -36,11 +36,13 @@ class Tally:
         self.why_not = self.why_not or why
 
     def count(self, kind: str, result: torch.Tensor) -> None:
+        # torch's own backward pass follows the forward one, and where it sums gradients moves with any refactor.
+        node = torch._C._current_autograd_node()
+        if node is not None and not isinstance(node, torch.autograd.function.BackwardCFunction):
+            return
         dtype = str(result.dtype).removeprefix("torch.")
-        is_backward = torch._C._current_autograd_node() is not None
-        if not (is_backward and kind == "add"):  # Where autograd sums gradients moves with any refactor.
-            self.elements[dtype][kind] += result.numel()
-        if result.itemsize == 2 and not is_backward:
+        self.elements[dtype][kind] += result.numel()
+        if result.itemsize == 2:
             self.functions[f"{dtype} {kind}"][_running_function()] = None
 
     def note_read_out(self, real: torch.Tensor, twin: torch.Tensor) -> None:
