@@ -28,4 +28,4 @@ def compared(label, repo, *globs):
 def rows(folder):
     yield "Keys", "`record`", "`verify`, no bit moved", "The store"
     yield compared("The hook's eight models", workload.build(Repo.new(folder / "hook")), "cpu")
-    yield compared("Twelve architectures, in two dtypes", shadows.build(folder / "zoo"), "*/clean-*")
+    yield compared("Eleven architectures, in two dtypes", shadows.build(folder / "zoo"), "*/clean-*")

@@ -1,1 +1,1 @@
-"""Twelve small architectures, and subtle edits to them."""
+"""Eleven small architectures, and subtle edits to them."""
