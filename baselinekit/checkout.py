@@ -34,6 +34,8 @@ class Checkout:
         self.config = config
         for pattern in config.fixtures:
             globs.check(pattern, prefix, "the config's fixtures")
+        for entry in config.tests:
+            globs.check(entry.partition("::")[0], prefix, "the config's tests")
 
     @property
     def is_snapshot(self) -> bool:
@@ -84,7 +86,37 @@ class Checkout:
                 return real.relative_to(root).as_posix()
         return str(real)
 
+    @cached_property
+    def _test_entries(self) -> list[tuple[str, str]]:
+        """Each glob, and the class or test that follows its `::`."""
+        parts = (entry.partition("::") for entry in self.config.tests)
+        return [(self.from_project(pattern), name) for pattern, _, name in parts]
+
+    def chosen_tests(self, path: str) -> list[str]:
+        """The names that the config picks from a file. An empty one stands for all."""
+        name = posixpath.basename(path)
+        if not name.endswith(".py") or name in ("conftest.py", "__init__.py"):
+            return []
+        looks_like_tests = name.startswith("test_") or name.endswith("_test.py")
+        return [
+            tests
+            for pattern, tests in self._test_entries
+            if (looks_like_tests or pattern.endswith(".py"))
+            and (pattern == "." or globs.matches(pattern, path))
+        ]
+
+    def is_test_file(self, path: str) -> bool:
+        return bool(self.chosen_tests(path))
+
+    def test_files(self) -> list[str]:
+        patterns = {"**" if pattern == "." else pattern for pattern, _ in self._test_entries}
+        paths = {path for pattern in patterns for path in globs.expand(self.root, pattern)}
+        return sorted(filter(self.is_test_file, paths))
+
     def is_fixture_file(self, path: str) -> bool:
+        """A test file is one too."""
+        if self.is_test_file(path):
+            return True
         if not path.endswith(".py") or posixpath.basename(path).startswith(("_", ".")):
             return False
         return self._matches(path) or any(
@@ -107,4 +139,4 @@ class Checkout:
                     "it. Replace the link with the files."
                 )
             files.add(posixpath.normpath(f"{folder}/{posixpath.basename(path)}"))
-        return sorted(files)
+        return sorted({*files, *self.test_files()})

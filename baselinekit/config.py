@@ -26,13 +26,16 @@ class Platform(NamedTuple):
 
 class Config(NamedTuple):
     fixtures: tuple[str, ...] = ("baselines/fixtures/**/*.py",)
+    tests: tuple[str, ...] = ()
     pythonpath: tuple[str, ...] = ()
     preload: tuple[str, ...] = ()
     hook_tags: tuple[str, ...] = ()
     threads: int = 1
     jobs: int = 0
     timeout: float = 300.0
+    hook_seconds: float = 5.0
     runner: str = "fork"
+    daemon: bool = True
     trace_native: bool = True
     shadow: bool = True
     lfs: bool = False

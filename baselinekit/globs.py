@@ -56,7 +56,9 @@ def expand(root: Path, pattern: str) -> list[str]:
     if not re.search(r"[*?\[{]", pattern) and (root / pattern).is_file():
         return [pattern]
     found = []
-    for folder, names in folders_below(root / fixed_folder(pattern)):
+    for folder, names in folders_below(
+        root / (pattern if (root / pattern).is_dir() else fixed_folder(pattern))
+    ):
         prefix = os.path.relpath(folder, root) + "/"
         found += [path for name in names if matches(pattern, path := (prefix + name).removeprefix("./"))]
     return sorted(found)

@@ -17,8 +17,10 @@ class Caches:
         """Measurements already made."""
         self.bytecode = folder / "bytecode"
         """The project's modules, compiled."""
-        self.imports = folder / "imports.json"
-        """The third-party modules that each fixture file's keys imported."""
+        self.imports = folder / "preloads.json"
+        """The installed modules that keys were seen to import."""
+        self.daemon_wanted = folder / "daemon"
+        """Exists once `init` has run, and holds text once the user has been told of the daemon."""
         self.python = folder / "python"
         """The interpreter that last ran `init` or `record`."""
 

@@ -101,7 +101,12 @@ class Repo:
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
         self.env |= {f"GIT_{role}_NAME": "test" for role in ("AUTHOR", "COMMITTER")}
         self.env |= {f"GIT_{role}_EMAIL": "test@example.com" for role in ("AUTHOR", "COMMITTER")}
-        self.env |= {"HOME": str(home), "GIT_CONFIG_NOSYSTEM": "1", "GIT_EDITOR": "true"}
+        self.env |= {
+            "HOME": str(home),
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_EDITOR": "true",
+            "BASELINEKIT_DAEMON": "0",
+        }
         self.env["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
 
     @classmethod

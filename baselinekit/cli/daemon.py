@@ -9,14 +9,14 @@ from baselinekit.runners import daemon
 
 @click.group("daemon")
 def command() -> None:
-    """Keep third-party imports warm between commands."""
+    """Keep imports warm between commands."""
 
 
 @command.command()
 @click.option(
     "--idle",
     type=options.Number(0, min_open=True),
-    default=1800.0,
+    default=daemon.IDLE_SECONDS,
     help="Seconds without use before it leaves.",
 )
 def start(idle: float) -> None:

@@ -75,8 +75,7 @@ def check(session: Session, commit: NextCommit) -> Outcome:
 
 
 def _headline(project: Project, done: Run, touched: Touched) -> str:
-    paths = {path for each in touched.fixtures.values() for path in each} | touched.fixture_files
-    code = sorted(path for path in paths if not project.fixture_stored_at(path))
+    code = sorted(path for path in touched.paths if not project.fixture_stored_at(path))
     total = counted(done.plan.selection.total, "key")
     return f"{len(done.results)} of {total} touched by {first_few(code) or 'their refs'}"
 

@@ -9,9 +9,11 @@ from baselinekit.errors import Damage, NewerFormat
 from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.choice import Choice, Touched
 from baselinekit.model.footprints import declaring_files
+from baselinekit.model.measurements import KEPT_FIELD
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.refs import live
 from baselinekit.model.results import Outcome
+from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline import problems
 from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
 from baselinekit.pipeline.measure import Measurer
@@ -44,6 +46,7 @@ def record(
             choice = Choice(touched=_touched_or_unrecorded(measurer, store))
         else:
             measurer = RunnerMeasurer(session, tree, memo=MemoUse.REFRESH)
+            choice = choice._replace(retries_tests=True)
         choice = choice._replace(in_current_edition=options.force)
         return _record(measurer, choice, options, store, stage_fixture_files=not staged)
 
@@ -91,7 +94,7 @@ def _record(
     outcome = problems.conclude(Purpose.RECORD, proposal.results, [*remaining, *objects.lost])
     return replace(
         outcome,
-        headline=_headline(outcome, proposal),
+        headline=_headline(outcome, proposal) + _weight(project, proposal),
         warnings=(*proposal.warnings, *objects.warnings, *outcome.warnings),
     )
 
@@ -119,9 +122,9 @@ def _touched_or_unrecorded(measurer: Measurer, store: Store) -> Touched:
     fixtures = set(filter(None, (project.fixture_stored_at(change.path) for change in staged)))
     fixtures |= {key.fixture for key in refs.damaged} | footprints.damaged.keys()
     fixtures |= {key.fixture for key, ref in refs.items() if ref.sha256 and key.fixture not in footprints}
-    for fixture, (declaration, _) in footprints.items():
+    for fixture, (declaration, _, left_out, _) in footprints.items():
         if any(
-            not live(refs.get(key)) and not measurer.why_not_here(key, declaration)
+            not live(refs.get(key)) and key not in left_out and not measurer.why_not_here(key, declaration)
             for key in declaration.keys
         ):
             fixtures.add(fixture)
@@ -178,10 +181,20 @@ def _files_to_stage(done: Run, proposal: Proposal, head: Store) -> set[str]:
 def _headline(outcome: Outcome, proposal: Proposal) -> str:
     if not outcome.results and not outcome.problems:
         return "No uncommitted change touches a key. `baselinekit record --all` measures them all"
-    moved = sum(result.verdict.moves_ref for result in outcome.results)
+    moved = sum(result.verdict.moves_ref and not result.held for result in outcome.results)
     counts = [
         counted(count, what)
         for count, what in ((moved, "baseline"), (proposal.shadows_added, "shadow"))
         if count
     ]
     return f"{' and '.join(counts)} recorded and staged" if counts else ""
+
+
+def _weight(project: Project, proposal: Proposal) -> str:
+    """Said when tests have gained baselines, since nobody has chosen how much they keep."""
+    new = [proposal.refs.get(result.key) for result in proposal.results if result.verdict is Verdict.NEW]
+    if not any(ref and KEPT_FIELD in ref.provenance for ref in new):
+        return ""
+    folders = (project.git.root / folder for folder in (project.refs, project.objects, project.footprints))
+    size = sum(file.stat().st_size for folder in folders for file in folder.rglob("*") if file.is_file())
+    return f". The store now weighs {f'{size / 1e6:,.1f} MB' if size >= 1e6 else f'{size / 1e3:,.0f} KB'}"

@@ -141,7 +141,7 @@ def sketched(
 
 
 def within_budget(
-    outputs: Outputs, table: Tolerances | None = None, *, in_first_format: bool = False
+    outputs: Outputs, table: Tolerances | None = None, *, in_first_format: bool = False, budget: int = BUDGET
 ) -> Outputs:
     """Sketch the largest tensors, as finely as fits."""
     tensors = outputs.tensors
@@ -149,7 +149,7 @@ def within_budget(
         name: None if in_first_format else relative_from(tensor, tolerance_for(name, table or {}))
         for name, tensor in tensors.items()
     }
-    block, chosen = _choose(outputs, {name for name, offset in offsets.items() if offset is not None})
+    block, chosen = _choose(outputs, {name for name, offset in offsets.items() if offset is not None}, budget)
     sketches = {
         name: sketched(tensors[name], block, offset=offsets[name], in_first_format=in_first_format)
         for name in chosen
@@ -157,17 +157,17 @@ def within_budget(
     return replace(outputs, tensors={**tensors, **sketches})
 
 
-def _choose(outputs: Outputs, relative: Collection[str]) -> tuple[int, list[str]]:
+def _choose(outputs: Outputs, relative: Collection[str], budget: int) -> tuple[int, list[str]]:
     """The block, and the tensors to sketch. Both follow from names, shapes and dtypes, and never from values."""
     tensors = outputs.tensors
     largest_first = sorted(tensors, key=lambda name: (-tensors[name].raw.nbytes, name))
     header = sum(len(name) + 90 for name in tensors) + sum(len(name) + 6 for name in outputs.layers)
     # A header that alone breaks the budget is no reason to make every sketch useless.
-    whole = min(header, BUDGET // 2) + sum(tensor.raw.nbytes for tensor in tensors.values())
+    whole = min(header, budget // 2) + sum(tensor.raw.nbytes for tensor in tensors.values())
     for block in (SMALLEST_BLOCK << step for step in range(13)):
         total, chosen = whole, []
         for name in largest_first:
-            if total <= BUDGET:
+            if total <= budget:
                 break
             tensor = tensors[name]
             width = 8 if storage(tensor.dtype) == "float64" else 4
@@ -175,6 +175,6 @@ def _choose(outputs: Outputs, relative: Collection[str]) -> tuple[int, list[str]
             if size < tensor.raw.nbytes and tensor.dtype != "string":
                 total -= tensor.raw.nbytes - size
                 chosen.append(name)
-        if total <= BUDGET or block >= max(tensors[name].size for name in chosen or largest_first):
+        if total <= budget or block >= max(tensors[name].size for name in chosen or largest_first):
             break
     return block, chosen

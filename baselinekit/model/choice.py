@@ -17,6 +17,10 @@ class Touched(NamedTuple):
     """Those that may now declare other keys."""
 
     @property
+    def paths(self) -> set[str]:
+        return set(self.fixture_files).union(*set(self.fixtures.values()))
+
+    @property
     def is_empty(self) -> bool:
         return not self.fixtures and not self.fixture_files
 
@@ -42,6 +46,8 @@ class Choice(NamedTuple):
     """Just these, as a bundle holds them or pytest runs them."""
     in_hook: bool = False
     """Whether to leave unmeasured the fixtures that are too heavy for a commit."""
+    retries_tests: bool = False
+    """Whether to run the tests that are left out."""
     in_current_edition: bool = False
     """Otherwise each key is measured in the edition of its ref."""
 

@@ -21,6 +21,8 @@ class Declaration(NamedTuple):
     case_files: tuple[str, ...] = ()
     depends: tuple[str, ...] = ()
     """Globs. Once stored, they are among the footprint's dependencies."""
+    is_test: bool = False
+    """Known only from its file, and not from a stored footprint."""
 
     def lines(self) -> set[str]:
         """As a footprint's file has it."""
@@ -42,9 +44,17 @@ class Declaration(NamedTuple):
 class Footprint(NamedTuple):
     declaration: Declaration
     dependencies: frozenset[Dependency] = frozenset()
+    left_out: Mapping[Key, str] = {}
+    """The tests that `record` could give no baseline, and why."""
+    slow: frozenset[Key] = frozenset()
+    """The tests that took too long for a hook."""
 
     def lines(self) -> set[str]:
-        return self.declaration.lines() | set(map(str, self.dependencies))
+        marks = {
+            *(f"without {key} {why}" for key, why in self.left_out.items()),
+            *(f"slow {key}" for key in self.slow),
+        }
+        return self.declaration.lines() | set(map(str, self.dependencies)) | marks
 
     @property
     def python_sources(self) -> frozenset[str]:

@@ -12,6 +12,9 @@ from baselinekit.model.keys import Key
 from baselinekit.model.shadows import Shadow
 from baselinekit.model.tolerance import Tolerances
 
+KEPT_FIELD = "kept"
+"""In the provenance of a key whose outputs nobody has chosen."""
+
 
 @dataclass(frozen=True)
 class ImportJob:
@@ -28,6 +31,10 @@ class Pass(Enum):
     """Its answer's own object is the replay."""
     SHADOW_AGAIN = "shadow again"
     """Under other kernels, and with a replay that is wrong on purpose."""
+
+    @property
+    def is_widened(self) -> bool:
+        return self in (Pass.SHADOW, Pass.SHADOW_AGAIN)
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,8 @@ class Imported:
 
     declarations: tuple[Declaration, ...]
     trace: Trace = Trace()
+    is_skipped: bool = False
+    """Whether pytest skipped the whole file, so that its tests are unknown here."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +111,7 @@ class Measured:
     """False if it comes from the memo or a bundle."""
     run_id: str = ""
     """That of the bundle which brought it."""
+    seconds: float = field(default=0.0, compare=False)
 
     @property
     def objects(self) -> list[str]:
@@ -122,6 +132,10 @@ class Unmeasured:
     """It cannot run here."""
 
     why: str
+    is_skipped: bool = False
+    """By pytest."""
+    has_nothing_to_keep: bool = False
+    """Such a test has no key."""
 
 
 Measurement = Measured | Failed | Unmeasured

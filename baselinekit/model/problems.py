@@ -7,6 +7,8 @@ from enum import Enum, auto
 class ProblemKind(Enum):
     BROKEN_FILE = auto()
     """A fixture file that has no keys yet cannot be imported."""
+    BROKEN_TESTS = auto()
+    """Likewise a test file, which may have been broken long before."""
     GAP = auto()
     """A footprint is not what its fixture declares and reads."""
     GAP_IN_PROBES = auto()

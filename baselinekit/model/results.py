@@ -27,6 +27,8 @@ class Result:
     """The old and the new object of that comparison. They are the shadows if only those show the change."""
     environment_changes: tuple[str, ...] | None = None
     """How this environment differs from the recorded one. None if they were not compared."""
+    held: str | None = None
+    """Why its failure is known and stops nothing."""
 
     @property
     def drift(self) -> str:
@@ -52,8 +54,12 @@ class Result:
         return self.failed and self.compared is not None and self.compared[0] != self.sha256
 
     @property
-    def failed(self) -> bool:
+    def differs(self) -> bool:
         return self.verdict not in (Verdict.UNCHANGED, Verdict.UNMEASURED)
+
+    @property
+    def failed(self) -> bool:
+        return self.differs and not self.held
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +78,8 @@ class Outcome:
         return any(problem.kind is ProblemKind.MISSING_REASON for problem in self.problems)
 
     def having(self, *verdicts: Verdict) -> list[Result]:
-        return [result for result in self.results if result.verdict in verdicts]
+        """Less those that are held."""
+        return [result for result in self.results if result.verdict in verdicts and not result.held]
 
     @property
     def failed(self) -> bool:

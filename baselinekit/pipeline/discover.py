@@ -41,6 +41,7 @@ class Discovery:
     """No file declares it any more."""
     errors_of_new_files: tuple[str, ...] = ()
     """Why files that no footprint names cannot be imported."""
+    errors_of_new_test_files: tuple[str, ...] = ()
 
     @property
     def fixtures(self) -> list[str]:
@@ -62,6 +63,7 @@ def discover(
     fixture_files: Collection[str],
     import_files: ImportFiles,
     why_not_run: WhyNotRun,
+    is_test_file: Callable[[str], bool] = lambda _: False,
 ) -> Discovery:
     existing_files = frozenset(fixture_files)
     if choice.touched is not None:
@@ -73,22 +75,29 @@ def discover(
         # One of them may have moved to another file.
         imports = _import(existing_files, known, existing_files, import_files, already_imported=imports)
     declared, errors = _read_imports(imports)
+    skipped_files = {file for file, each in imports.items() if isinstance(each, Imported) and each.is_skipped}
+    skipped = (
+        {name for name in known.footprints if not skipped_files.isdisjoint(known.files_of([name]))}
+        if skipped_files
+        else set()
+    )
     declared = {
-        name: Footprint(known.footprint(name).declaration) for name in search.taken_on_trust
+        name: Footprint(known.footprint(name).declaration) for name in search.taken_on_trust | skipped
     } | declared
 
     # An imported file may declare fixtures that are new or were another file's, and may have dropped some.
     fixtures = set(search.fixtures)
     for name, footprint in declared.items():
         newly_declared = footprint.declaration.lines() - known.footprint(name).lines()
-        if newly_declared:
+        if newly_declared and _may_have_new_keys(footprint.declaration, choice.touched):
             fixtures.add(name)
     if choice.touched is not None:
         undeclared = known.footprints.keys() - declared.keys()
         fixtures |= {name for name in undeclared if not search.files.isdisjoint(known.files_of([name]))}
 
     known_files = declaring_files(known.footprints.values()) if errors else set()
-    errors_of_new_files = [error for file, error in errors.items() if file not in known_files]
+    of_new_files = {file: error for file, error in errors.items() if file not in known_files}
+    errors_of_new_files = [error for file, error in of_new_files.items() if not is_test_file(file)]
     broken = {}
     for name in fixtures - declared.keys():
         # A new file that fails may be this fixture's under another name, so that is no proof that it is gone.
@@ -100,7 +109,17 @@ def discover(
         broken=broken,
         gone=frozenset(fixtures - declared.keys() - broken.keys()),
         errors_of_new_files=tuple(dict.fromkeys(errors_of_new_files)),
+        errors_of_new_test_files=tuple(error for file, error in of_new_files.items() if is_test_file(file)),
     )
+
+
+def _may_have_new_keys(declaration: Declaration, touched: Touched | None) -> bool:
+    """A test that has nothing to keep is in no footprint, so it looks new. It is tried when the tests are edited."""
+    if touched is None or not declaration.is_test:
+        return True
+    [file] = declaration.files
+    top_folder = f"{file.partition('/')[0]}/"
+    return file in touched.fixture_files or any(path.startswith(top_folder) for path in touched.paths)
 
 
 def _search_for_named(choice: Choice, known: Known, existing_files: frozenset[str]) -> _Search:

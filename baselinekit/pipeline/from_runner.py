@@ -25,7 +25,7 @@ from baselinekit.pipeline import faithful
 from baselinekit.pipeline.select import pinned_image
 from baselinekit.pipeline.session import Session
 from baselinekit.pipeline.snapshots import put_on_disk, snapshot
-from baselinekit.runners import Runner
+from baselinekit.runners import Runner, Start
 from baselinekit.runners.local import variables_for
 from baselinekit.selection.memo import Memo
 
@@ -54,7 +54,7 @@ class RunnerMeasurer:
         # The memo speaks only of this machine.
         self._memo_use = MemoUse.IGNORE if session.options.uses_ray else memo
         self._imports: dict[str, Imported | Failed] = {}
-        self._first_started_ns: dict[ImportJob | MeasureJob, int] = {}
+        self._start = Start.WARM if self._memo_use is MemoUse.USE else Start.COLD
 
     @cached_property
     def fixture_files(self) -> Sequence[str]:
@@ -101,7 +101,7 @@ class RunnerMeasurer:
         return {job.key: answer for job, answer in answers.items()}
 
     def measure_again(self, jobs: Sequence[MeasureJob]) -> Mapping[Key, Measurement]:
-        return {job.key: answer for job, answer in self._run(jobs, "Repeating", fresh_parent=True)}
+        return {job.key: answer for job, answer in self._run(jobs, "Repeating", Start.FRESH)}
 
     def read_object(self, sha256: str) -> bytes:
         return self._session.read_object(sha256)
@@ -114,30 +114,24 @@ class RunnerMeasurer:
 
     def remember(self, job: ImportJob | MeasureJob, answer: Imported | Measured) -> None:
         if self._memo_use is not MemoUse.IGNORE and not answer.trace.strays:
-            self._memo.keep(
-                job, variables_for(self.checkout.config, job), answer, self._first_started_ns[job]
-            )
+            self._memo.keep(job, variables_for(self.checkout.config, job), answer, self._began_ns)
 
     def _recall_or_run(self, jobs: Sequence[MemoJob], label: str, *, recall: bool) -> dict[MemoJob, Any]:
         answers: dict[MemoJob, Any] = {}
         for job in jobs if recall else ():
             if answer := self.recall(job):
                 answers[job] = answer
-        for job, answer in self._run([job for job in jobs if job not in answers], label):
+        for job, answer in self._run([job for job in jobs if job not in answers], label, self._start):
             answers[job] = answer
             if isinstance(answer, (Imported, Measured)):
                 self.remember(job, answer)
         return answers
 
-    def _run(
-        self, jobs: Sequence[MemoJob], label: str, *, fresh_parent: bool = False
-    ) -> Iterator[tuple[Any, Any]]:
+    def _run(self, jobs: Sequence[MemoJob], label: str, start: Start) -> Iterator[tuple[Any, Any]]:
         if not jobs:
             return
-        for job in jobs:
-            self._first_started_ns.setdefault(job, time.time_ns())
         self._memo.forget_digests()
-        answers = self.runner.run(jobs, fresh_parent=fresh_parent)
+        answers = self.runner.run(jobs, start)
         overtaken = []
         for job, answer in self._session.options.progress(answers, len(jobs), label):
             if isinstance(answer, (Imported, Measured)) and self._is_overtaken(answer):
@@ -151,7 +145,7 @@ class RunnerMeasurer:
                 MemoUse.IGNORE
             )  # It would keep the snapshot's answers for the working tree's files.
             elsewhere = RunnerMeasurer(self._session, self.tree, memo=MemoUse.IGNORE, in_snapshot=True)
-            yield from elsewhere._run(overtaken, label, fresh_parent=fresh_parent)
+            yield from elsewhere._run(overtaken, label, start)
 
     def _why_unfaithful(self, answer: Imported | Measured) -> str:
         return faithful.why_unfaithful(answer.trace, self._on_disk, self._session.project)

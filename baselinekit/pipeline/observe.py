@@ -74,7 +74,9 @@ def observe(
         listed = [folder for kind, folder in footprint.dependencies if kind is Kind.FOLDER]
         observations[name] = Observation(
             seen=seen,
-            accumulated=seen._replace(dependencies=seen.dependencies | kept),
+            accumulated=stored.get(name, seen)._replace(
+                declaration=seen.declaration, dependencies=seen.dependencies | kept
+            ),
             untracked_files=_untracked_files(seen, paths),
             untracked_in_listings=tuple(
                 sorted(path for folder in listed for path in untracked_by_folder[folder])

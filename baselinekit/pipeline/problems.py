@@ -53,6 +53,7 @@ _EFFECTS = {
     ProblemKind.GAP: _Effect(stops=[Purpose.COMMIT, Purpose.VERIFY]),
     ProblemKind.GAP_IN_PROBES: _Effect(stops=[Purpose.COMMIT]),
     ProblemKind.LEFTOVER_FOOTPRINT: _Effect(stops=[Purpose.COMMIT], warns=[Purpose.VERIFY]),
+    ProblemKind.BROKEN_TESTS: _Effect(stops=[], warns=_ALL),
     ProblemKind.OLD_EDITION: _Effect(stops=[], warns=[Purpose.COMMIT, Purpose.VERIFY, Purpose.RECORD]),
     ProblemKind.WEAK_FIXTURE: _Effect(stops=[], warns=[Purpose.RECORD]),
     # These two are about the next commit.
@@ -87,7 +88,9 @@ def conclude(purpose: Purpose, results: Iterable[Result], problems: Iterable[Pro
 
 def fixtures_to_record(outcome: Outcome) -> list[str]:
     """Those whose failures `record` cures."""
-    fixtures = {result.key.fixture for result in outcome.results if result.verdict.moves_ref}
+    fixtures = {
+        result.key.fixture for result in outcome.results if result.verdict.moves_ref and result.failed
+    }
     fixtures |= {each.fixture for each in outcome.problems if each.kind in _CURED_BY_RECORD and each.fixture}
     return sorted(fixtures)
 
@@ -95,7 +98,9 @@ def fixtures_to_record(outcome: Outcome) -> list[str]:
 def advice_to_record(outcome: Outcome, arguments: str) -> str:
     """`arguments` make `record` measure what this command did."""
     command = f"baselinekit record {arguments}".strip()
-    if outcome.lacks_reason or any(result.verdict.needs_reason for result in outcome.results):
+    if outcome.lacks_reason or any(
+        result.verdict.needs_reason and result.failed for result in outcome.results
+    ):
         return f'If this is intended: {command} --reason "..."'
     return f"Run: {command}"
 
@@ -107,6 +112,9 @@ def broken_files(discovery: Discovery, errors_of_keys: Collection[str]) -> Itera
     for error in discovery.errors_of_new_files:
         if error not in errors_of_keys:
             yield Problem(ProblemKind.BROKEN_FILE, error)
+    for error in discovery.errors_of_new_test_files:
+        if error not in errors_of_keys:
+            yield Problem(ProblemKind.BROKEN_TESTS, error.partition("\n")[0])
 
 
 def weaknesses(measurements: Mapping[Key, Measurement]) -> Iterator[Problem]:
@@ -129,15 +137,31 @@ def gaps(
     stored: Mapping[str, Footprint],
     results: Sequence[Result],
     refs: Mapping[Key, Ref] = {},
+    with_baselines: Collection[Key] = (),
 ) -> Iterator[Problem]:
     """A fixture with a new or failing key needs `record` or mending anyway, so its gaps go unsaid."""
     fixtures = {result.key.fixture for result in results}
-    fixtures -= {result.key.fixture for result in results if result.verdict in (Verdict.NEW, Verdict.ERROR)}
+    fixtures -= {
+        result.key.fixture
+        for result in results
+        if result.verdict in (Verdict.NEW, Verdict.ERROR) and result.failed
+    }
     from_first_edition = {key.fixture for key, ref in refs.items() if ref.edition == editions.FIRST}
     for fixture in sorted(fixtures & observations.keys()):
+        observation = observations[fixture]
+        declaration = observation.seen.declaration
+        if (
+            declaration.is_test
+        ):  # One that has no baseline, since it is skipped or left out, has nothing to guard.
+            declaration = declaration._replace(
+                keys=tuple(key for key in declaration.keys if key in with_baselines)
+            )
+            observation = replace(observation, seen=observation.seen._replace(declaration=declaration))
+        if not declaration.keys:
+            continue
         if fixture not in stored:
             yield Problem(ProblemKind.GAP, f"{fixture} has no footprint.", fixture)
-        elif problem := _gap(observations[fixture], stored[fixture]):
+        elif problem := _gap(observation, stored[fixture]):
             if fixture in from_first_edition:
                 problem = replace(problem, text=f"{problem.text} {_UPGRADE_TRACES_MORE}")
             yield problem

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Failed, Measured, Measurement
+from baselinekit.model.measurements import KEPT_FIELD, Failed, Measured, Measurement
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.refs import Ref, RefChange, tombstone
 from baselinekit.model.results import Result
@@ -127,6 +127,8 @@ def propose_shadows(
 
 
 def _weaknesses(measured: Measured, read_object: Callable[[str], bytes]) -> list[str]:
+    if KEPT_FIELD in measured.provenance:  # Nobody is going to edit a whole suite for these.
+        return []
     from baselinekit.compare.strength import weaknesses
     from baselinekit.store.objects import decode
 
@@ -176,9 +178,10 @@ def propose_footprints(
     verdicts: dict[str, dict[Key, Verdict]] = defaultdict(dict)
     for result in proposal.results:
         verdicts[result.key.fixture][result.key] = result.verdict
+    held = {result.key.fixture for result in proposal.results if result.held}
     warnings = []
     for fixture, observation in observations.items():
-        if all(verdict is Verdict.ERROR for verdict in verdicts[fixture].values()):
+        if fixture not in held and all(verdict is Verdict.ERROR for verdict in verdicts[fixture].values()):
             continue
         footprints[fixture] = observation.accumulated
         if prune:

@@ -15,7 +15,7 @@ from baselinekit.model.problems import Problem
 from baselinekit.model.refs import Origin, Ref, live
 from baselinekit.model.results import Result
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline import problems, propose
+from baselinekit.pipeline import problems, propose, suites
 from baselinekit.pipeline.decide import Action, KeyRefs, decide, decide_removed
 from baselinekit.pipeline.discover import Discovery, Known, discover
 from baselinekit.pipeline.judge import Objects, judge
@@ -35,6 +35,8 @@ class Plan:
     known: Known
     discovery: Discovery
     selection: Selection
+    with_baselines: frozenset[Key]
+    """Of the discovered fixtures, here or in a parent."""
     problems: tuple[Problem, ...]
 
 
@@ -63,7 +65,14 @@ def plan(measurer: Measurer, choice: Choice, store: Store, parents: Sequence[Sto
     stores = [store, *parents]
     footprints = {name: footprint for each in reversed(stores) for name, footprint in each.footprints.items()}
     known = Known(footprints, frozenset(footprints).union(*(each.keys_by_fixture for each in stores)))
-    discovery = discover(choice, known, measurer.fixture_files, measurer.import_files, why_not_run)
+    discovery = discover(
+        choice,
+        known,
+        measurer.fixture_files,
+        measurer.import_files,
+        why_not_run,
+        measurer.checkout.is_test_file,
+    )
     baselines = {
         key: ref for each in reversed(stores) for key, ref in each.baselines_of(discovery.fixtures).items()
     }
@@ -73,7 +82,7 @@ def plan(measurer: Measurer, choice: Choice, store: Store, parents: Sequence[Sto
         *problems.broken_files(discovery, errors_of_keys),
         *problems.leftover_footprints(discovery, store.footprints, baselines),
     )
-    return Plan(known, discovery, selection, found)
+    return Plan(known, discovery, selection, frozenset(baselines), found)
 
 
 def run(
@@ -90,9 +99,12 @@ def run(
     `record` might store it.
     """
     planned = plan(measurer, choice, store, parents)
-    selection = planned.selection
-    measurements: Mapping[Key, Measurement] = measure(selection, measurer)
-    refs = store.refs(selection.keys)
+    measurements: Mapping[Key, Measurement] = measure(planned.selection, measurer)
+    refs = store.refs(planned.selection.keys)
+    discovery, selection, measurements = suites.without_keyless_tests(
+        planned.known, planned.discovery, planned.selection, measurements, planned.with_baselines
+    )
+    planned = replace(planned, discovery=discovery, selection=selection)
     shadower = Shadower(selection, measurer)
     if repeat_differing:
         differing = _differing_from_refs(measurements, refs)
@@ -113,7 +125,7 @@ def run(
         *planned.problems,
         *problems.weaknesses(measurements),
         *problems.untracked_paths(observations),
-        *problems.gaps(observations, store.footprints, results, refs),
+        *problems.gaps(observations, store.footprints, results, refs, planned.with_baselines),
     ]
     if not planned.discovery.errors_of_new_files:
         found += problems.nothing_measured(choice, results, measurer.why_absent)
@@ -144,6 +156,15 @@ def proposal_for(
     proposal = _with_siblings_compared(
         propose.propose_shadows(proposal, lacking, measurements), measurer, store
     )
+    discovery = done.plan.discovery
+    tests = {name for name, each in discovery.declared.items() if each.declaration.is_test}
+    untried = {
+        key for key in done.measurements if key.fixture in tests and key not in done.plan.with_baselines
+    }
+    proposal = replace(
+        proposal,
+        results=tuple(suites.leave_out(each) if each.key in untried else each for each in proposal.results),
+    )
     if options.reason:
         kept = [refs[key].pending for key, each in decisions.items() if each.action is Action.KEEP_PENDING]
         proposal = propose.correct_reasons(
@@ -153,11 +174,13 @@ def proposal_for(
             has_globs=bool(done.choice.patterns),
             wrote_new_refs=bool(to_write),
         )
-    discovery = done.plan.discovery
     with_baselines = set(store.baselines_of(discovery.fixtures)) - proposal.refs.keys()
     with_baselines |= {key for key, ref in proposal.refs.items() if live(ref)}
-    return propose.propose_footprints(
+    proposal = propose.propose_footprints(
         proposal, done.observations, discovery.gone, with_baselines, prune=options.prune
+    )
+    return suites.propose_marks(
+        proposal, tests, done.plan.known, measurements, measurer.checkout.config.hook_seconds
     )
 
 

@@ -58,7 +58,9 @@ def select(
                 not_run[key] = Failed(discovery.broken[fixture], ran_now=False)
             elif key not in declared:
                 removed.append(key)
-            elif why := why_not_run(key, declaration):
+            elif why := why_not_run(key, declaration) or _why_not_this_test(
+                key, choice, known.footprint(fixture), baselines
+            ):
                 not_run[key] = Unmeasured(why)
             else:
                 keeps_edition = key in baselines and not choice.in_current_edition
@@ -73,6 +75,14 @@ def select(
     if choice.touched is None and not discovery.errors_of_new_files:
         _refuse_unknown_names(choice, all_keys, footprints)
     return Selection(jobs, not_run, tuple(removed), total=len(all_keys))
+
+
+def _why_not_this_test(key: Key, choice: Choice, stored: Footprint, baselines: Collection[Key]) -> str:
+    if choice.in_hook and key in stored.slow:
+        return "too slow for a hook"
+    if key not in stored.left_out or key in baselines or choice.retries_tests:
+        return ""
+    return f"left out: {stored.left_out[key]}"
 
 
 def why_not_in_hook(declaration: Declaration, config: Config) -> str:

@@ -19,6 +19,7 @@ from baselinekit.pipeline.problems import Purpose
 from baselinekit.pipeline.run import plan, run, store_problems
 from baselinekit.pipeline.session import Session
 from baselinekit.project import Project
+from baselinekit.pytest_plugin.comparing import fail, report_of
 from baselinekit.reports import terminal, text
 from baselinekit.store.view import Store
 
@@ -115,8 +116,10 @@ class BaselineItem(pytest.Item):
         except BaselineError as error:
             raise pytest.fail.Exception(text.printable(f"error: {error}"), pytrace=False) from None
         if outcome.failed:
-            lines = [*terminal.report(outcome), *terminal.problems_and_advice(outcome)]
-            pytest.fail(text.printable("\n".join(lines)), pytrace=False)
+            fail(report_of(outcome))
+        for result in outcome.results:
+            if result.held:
+                pytest.xfail(text.printable(result.held))
         for result in outcome.having(Verdict.UNMEASURED):
             pytest.skip(_SKIP_PREFIX + result.detail)
 

@@ -15,6 +15,7 @@ def of_result(result: Result) -> dict[str, Any]:
         "verdict": result.verdict,
         "cause": result.cause,
         "judged_by": result.judged_by,
+        "held": result.held,
         "measured": result.ran_now,
         "sha256": result.sha256,
         "reason": result.reason,

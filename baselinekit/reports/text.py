@@ -24,7 +24,7 @@ def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
 
 
 def is_notable(result: Result) -> bool:
-    return result.failed or bool(result.comparison and (result.comparison.moved or result.comparison.notes))
+    return result.differs or bool(result.comparison and (result.comparison.moved or result.comparison.notes))
 
 
 def in_report_order(results: Iterable[Result]) -> list[Result]:
@@ -95,8 +95,10 @@ def environment_line(result: Result) -> str:
 
 def counts(outcome: Outcome) -> str:
     """Such as `1 changed, 2 unchanged, 1 problem`."""
-    verdicts = Counter(result.verdict for result in outcome.results)
+    verdicts = Counter(result.verdict for result in outcome.results if not result.held)
     parts = [f"{verdicts[verdict]} {verdict}" for verdict in Verdict if verdict in verdicts]
+    if held := sum(bool(result.held) for result in outcome.results):
+        parts.append(f"{held} held")
     if outcome.problems:
         parts.append(counted(len(outcome.problems), "problem"))
     return ", ".join(parts)

@@ -2,27 +2,56 @@
 
 import ctypes
 import faulthandler
+import gc
+import importlib
+import linecache
 import os
 import pickle
 import resource
 import signal
 import socket
 import sys
+import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
 from baselinekit.model.measurements import TimeJob
-from baselinekit.tracing import readers, syscalls
+from baselinekit.model.routes import Position
+from baselinekit.runners import forking
+from baselinekit.tracing import readers, syscalls, tracer
 from baselinekit.tracing.places import Places
 from baselinekit.worker.execute import execute
 from baselinekit.worker.request import Request
+from baselinekit.worker.task import Task
 
-WATCH_MY_SYSCALLS, START_MY_TIMEOUT = b"w", b"s"
+# Each message to the parent is one of these, and then a number.
+HELLO, WATCH_MY_SYSCALLS, START_MY_TIMEOUT, STEPS_DONE, LEFT_A_TEMPLATE = b"h", b"w", b"s", b"d", b"t"
 REQUEST_FILE = "request"
 _PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 _LIBC = ctypes.CDLL(None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pause:
+    """What a process had done when it left a template."""
+
+    position: Position
+    seconds: float
+    seconds_since_last: float
+    journal: bytes
+    current_folder: os.stat_result
+    unfinished: Mapping[str, str]
+    read_as_text: frozenset[str]
+    """Source files, which the journal names only if they turn out to matter."""
+
+
+def pause_file(scratch: str, session: int) -> Path:
+    return Path(scratch, f"pause-{session}")
 
 
 def places_of(request: Request) -> Places:
@@ -34,16 +63,94 @@ def places_of(request: Request) -> Places:
     )
 
 
+class _Child(Task):
+    def __init__(self, request: Request, places: Places, to_parent: socket.socket) -> None:
+        super().__init__(request, places)
+        self._to_parent = to_parent
+        self._began = time.monotonic()
+        self._paused_after = 0.0
+        self._template_made_ns: int | None = None
+        self._timeout: float | None = None
+        self._inherited_files = list(forking.open_files()) if request.sharing.family else []
+
+    def start_timeout(self, seconds: float) -> None:
+        self._timeout = seconds
+        self._to_parent.send(START_MY_TIMEOUT + b"%f" % seconds)
+
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def seconds_since_pause(self) -> float:
+        return self.seconds() - self._paused_after
+
+    def is_newly_edited(self, path: str) -> bool:
+        return self._template_made_ns is not None and os.stat(path).st_ctime_ns > self._template_made_ns
+
+    def report_progress(self) -> None:
+        if self.position and self.request.sharing.family:
+            self._to_parent.send(STEPS_DONE + b"%d" % self.position.steps_done)
+
+    def pause(self, unfinished: Mapping[str, str] = {}) -> None:
+        watcher = tracer.current()
+        if not (self.position and watcher and self.request.sharing.family):
+            return
+        seconds, since_last = self.seconds(), self.seconds_since_pause()
+        with tracer.paused():
+            own_files = [*self._inherited_files, self._to_parent.fileno(), watcher.journal.fileno()]
+            if forking.is_safe(own_files, watcher.temporary_paths):
+                watcher.note_calls_so_far()
+                pause = Pause(
+                    position=self.position,
+                    seconds=seconds,
+                    seconds_since_last=since_last,
+                    journal=watcher.journal.contents(),
+                    current_folder=os.stat(os.curdir),
+                    unfinished=dict(unfinished),
+                    read_as_text=watcher.sources_read_as_text(),
+                )
+                self._leave_template(pause, watcher)
+        self._began, self._paused_after = time.monotonic() - seconds, seconds
+
+    def _leave_template(self, pause: Pause, watcher: tracer.Tracer) -> None:
+        made_ns = time.time_ns()
+        outcome = forking.leave_template(self._to_parent)
+        if isinstance(outcome, forking.Template):
+            pause_file(self.request.scratch, outcome.session).write_bytes(pickle.dumps(pause))
+            with outcome.line:
+                message = LEFT_A_TEMPLATE + b"%d" % outcome.session
+                socket.send_fds(self._to_parent, [message], [outcome.line.fileno()])
+            return
+        self._template_made_ns = made_ns
+        self._take_over(outcome)
+        watcher.journal.move_to(outcome.scratch)
+
+    def _take_over(self, handover: forking.Handover) -> None:
+        os.setsid()
+        _die_with_parent()
+        self.pid, self._to_parent = os.getpid(), handover.to_parent
+        # The parent tells whose a system call is by the session, so it must know ours before we open anything.
+        self._to_parent.send(HELLO + b"%d" % self.pid)
+        self._to_parent.recv(1)
+        send_output_to(handover.scratch)
+        earlier, self.request = self.request, _read_request(handover.scratch)
+        self.places.add_scratch(handover.scratch)
+        _change_variables(earlier.variables, self.request.variables)
+        if self.request.sharing.may_start_warm:
+            linecache.clearcache()
+            importlib.invalidate_caches()
+        if self._timeout:
+            self.start_timeout(self._timeout)
+
+
 def run(request: Request, places: Places, to_parent: socket.socket) -> NoReturn:
     try:
-        if sys.platform == "linux":
-            _LIBC.prctl(_PR_SET_PDEATHSIG, ctypes.c_long(signal.SIGKILL))
+        _die_with_parent()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         faulthandler.enable()
-        _set_variables(request.variables)
+        _change_variables(dict(os.environ), request.variables)
         if request.config.trace_native and not isinstance(request.job, TimeJob):
             _have_syscalls_watched(to_parent)
-        execute(request, places, lambda seconds: to_parent.send(START_MY_TIMEOUT + b"%f" % seconds))
+        execute(_Child(request, places, to_parent))
         sys.stdout.flush()
     except BaseException as error:
         print(*traceback.format_exception_only(error), end="", file=sys.stderr, flush=True)
@@ -52,11 +159,37 @@ def run(request: Request, places: Places, to_parent: socket.socket) -> NoReturn:
     os._exit(0)
 
 
-def _set_variables(variables: Mapping[str, str]) -> None:
-    inherited = dict(os.environ)
-    for name in inherited.keys() - variables.keys():
-        del os.environ[name]
-    os.environ.update(variables.items() - inherited.items())
+def adopt_orphans() -> None:
+    """For the parent, since a template outlives the process that left it."""
+    if sys.platform == "linux":
+        _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_long(1))
+
+
+def _die_with_parent() -> None:
+    if sys.platform == "linux":
+        _LIBC.prctl(_PR_SET_PDEATHSIG, ctypes.c_long(signal.SIGKILL))
+
+
+def send_output_to(scratch: str) -> None:
+    output = os.open(Path(scratch, "output"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+
+
+def _read_request(scratch: str) -> Request:
+    request: Request = pickle.loads(Path(scratch, REQUEST_FILE).read_bytes())
+    return request
+
+
+def _change_variables(old: Mapping[str, str], new: Mapping[str, str]) -> None:
+    """Those that the project has set itself stay."""
+    for name in {*old, *new}:
+        if old.get(name) != new.get(name) and os.environ.get(name) == old.get(name):
+            if name in new:
+                os.environ[name] = new[name]
+            else:
+                del os.environ[name]
 
 
 def _have_syscalls_watched(to_parent: socket.socket) -> None:
@@ -66,7 +199,26 @@ def _have_syscalls_watched(to_parent: socket.socket) -> None:
         os.close(listener)
 
 
+def preload(modules: Iterable[str]) -> None:
+    # Some imports ask whether CUDA is there. Asking the driver would start it before a job has chosen its GPU.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+    for module in modules:
+        with suppress(Exception):  # The job meets the same error, and reports it.
+            importlib.import_module(module)
+    gc.freeze()
+
+
 def main() -> None:
+    """The parent names the modules to import, and then, perhaps much later, the job's scratch folder."""
+    gc.disable()
     readers.install()
-    request = pickle.loads(Path(sys.argv[1], REQUEST_FILE).read_bytes())
-    run(request, places_of(request), socket.socket(fileno=int(sys.argv[2])))
+    to_parent = socket.socket(fileno=int(sys.argv[1]))
+    to_parent.set_inheritable(False)
+    preload(sys.stdin.buffer.readline().decode().split())
+    if scratch := os.fsdecode(sys.stdin.buffer.read()):
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
+        send_output_to(scratch)
+        request = _read_request(scratch)
+        run(request, places_of(request), to_parent)
+    os._exit(0)

@@ -17,6 +17,7 @@ from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.dependencies import Kind
 from baselinekit.model.measurements import Answer, Failed, Job, Measured
 from baselinekit.project import Project
+from baselinekit.runners import Start
 from baselinekit.runners.local import LocalRunner
 from baselinekit.scratch import scratch_folder
 from baselinekit.state import Caches
@@ -58,14 +59,14 @@ class RayRunner:
             return ""
         return "" if self._ray.cluster_resources().get("GPU") else "the Ray cluster has no GPU"
 
-    def run(self, jobs: Sequence[Job], *, fresh_parent: bool = False) -> Iterator[tuple[Job, Answer]]:
+    def run(self, jobs: Sequence[Job], start: Start = Start.COLD) -> Iterator[tuple[Job, Answer]]:
         config, task = self._checkout.config, self._ray.remote(_work)
         pending = {
             task.options(
                 num_cpus=config.threads,
                 num_gpus=int(platform_for(config, job).device.startswith("cuda")),
                 max_retries=RETRIES,
-            ).remote(self._checkout.prefix, config, job, fresh_parent): job
+            ).remote(self._checkout.prefix, config, job, start): job
             for job in jobs
         }
         while pending:
@@ -124,14 +125,18 @@ def _runner(prefix: str, config: Config) -> LocalRunner:
         )
         sys.path[:] = [path for path in sys.path if Path(path).resolve() != root]
         checkout = Checkout(
-            root, prefix=prefix, worktree=root, caches=Caches(_scratch()), config=config._replace(jobs=1)
+            root,
+            prefix=prefix,
+            worktree=root,
+            caches=Caches(_scratch()),
+            config=config._replace(jobs=1, daemon=False),
         )
         _runners_by_gpu[gpu] = LocalRunner(checkout, scratch=_scratch(), objects_folder=_scratch())
     return _runners_by_gpu[gpu]
 
 
-def _work(prefix: str, config: Config, job: Job, fresh_parent: bool) -> tuple[Answer, dict[str, bytes]]:
-    [(_, answer)] = _runner(prefix, config).run([job], fresh_parent=fresh_parent)
+def _work(prefix: str, config: Config, job: Job, start: Start) -> tuple[Answer, dict[str, bytes]]:
+    [(_, answer)] = _runner(prefix, config).run([job], start)
     objects = {}
     for name in answer.objects if isinstance(answer, Measured) else ():
         objects[name] = (_scratch() / name).read_bytes()

@@ -10,6 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,13 +30,13 @@ from baselinekit.model.measurements import (
     Unmeasured,
     pass_of,
 )
-from baselinekit.runners import daemon, hardware, launch
+from baselinekit.runners import Start, daemon, hardware, launch, routes
 from baselinekit.runners.preloads import Preloads
-from baselinekit.worker.request import Request, platform_for
+from baselinekit.worker.request import Ending, Request, Sharing, platform_for
 
 
-def variables_for(config: Config, job: Job, *, fresh_parent: bool = False) -> dict[str, str]:
-    hash_seed = 1 if fresh_parent else 0
+def variables_for(config: Config, job: Job, start: Start = Start.COLD) -> dict[str, str]:
+    hash_seed = 1 if start is Start.FRESH else 0
     return environment.for_fixtures(config.threads, hash_seed, _own_variables(config, job))
 
 
@@ -77,7 +78,7 @@ class _Parent:
     variables: Mapping[str, str]
     running: dict[str, tuple[Request, _Slot]] = field(default_factory=dict)
     """By scratch folder."""
-    preloaded: set[str] = field(default_factory=set)
+    has_started_warm: bool = False
 
     def close(self) -> None:
         self.connection.close()
@@ -100,6 +101,7 @@ class LocalRunner:
         self._objects_folder = objects_folder
         self._most_at_once = self._config.jobs or max(1, hardware.cores() // self._config.threads)
         self._preloads = Preloads(checkout)
+        self._steps_to_load = cache(lambda file: routes.steps_to_load(file, checkout))
         self._parents: dict[_ParentKind, _Parent] = {}
         self._may_use_daemon = True
         self._refused_by: dict[Job, set[str]] = defaultdict(set)
@@ -108,7 +110,8 @@ class LocalRunner:
     def why_unavailable(self, platform: Platform) -> str:
         return hardware.why_unavailable(platform.device, {**os.environ, **platform.env})
 
-    def run(self, jobs: Sequence[Job], *, fresh_parent: bool = False) -> Iterator[tuple[Job, Answer]]:
+    def run(self, jobs: Sequence[Job], start: Start = Start.COLD) -> Iterator[tuple[Job, Answer]]:
+        to_start_cold: set[Job] = set()
         self._refused_by.clear()
         waiting: dict[str, deque[Job]] = {}
         for job in jobs:
@@ -116,19 +119,32 @@ class LocalRunner:
         while any(waiting.values()) or self._busy_slots():
             for queue in waiting.values():
                 while queue and (slot := self._free_slot(queue[0])):
-                    self._start(queue.popleft(), slot, fresh_parent)
+                    job = queue.popleft()
+                    self._start(job, slot, Start.COLD if job in to_start_cold else start)
             busy = {parent.connection: kind for kind, parent in self._parents.items() if parent.running}
             for connection in wait(list(busy)):
                 parent = self._parents[busy[connection]]
                 try:
-                    scratch, trace_or_crash = parent.connection.recv()
+                    ending: Ending = parent.connection.recv()
                 except (EOFError, OSError):
                     for job in self._jobs_of_dead_parent(busy[connection]):
                         waiting[platform_for(self._config, job).device].append(job)
                     continue
-                request, slot = parent.running.pop(scratch)
-                answer = self._collect(request, trace_or_crash)
-                if isinstance(answer, Unmeasured) and self._may_run_on_another_gpu(request.job, slot):
+                parent.has_started_warm |= ending.started_warm
+                request, slot = parent.running.pop(ending.scratch)
+                answer = self._collect(request, ending.trace_or_crash)
+                # An error must not come from something that tracing failed to find outdated.
+                if (
+                    start is Start.WARM
+                    and isinstance(answer, Failed)
+                    and parent.has_started_warm
+                    and request.job not in to_start_cold
+                ):
+                    to_start_cold.add(request.job)
+                    answer = None
+                if answer is None or (
+                    isinstance(answer, Unmeasured) and self._may_run_on_another_gpu(request.job, slot)
+                ):
                     waiting[slot.device].append(request.job)
                 else:
                     yield request.job, answer
@@ -154,35 +170,54 @@ class LocalRunner:
             slots = [_Slot("cuda", gpu) for gpu in gpus if gpu not in self._refused_by[job]]
         return next((slot for slot in slots if slot not in busy), None)
 
-    def _start(self, job: Job, slot: _Slot, fresh_parent: bool) -> None:
-        config = self._config
+    def _start(self, job: Job, slot: _Slot, start: Start) -> None:
+        checkout, config = self._checkout, self._config
         if slot.device.startswith("cuda"):
             hardware.create_device_files()
-        modules = self._preloads.for_job(job) if config.runner == "fork" else []
+        preloads, own_variables = self._preloads.for_job(job), dict(_own_variables(config, job))
         kind = _ParentKind(
-            is_fresh=fresh_parent,
-            platform_variables=frozenset(_own_variables(config, job).items()),
-            preloads=bool(modules),
+            is_fresh=start is Start.FRESH,
+            platform_variables=frozenset(own_variables.items()),
+            preloads="torch" in preloads,
         )
         if kind not in self._parents:
-            self._parents[kind] = self._connect(kind, variables_for(config, job, fresh_parent=fresh_parent))
+            self._parents[kind] = self._connect(kind, variables_for(config, job, start))
         parent = self._parents[kind]
-        scratch = tempfile.mkdtemp(dir=self._scratch)
-        variables = {**parent.variables, **environment.fresh_caches(scratch), **_own_variables(config, job)}
         if slot.gpu is not None:
-            variables["CUDA_VISIBLE_DEVICES"] = slot.gpu
-        request = Request(job=job, checkout=self._checkout, scratch=scratch, variables=variables)
-        new_modules = [module for module in modules if module not in parent.preloaded]
-        parent.preloaded.update(new_modules)
+            own_variables["CUDA_VISIBLE_DEVICES"] = slot.gpu
+        if checkout.is_test_file(
+            job.file
+        ):  # A test that uses a GPU where there is one would fail its cpu key there.
+            own_variables["CUDA_VISIBLE_DEVICES"] = ""
+        family = routes.family_of(job, checkout, own_variables, self._preloads.late_modules)
+        packages = self._preloads.late_packages_for(job) if family else []
+        scratch = tempfile.mkdtemp(dir=self._scratch)
+        request = Request(
+            job=job,
+            checkout=checkout,
+            scratch=scratch,
+            variables={**parent.variables, **environment.fresh_caches(scratch), **own_variables},
+            route=(*routes.steps_to_begin(job, config, packages), *self._steps_to_load(job.file)),
+            sharing=Sharing(
+                family=family,
+                preloads=preloads,
+                late_modules=self._preloads.late_modules,
+                stays_warm=parent.process is None and not checkout.is_snapshot,
+                may_start_warm=parent.process is None and start is Start.WARM,
+            ),
+        )
         parent.running[request.scratch] = request, slot
         with suppress(OSError):  # A parent that has died is noticed when its answer is due.
-            parent.connection.send((request, new_modules))
+            parent.connection.send(request)
 
-    def _collect(self, request: Request, trace_or_crash: Trace | Failed) -> Answer:
+    def _collect(self, request: Request, trace_or_crash: Trace | Failed) -> Answer | None:
+        """None if the job has to run again."""
         if isinstance(trace_or_crash, Failed):
             return trace_or_crash
-        answer, imported_modules = request.read_answer()
-        self._preloads.learn(request.job, imported_modules)
+        answer, imports = request.read_answer()
+        self._preloads.learn(request.job, imports)
+        if imports.unshareable:
+            return None
         if isinstance(answer, Measured):
             for name in answer.objects:
                 shutil.move(Path(request.scratch, name), self._objects_folder / name)
@@ -192,7 +227,7 @@ class LocalRunner:
 
     def _connect(self, kind: _ParentKind, variables: Mapping[str, str]) -> _Parent:
         if self._may_use_daemon and not kind.is_fresh and not kind.platform_variables:
-            connection = daemon.attach(self._checkout, variables)
+            connection = daemon.attach(self._checkout, variables, may_start=kind.preloads)
             if connection:
                 return _Parent(connection, None, variables)
         ours, theirs = socket.socketpair()

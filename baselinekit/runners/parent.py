@@ -1,29 +1,32 @@
-"""The parent that keys are forked from. It holds third-party imports, and never runs project code.
+"""The parent of all jobs. It holds torch, and never runs project code.
 
 It has one thread and runs no tensor operation, since a child would hang on a thread pool that it inherited.
 """
 
 import gc
-import importlib
 import os
 import select
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
 from baselinekit import environment
-from baselinekit.model.measurements import Failed, Trace
-from baselinekit.runners.child import places_of
+from baselinekit.model.measurements import Failed
+from baselinekit.model.routes import Route, shared_steps
+from baselinekit.runners import child, forking
+from baselinekit.runners.preloads import Preloaded
 from baselinekit.runners.process import Process
-from baselinekit.tracing import readers
-from baselinekit.tracing.places import Places
+from baselinekit.runners.spares import Interpreter, Spares
+from baselinekit.runners.templates import Command, Template, Templates
+from baselinekit.tracing import readers, syscalls
 from baselinekit.worker import draws
-from baselinekit.worker.request import Request, platform_for
+from baselinekit.worker.request import Ending, Request, platform_for
 
 Client = Any
 """A `multiprocessing.connection.Connection`, which is generic only to type checkers."""
@@ -33,153 +36,215 @@ class Parent:
     def __init__(self) -> None:
         # Collecting during imports is wasted time, and afterwards it would touch pages that children share.
         gc.disable()
-        # Some imports ask whether CUDA is there. Asking the driver would leave it unusable in every child.
-        os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
         readers.install()
+        child.adopt_orphans()
         # Each child would otherwise work these out for itself.
         draws.quantiles()
         environment.processor()
-        self.clients: dict[int, Client] = {}
-        self.processes: dict[int, tuple[Process, Client]] = {}
+        self.clients: dict[Command, Client] = {}
         self.when_readable: dict[int, Callable[[], None]] = {}
         """More descriptors to wait on, each with what to do when it is readable."""
-        self._tried: set[str] = set()
-        self._modules_at_start = set(sys.modules)
-        self._preloaded_files: dict[str, str] = {}
-        """The file of each top-level module that preloading brought in."""
+        self.spares = Spares()
+        self.templates = Templates()
+        self._processes: dict[str, Process] = {}
+        """By scratch folder."""
+        self._waiting: list[tuple[Request, Command]] = []
+        self._passed: set[tuple[Command, str, Route]] = set()
+        """The starts of routes that some process of a family has been through."""
+        self._listeners: set[int] = set()
+        """One for a forked or spawned process and all that descend from it, templates included."""
+        self._preloaded = Preloaded()
         self._wakeup, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 
+    def add_client(self, client: Client) -> None:
+        self.clients[Command(time.time_ns())] = client
+
     def preload(self, names: Sequence[str]) -> None:
-        began, modules_before = time.monotonic(), len(sys.modules)
-        for name in names:
-            if name not in self._tried and name not in sys.modules:
-                self._tried.add(name)
-                with suppress(Exception):  # The child meets the same error, and reports it.
-                    importlib.import_module(name)
-        for process, _ in self.processes.values():
+        began = time.monotonic()
+        if new := self._preloaded.not_yet_tried(names):
+            child.preload(new)
+            self._preloaded.note_files()
+        for process in self._processes.values():
             process.deadline += time.monotonic() - began
-        if len(sys.modules) != modules_before:
-            self._list_preloaded_files()
-        gc.freeze()
-
-    def _list_preloaded_files(self) -> None:
-        for name in sys.modules.keys() - self._modules_at_start:
-            # Older versions of torch write this one into a temporary folder, where it looks like the project's.
-            if "." not in name and sys.modules[name] and name != "_remote_module_non_scriptable":
-                file = vars(sys.modules[name]).get("__file__")
-                if isinstance(file, str):
-                    self._preloaded_files[name] = file
-
-    def _can_fork(self, request: Request, places: Places) -> bool:
-        if request.config.runner == "spawn" or threading.active_count() > 1 or _holds_a_gpu():
-            return False
-        # Any import may have asked whether there is an XPU, after which no forked child can use one.
-        if "torch" in sys.modules and platform_for(request.config, request.job).device.startswith("xpu"):
-            return False
-        holds_project_code = any(
-            os.path.isabs(file) and not places.is_system(file) for file in self._preloaded_files.values()
-        )
-        return not holds_project_code and not self._project_shadows_a_preloaded_module(request)
-
-    def _project_shadows_a_preloaded_module(self, request: Request) -> bool:
-        for root in request.checkout.import_roots:
-            folder = os.path.join(request.checkout.root, root)
-            for entry in os.listdir(folder) if os.path.isdir(folder) else ():
-                module = entry.removesuffix(".py")
-                if module not in self._preloaded_files or module in sys.stdlib_module_names:
-                    continue
-                if entry.endswith(".py") or os.path.exists(os.path.join(folder, entry, "__init__.py")):
-                    return True
-        return False
 
     def step(self, longest: float) -> None:
         """Wait for something to happen, and deal with it."""
-        owners = {
-            number: process for process, _ in self.processes.values() for number in process.descriptors()
-        }
+        actions = self._actions()
         waiting = select.poll()
-        for descriptor in (self._wakeup, *self.clients, *self.when_readable, *owners):
+        for descriptor in (*self._listeners, *actions):
             waiting.register(descriptor, select.POLLIN)
-        left = min(
-            [longest, *(process.deadline - time.monotonic() for process, _ in self.processes.values())]
-        )
+        left = min([longest, *(process.deadline - time.monotonic() for process in self._processes.values())])
         for descriptor, events in waiting.poll(max(left, 0) * 1000):
-            if descriptor in owners:
-                owners[descriptor].on_event(descriptor, readable=bool(events & select.POLLIN))
-                continue
-            if descriptor == self._wakeup:
-                os.read(descriptor, 4096)
-                self._reap()
-            elif descriptor in self.when_readable:
-                self.when_readable[descriptor]()
+            if descriptor in actions:
+                actions[descriptor]()
+                self._start_jobs()
+                break  # Descriptors may have come or gone.
+            if events & select.POLLIN:
+                syscalls.answer(descriptor, self._process_of)
             else:
-                self._start_job_of(self.clients[descriptor])
-            break  # Descriptors have come or gone.
-        for process, _ in self.processes.values():
+                self._listeners.remove(descriptor)
+                os.close(descriptor)
+        for process in self._processes.values():
             if process.deadline <= time.monotonic():
                 process.expire()
 
-    def _start_job_of(self, client: Client) -> None:
+    def _actions(self) -> dict[int, Callable[[], None]]:
+        """What a process says comes before the news that it has ended."""
+        actions: dict[int, Callable[[], None]] = {}
+        for process in self._processes.values():
+            if process.hears_child:
+                actions[process.to_child.fileno()] = partial(self._hear_process, process)
+        for template in self.templates:
+            actions[template.line.fileno()] = partial(self._hear_template, template)
+        for command, client in self.clients.items():
+            actions[client.fileno()] = partial(self._hear_command, command)
+        return {**actions, **self.when_readable, self._wakeup: self._reap}
+
+    def _process_of(self, thread: int) -> Process | None:
+        by_session = {process.pid: process for process in self._processes.values()}
+        return next((by_session[each] for each in _sessions_above(thread) if each in by_session), None)
+
+    def _hear_command(self, command: Command) -> None:
         try:
-            request, imports = client.recv()
+            request = self.clients[command].recv()
         except (EOFError, OSError):
-            self.drop(client)
-            return
-        self.preload(imports)
-        others = [number for process, _ in self.processes.values() for number in process.descriptors()]
-        try:
-            inherited = [self._wakeup, self._waker, *self.clients, *self.when_readable, *others]
-            places = places_of(request)
-            process = Process(request, places, fork=self._can_fork(request, places), inherited=inherited)
-        except OSError as error:
-            _tell(client, request, Failed(f"its process could not be started: {error}."))
+            self.drop(command)
         else:
-            self.processes[process.pid] = process, client
+            self._waiting.append((request, command))
+
+    def _hear_process(self, process: Process) -> None:
+        received = process.receive()
+        if isinstance(received, Template):
+            self.templates.add(received)
+        elif received is not None:
+            self._listeners.add(received)
+        request = process.request
+        self._passed.add((process.command, request.sharing.family, request.route[: process.steps_done]))
+
+    def _hear_template(self, template: Template) -> None:
+        message = b""
+        with suppress(OSError):
+            message = template.line.recv(8192)
+        status, _, scratch = message.partition(b" ")
+        if message and os.fsdecode(scratch) in self._processes:
+            self._finish(self._processes[os.fsdecode(scratch)], int(status))
+        elif not message:
+            self.templates.remove(template)
+            for process in [each for each in self._processes.values() if each.template is template]:
+                self._finish(process, signal.SIGKILL)
+
+    def _start_jobs(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for request, command in waiting:
+            template = self.templates.best_for(request, command)
+            if self._gains_by_waiting(request, command, template):
+                self._waiting.append((request, command))
+                continue
+            try:
+                process = Process(request, command)
+                self._start(process, template)
+            except OSError as error:
+                self._tell(
+                    command, Ending(request.scratch, Failed(f"its process could not be started: {error}."))
+                )
+            else:
+                self._processes[request.scratch] = process
+
+    def _gains_by_waiting(self, request: Request, command: Command, template: Template | None) -> bool:
+        """Whether another process is taking its next step. Once that has left no template, nobody waits again."""
+        family, done = request.sharing.family, template.pause.position.steps_done if template else 0
+        for process in self._processes.values():
+            if family and process.command is command and process.request.sharing.family == family:
+                shared = shared_steps(request.route, process.request.route)
+                if (
+                    shared > max(done, process.steps_done)
+                    and (command, family, request.route[:shared]) not in self._passed
+                ):
+                    return True
+        return False
+
+    def _start(self, process: Process, template: Template | None) -> None:
+        request = process.request
+        if template:
+            process.resume(template)
+            return
+        if request.config.runner == "fork":
+            self.preload(request.sharing.preloads)
+        would_hide_project = self._preloaded.would_hide_project(request, process.places)
+        if request.config.runner == "fork" and not would_hide_project and _can_fork(request):
+            process.fork(self._descriptors())
+            return
+        wants_spare = bool(request.sharing.preloads) and not would_hide_project
+        process.spawn((self.spares.take() if wants_spare else None) or Interpreter(request.variables))
+        if wants_spare:
+            self.spares.modules = request.sharing.preloads
+            # An accelerator takes one job at a time, which leaves cores free. Otherwise they are all busy.
+            if platform_for(request.config, request.job).device != "cpu":
+                self.spares.refill()
+
+    def _descriptors(self) -> list[int]:
+        journals = [process.journal.fileno() for process in self._processes.values()]
+        return [*self._actions(), *self._listeners, *journals, *self.spares.descriptors(), self._waker]
 
     def _reap(self) -> None:
-        for pid in list(self.processes):
-            ended, status = os.waitpid(pid, os.WNOHANG)
-            if ended:
-                process, client = self.processes.pop(pid)
-                process.release()
-                _tell(client, process.request, process.ending(status))
+        os.read(self._wakeup, 4096)
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = ended
+                self.spares.forget(pid)
+                for process in [each for each in self._processes.values() if each.pid == pid]:
+                    self._finish(process, status)
 
-    def drop(self, client: Client) -> None:
-        for pid, (process, owner) in list(self.processes.items()):
-            if owner is client:
-                process.signal(signal.SIGKILL)
-                os.waitpid(pid, 0)
-                process.release()
-                del self.processes[pid]
-        del self.clients[client.fileno()]
-        client.close()
+    def _finish(self, process: Process, status: int) -> None:
+        del self._processes[process.request.scratch]
+        process.release()
+        started_warm = process.template is not None and process.template.maker is None
+        self._tell(process.command, Ending(process.request.scratch, process.ending(status), started_warm))
+
+    def _tell(self, command: Command, ending: Ending) -> None:
+        with suppress(OSError):
+            self.clients[command].send(ending)
+
+    def drop(self, command: Command) -> None:
+        for process in [each for each in self._processes.values() if each.command is command]:
+            del self._processes[process.request.scratch]
+            process.signal(signal.SIGKILL)
+            process.release()
+        self._waiting = [each for each in self._waiting if each[1] is not command]
+        self._passed = {each for each in self._passed if each[0] is not command}
+        self.clients.pop(command).close()
+        self.templates.keep_warm(command)
 
     def close(self) -> None:
-        for client in list(self.clients.values()):
-            self.drop(client)
+        for template in self.templates:
+            self.templates.remove(template)
+        for command in list(self.clients):
+            self.drop(command)
 
 
-def _holds_a_gpu() -> bool:
-    """Any library may have started the driver, and torch would not know."""
-    for number in os.listdir("/proc/self/fd"):
-        with suppress(OSError):
-            if os.readlink(f"/proc/self/fd/{number}") in ("/dev/nvidia-uvm", "/dev/kfd", "/dev/dxg"):
-                return True
-    return False
+def _can_fork(request: Request) -> bool:
+    if threading.active_count() > 1 or forking.holds_a_gpu():
+        return False
+    # Any import may have asked whether there is an XPU, after which no forked child can use one.
+    return not ("torch" in sys.modules and platform_for(request.config, request.job).device.startswith("xpu"))
 
 
-def _tell(client: Client, request: Request, ending: Trace | Failed) -> None:
+def _sessions_above(thread: int) -> Iterator[int]:
+    """Its own, and then those of its ancestors, since a subprocess may have started a new one."""
     with suppress(OSError):
-        client.send((request.scratch, ending))
+        while thread > 1:
+            yield os.getsid(thread)
+            with open(f"/proc/{thread}/stat", "rb") as status:
+                thread = int(status.read().rpartition(b")")[2].split()[1])
 
 
 def main() -> None:
-    parent, descriptor = Parent(), int(sys.argv[1])
-    parent.clients[descriptor] = Connection(descriptor)
+    parent = Parent()
+    parent.add_client(Connection(int(sys.argv[1])))
     try:
         while parent.clients:
             parent.step(3600)

@@ -1,54 +1,71 @@
-"""Choosing the third-party modules that the parent imports once for all its children."""
+"""What is imported before a job asks for it: torch in the parent, and other packages' late modules in templates."""
 
 import json
 import os
 import re
-from collections.abc import Iterable
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
-from baselinekit import environment
+from baselinekit import encoding, environment
 from baselinekit.checkout import Checkout
 from baselinekit.errors import BaselineError
 from baselinekit.files import read_if_present, write_atomically
-from baselinekit.model.measurements import Job, Pass, pass_of
-from baselinekit.worker.sources import modules_named_in
+from baselinekit.model.measurements import Job, pass_of
+from baselinekit.tracing.places import Places
+from baselinekit.worker.request import Imports, Request
+from baselinekit.worker.sources import modules_named_in, package_of
 
-# Importing these starts no thread and changes no result, so a key cannot tell whose import it inherited.
-HARMLESS = (
-    "torch",
-    "transformers",
-    "safetensors",
-    "scipy",
-    "sympy",
-    "torchvision",
-    "torchaudio",
-    "timm",
-    "einops",
-)
+WORTH_NEW_TEMPLATES = 100
+"""Late imports, summed over the keys that made them. Templates are made again to take them in."""
+WORTH_A_STEP = 10
+"""Late modules of one package."""
 _ENDINGS = ("/__init__.py", ".py")
 _IMPLIED_BY_OUR_API = {
     "torch": rb"case\.(rand|init_weights|dtype|tensor)|baselinekit\.capture",
     "baselinekit.worker.ops": rb"\bop_cases\b",
 }
-# Importing transformers itself defers nearly all the work to the first model.
-_BULK_OF = {"transformers": "transformers.modeling_utils"}
+
+
+@dataclass
+class _Learnt:
+    of_torch: list[str] = field(default_factory=list)
+    """torch's modules that were imported besides torch itself."""
+    files_that_use_torch: list[str] = field(default_factory=list)
+    late: list[str] = field(default_factory=list)
+    unshareable: list[str] = field(default_factory=list)
 
 
 class Preloads:
-    """Remembers, for each fixture file, which modules of the shareable packages its keys went on to import."""
+    """The command's side, which chooses them and learns from each job."""
 
     def __init__(self, checkout: Checkout) -> None:
         self._checkout = checkout
         self._modules_named_in = cache(self._scan)
-        self._imported_in_this_command: dict[str, None] = {}
-        self._some_job_imported_torch = False
-        """If so, files that do not show it may need torch too."""
+        self._named_by_file: dict[str, set[str]] = {}
+        self._newly_late: list[str] = []
+        """Once for each key that imported it."""
+        self._has_learnt = False
+
+    @cached_property
+    def _learnt(self) -> _Learnt:
+        with suppress(ValueError):
+            return encoding.convert(
+                json.loads(read_if_present(self._checkout.caches.imports) or b""), _Learnt
+            )
+        return _Learnt()
+
+    @property
+    def late_modules(self) -> Sequence[str]:
+        return self._learnt.late
 
     @cached_property
     def _shareable(self) -> set[str]:
-        """The harmless packages that are installed, and of which the project has no version of its own."""
+        """Of torch and the config's `preload`, those that are installed and that the project has no version of."""
 
         def is_in(folders: Iterable[object], name: str) -> bool:
             return any(
@@ -56,7 +73,7 @@ class Preloads:
             )
 
         roots = [self._checkout.root / root for root in self._checkout.import_roots]
-        packages = set(map(_package_of, (*HARMLESS, *self._checkout.config.preload)))
+        packages = set(map(package_of, ("torch", *self._checkout.config.preload)))
         installed = {name for name in packages if is_in(environment.package_folders(), name)}
         for folder in environment.pythonpath(os.environ):
             if any(
@@ -68,25 +85,33 @@ class Preloads:
         return {name for name in installed if not is_in(roots, name)}
 
     def _only_shareable(self, modules: Iterable[str]) -> list[str]:
-        return [module for module in dict.fromkeys(modules) if _package_of(module) in self._shareable]
-
-    @cached_property
-    def _imported_by_file(self) -> dict[str, list[str]]:
-        with suppress(ValueError, TypeError):
-            return dict(json.loads(read_if_present(self._checkout.caches.imports) or b"{}"))
-        return {}
+        return [module for module in dict.fromkeys(modules) if package_of(module) in self._shareable]
 
     def _scan(self, path: str) -> set[str]:
         source = read_if_present(self._checkout.root / path) or b""
         implied = {module for module, sign in _IMPLIED_BY_OUR_API.items() if re.search(sign, source)}
         return modules_named_in(source) | implied
 
-    def _modules_named_by(self, job: Job) -> set[str]:
-        files, modules = [job.file, *job.expected_sources], set[str]()
+    def _named_by(self, job: Job) -> set[str]:
+        """The modules and packages that its sources name. A file's first job stands for all, so they share a route."""
+        if job.file not in self._named_by_file:
+            modules = self._follow(job.file, job.expected_sources)
+            self._named_by_file[job.file] = {*modules, *map(package_of, modules)}
+        return self._named_by_file[job.file]
+
+    def late_packages_for(self, job: Job) -> list[str]:
+        """The parent has torch's."""
+        counts = Counter(map(package_of, self._learnt.late))
+        return sorted(
+            name for name in self._named_by(job) & counts.keys() - {"torch"} if counts[name] >= WORTH_A_STEP
+        )
+
+    def _follow(self, file: str, expected_sources: frozenset[str]) -> set[str]:
+        files, modules = [*expected_sources, file], set[str]()
         while files:
             new = self._modules_named_in(files.pop()) - modules
             modules |= new
-            if not job.expected_sources:  # With no footprint to go by, follow the imports into the project.
+            if not expected_sources:  # With no footprint to go by, follow the imports into the project.
                 files += [file for module in new for file in self._possible_files(module)]
         return modules
 
@@ -95,41 +120,87 @@ class Preloads:
         return [f"{root}/{stem}{ending}" for root in self._checkout.import_roots for ending in _ENDINGS]
 
     def for_job(self, job: Job) -> list[str]:
-        named = self._modules_named_by(job)
-        packages = sorted(set(map(_package_of, named)) & self._shareable)
-        modules = [*(_BULK_OF.get(name, name) for name in packages), *self._checkout.config.preload]
-        is_unknown = not job.expected_sources
-        if (
-            "torch" in packages
-            or "transformers" in packages
-            or (is_unknown and self._some_job_imported_torch)
-        ):
-            modules += [*self._imported_by_file.get(job.file, ()), *self._imported_in_this_command]
+        named, learnt = self._named_by(job), self._learnt
+        is_test = self._checkout.is_test_file(job.file)
         ours = sorted(named & {"baselinekit.worker.ops"})
-        if pass_of(job) is not Pass.REAL and "torch" in self._shareable:
-            modules.append("torch")
+        if pass_of(job).is_widened and "torch" in self._shareable:
             ours.append("baselinekit.worker.shadow.running")
-        return self._only_shareable(modules) + ours
+        uses_torch = "torch" in named or job.file in learnt.files_that_use_torch
+        if uses_torch or is_test or pass_of(job).is_widened:
+            return self.all_known() + ours
+        return self._only_shareable(self._checkout.config.preload) + ours
 
     def all_known(self) -> list[str]:
-        learnt = (module for modules in self._imported_by_file.values() for module in modules)
-        return self._only_shareable(["torch", *self._checkout.config.preload, *learnt])
+        return self._only_shareable(["torch", *self._checkout.config.preload, *self._learnt.of_torch])
 
-    def learn(self, job: Job, imported_modules: list[str]) -> None:
-        if "torch" in imported_modules:
-            self._some_job_imported_torch = True
-        if new := self._only_shareable(imported_modules):
-            self._imported_in_this_command |= dict.fromkeys(new)
-            self._imported_by_file[job.file] = list(
-                dict.fromkeys([*self._imported_by_file.get(job.file, ()), *new])
-            )
+    def learn(self, job: Job, imports: Imports) -> None:
+        learnt = self._learnt
+        if "torch" in imports.of_torch and job.file not in learnt.files_that_use_torch:
+            learnt.files_that_use_torch.append(job.file)
+        learnt.of_torch = list(dict.fromkeys([*learnt.of_torch, *imports.of_torch]))
+        if imports.unshareable:
+            learnt.unshareable.append(imports.unshareable)
+        known = set(learnt.late)
+        self._newly_late += [
+            name for name in imports.late if name not in known and package_of(name) not in learnt.unshareable
+        ]
+        if imports.unshareable or len(self._newly_late) >= WORTH_NEW_TEMPLATES + 2 * len(learnt.late):
+            self._take_in_late_modules()
+        self._has_learnt |= bool(imports.of_torch or imports.late or imports.unshareable)
+
+    def _take_in_late_modules(self) -> None:
+        learnt = self._learnt
+        late = dict.fromkeys([*learnt.late, *self._newly_late])
+        learnt.late = [name for name in late if package_of(name) not in learnt.unshareable]
+        self._newly_late.clear()
 
     def save(self) -> None:
-        if self._imported_in_this_command:
+        if len(self._newly_late) >= WORTH_NEW_TEMPLATES / 4:
+            self._take_in_late_modules()
+        if self._has_learnt:
             with suppress(BaselineError):
-                data = json.dumps(self._imported_by_file).encode()
-                write_atomically(self._checkout.caches.imports, data, durable=False)
+                write_atomically(self._checkout.caches.imports, encoding.to_json(self._learnt), durable=False)
 
 
-def _package_of(module: str) -> str:
-    return module.partition(".")[0]
+class Preloaded:
+    """The parent's side, which knows what it holds."""
+
+    def __init__(self) -> None:
+        self._tried: set[str] = set()
+        self._modules_at_start = set(sys.modules)
+        self._files: dict[str, str] = {}
+        """That of each top-level module that preloading brought in."""
+
+    def not_yet_tried(self, names: Iterable[str]) -> list[str]:
+        new = [name for name in names if name not in self._tried]
+        self._tried.update(new)
+        return new
+
+    def note_files(self) -> None:
+        for name in sys.modules.keys() - self._modules_at_start:
+            # Older versions of torch write this one into a temporary folder, where it looks like the project's.
+            if "." not in name and sys.modules[name] and name != "_remote_module_non_scriptable":
+                file = vars(sys.modules[name]).get("__file__")
+                if isinstance(file, str):
+                    self._files[name] = file
+
+    def would_hide_project(self, request: Request, places: Places) -> bool:
+        """Whether a preloaded module is the project's, or has the name of one that is."""
+        if any(os.path.isabs(file) and not places.is_system(file) for file in self._files.values()):
+            return True
+        for root in request.checkout.import_roots:
+            folder = os.path.join(request.checkout.root, root)
+            for entry in os.listdir(folder) if os.path.isdir(folder) else ():
+                module = entry.removesuffix(".py")
+                if module in sys.stdlib_module_names or not self._may_hold(module, request):
+                    continue
+                if entry.endswith(".py") or os.path.exists(os.path.join(folder, entry, "__init__.py")):
+                    return True
+        return False
+
+    def _may_hold(self, module: str, request: Request) -> bool:
+        """What a spare interpreter holds is not known here, so any installed package may be among it."""
+        if request.config.runner == "fork":
+            return module in self._files
+        folders = environment.package_folders()
+        return any(os.path.exists(f"{folder}/{module}{ending}") for folder in folders for ending in _ENDINGS)

@@ -1,6 +1,5 @@
 """A job's process as its parent sees it: starting it, ending it, and reading what it left."""
 
-import gc
 import os
 import pickle
 import re
@@ -12,10 +11,11 @@ from pathlib import Path
 
 from baselinekit.files import read_if_present
 from baselinekit.model.measurements import Failed, ImportJob, Trace
-from baselinekit.runners import child, launch
-from baselinekit.tracing import syscalls, traces
+from baselinekit.runners import child
+from baselinekit.runners.spares import Interpreter
+from baselinekit.runners.templates import Command, Template
+from baselinekit.tracing import traces
 from baselinekit.tracing.journal import Event, Journal
-from baselinekit.tracing.places import Places
 from baselinekit.worker.request import Request
 
 IMPORT_SECONDS = 60.0
@@ -23,68 +23,93 @@ IMPORT_SECONDS = 60.0
 
 
 class Process:
-    def __init__(self, request: Request, places: Places, *, fork: bool, inherited: list[int]) -> None:
+    """It begins with one of `fork`, `spawn` and `resume`."""
+
+    to_child: socket.socket
+
+    def __init__(self, request: Request, command: Command) -> None:
         self.request = request
+        self.command = command
         self.folder = Path(request.scratch)
-        self.places = places
-        self.listener: int | None = None
+        self.places = child.places_of(request)
+        self.journal = Journal(request.scratch)
+        self.pid = 0
+        """Also its session. A template's child says it later."""
+        self.template: Template | None = None
+        self.steps_done = 0
         self.timed_out = False
-        self._hears_child = True
+        self.hears_child = True
         first_import = isinstance(request.job, ImportJob)
         self._set_timeout(max(request.config.timeout, 0 if first_import else IMPORT_SECONDS))
-        if not fork:
-            (self.folder / child.REQUEST_FILE).write_bytes(pickle.dumps(request))
-        self.journal = Journal(request.scratch)
-        self.to_child, to_parent = socket.socketpair(type=socket.SOCK_DGRAM)
-        self.pid = os.fork()
-        if self.pid == 0:
-            try:
-                self._become_child(to_parent, fork, inherited)
-            finally:
-                os._exit(1)
-        to_parent.close()
 
     def _set_timeout(self, seconds: float) -> None:
         self.timeout, self.deadline = seconds, time.monotonic() + seconds
 
-    def _become_child(self, to_parent: socket.socket, fork: bool, inherited: list[int]) -> None:
-        os.setsid()
-        signal.set_wakeup_fd(-1)
-        for number in (signal.SIGCHLD, signal.SIGTERM):
-            signal.signal(number, signal.SIG_DFL)
-        for descriptor in inherited:
-            os.close(descriptor)
-        output = os.open(self.folder / "output", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        if fork:
-            gc.enable()
+    def fork(self, inherited: list[int]) -> None:
+        self.to_child, to_parent = socket.socketpair(type=socket.SOCK_DGRAM)
+        self.pid = os.fork()
+        if self.pid:
+            to_parent.close()
+            return
+        try:
+            os.setsid()
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGCHLD, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            for descriptor in (*inherited, self.to_child.fileno(), self.journal.fileno()):
+                os.close(descriptor)
+            child.send_output_to(self.request.scratch)
             child.run(self.request, self.places, to_parent)
-        to_parent.set_inheritable(True)
-        words = launch.command("child", self.folder, to_parent.fileno())
-        os.execve(words[0], words, self.request.variables)
+        finally:
+            os._exit(1)
 
-    def descriptors(self) -> list[int]:
-        to_child = [self.to_child.fileno()] if self._hears_child else []
-        return to_child if self.listener is None else [*to_child, self.listener]
+    def spawn(self, interpreter: Interpreter) -> None:
+        self._write_request()
+        self.pid, self.to_child = interpreter.pid, interpreter.to_child
+        interpreter.give_job(self.request.scratch)
 
-    def on_event(self, descriptor: int, *, readable: bool) -> None:
-        if descriptor != self.listener:
-            try:
-                message, received, _, _ = socket.recv_fds(self.to_child, 64, 1)
-            except ConnectionResetError:  # So macOS says that the child has closed its end.
-                self._hears_child = False
-                return
-            if message == child.WATCH_MY_SYSCALLS:
-                self.listener = received[0]
-                self.journal.note(Event.SYSCALLS_WATCHED)
-            elif message.startswith(child.START_MY_TIMEOUT):
-                self._set_timeout(float(message.removeprefix(child.START_MY_TIMEOUT)))
-        elif readable:
-            syscalls.answer(descriptor, self.pid, self.places, self.journal)
-        else:
-            os.close(descriptor)
-            self.listener = None
+    def resume(self, template: Template) -> None:
+        self._write_request()
+        self.journal.inherit(template.pause.journal)
+        self.places.add_scratch(*template.places.scratch_folders)
+        self.template, self.steps_done = template, template.pause.position.steps_done
+        template.children += 1
+        self.to_child, to_parent = socket.socketpair(type=socket.SOCK_DGRAM)
+        with to_parent, suppress(OSError):  # The parent sees that the template has ended.
+            socket.send_fds(template.line, [os.fsencode(self.request.scratch)], [to_parent.fileno()])
+
+    def _write_request(self) -> None:
+        (self.folder / child.REQUEST_FILE).write_bytes(pickle.dumps(self.request))
+
+    def receive(self) -> Template | int | None:
+        """Take one message. It may bring a template, or a descriptor on which to answer system calls."""
+        try:
+            message, descriptors, _, _ = socket.recv_fds(self.to_child, 64, 1)
+        except ConnectionResetError:  # So macOS says that the child has closed its end.
+            self.hears_child = False
+            return None
+        kind, number = message[:1], message[1:]
+        if kind == child.HELLO:
+            self.pid = int(number)
+            with suppress(OSError):
+                self.to_child.send(child.HELLO)
+        elif kind == child.START_MY_TIMEOUT:
+            self._set_timeout(float(number))
+        elif kind == child.STEPS_DONE:
+            self.steps_done = int(number)
+        elif kind == child.WATCH_MY_SYSCALLS:
+            self.journal.note(Event.SYSCALLS_WATCHED)
+            return descriptors[0]
+        elif kind == child.LEFT_A_TEMPLATE:
+            return Template(
+                line=socket.socket(fileno=descriptors[0]),
+                session=int(number),
+                pause=pickle.loads(child.pause_file(self.request.scratch, int(number)).read_bytes()),
+                request=self.request,
+                places=self.places,
+                maker=self.command,
+            )
+        return None
 
     def expire(self) -> None:
         """Abort first, which prints where it hangs, and kill if that does not end it."""
@@ -92,17 +117,18 @@ class Process:
         self.timed_out, self.deadline = True, time.monotonic() + 1
 
     def signal(self, number: int) -> None:
-        for send in (os.killpg, os.kill):
+        for send in (os.killpg, os.kill) if self.pid else ():
             with suppress(ProcessLookupError, PermissionError):
                 send(self.pid, number)
                 return
 
     def release(self) -> None:
         """End whatever the process left running."""
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
-        if self.listener is not None:
-            os.close(self.listener)
+        if self.pid:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+        if self.template:
+            self.template.children -= 1
         self.to_child.close()
         self.journal.close()
 

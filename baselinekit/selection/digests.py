@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -92,6 +92,16 @@ class Digests:
             with suppress(BaselineError):
                 write_atomically(kept, digest.encode(), durable=False)
         return digest
+
+
+def with_shadowing(dependencies: Collection[Dependency]) -> list[Dependency]:
+    """Each imported file also depends on there being no other that would take its import over."""
+    return sorted(
+        {
+            *dependencies,
+            *(Dependency(Kind.SHADOWING, each.name) for each in dependencies if each.is_python_source),
+        }
+    )
 
 
 def _type_of(path: Path) -> str:

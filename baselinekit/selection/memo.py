@@ -19,7 +19,7 @@ from baselinekit.files import sha256, write_atomically
 from baselinekit.model.dependencies import Dependency, Kind
 from baselinekit.model.measurements import Imported, ImportJob, Measured, MeasureJob, Trace
 from baselinekit.selection import source
-from baselinekit.selection.digests import Digests
+from baselinekit.selection.digests import Digests, with_shadowing
 
 ENTRIES_PER_JOB = 8
 _MISSING_OR_DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeError, BaselineError)
@@ -83,12 +83,11 @@ class Memo:
     def keep(
         self, job: ImportJob | MeasureJob, variables: Variables, answer: Imported | Measured, started_ns: int
     ) -> None:
-        """Remember an answer, unless something that it depends on has changed since the job started."""
+        """Remember an answer, unless something that it depends on has changed since the command started."""
         if not answer.trace.is_complete:
             return
         sources = [each for each in answer.trace.dependencies if each.is_python_source]
-        shadowing = [Dependency(Kind.SHADOWING, each.name) for each in sources]
-        dependencies = sorted({*answer.trace.dependencies, *shadowing})
+        dependencies = with_shadowing(answer.trace.dependencies)
         with suppress(*_MISSING_OR_DAMAGED):
             digests = [
                 [*each, self._digests.of(each, fixture=_fixture_of(job), variables=variables)]
@@ -122,7 +121,9 @@ class Memo:
     def _path(self, job: ImportJob | MeasureJob, variables: Variables) -> Path:
         hashable = frozenset(variables.items())
         if hashable not in self._fingerprints:
-            config = self._checkout.config._replace(jobs=0, runner="", memo_mb=0)  # These move no bit.
+            config = self._checkout.config._replace(
+                jobs=0, runner="", memo_mb=0, daemon=True
+            )  # These move no bit.
             self._fingerprints[hashable] = f"{environment.fingerprint(variables)} {config}"
         key = f"{job.key} {job.run.value}" if isinstance(job, MeasureJob) else ""
         return self._folder / (sha256(f"{self._fingerprints[hashable]} {job.file} {key}") + ".json")

@@ -181,7 +181,7 @@ def _check(bundle: Bundle) -> None:
         if footprint is None or key not in footprint.declaration.keys:
             raise ValueError(f"{key} has no footprint")
     paths = [dependency.name for dependency in bundle.digests]
-    for fixture, (declaration, dependencies) in bundle.footprints.items():
+    for fixture, (declaration, dependencies, *_) in bundle.footprints.items():
         check_name("fixture", fixture)
         for key in declaration.keys:
             check_key(key)

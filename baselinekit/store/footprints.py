@@ -7,11 +7,28 @@ from baselinekit.model.dependencies import IN_FOOTPRINTS, Dependency
 from baselinekit.model.footprints import Declaration, Footprint
 from baselinekit.model.keys import Key
 
-_WORDS = ("format", "defined", "key", "tag", "hook", "image", "cases", "file", "folder", "probe", "glob")
+_WORDS = (
+    "format",
+    "defined",
+    "key",
+    "tag",
+    "hook",
+    "image",
+    "cases",
+    "file",
+    "folder",
+    "probe",
+    "glob",
+    "without",
+    "slow",
+)
+FORMAT = 2
+"""A footprint is in format 1 unless it marks a test."""
 
 
 def encode(footprint: Footprint) -> bytes:
-    return os.fsencode("".join(f"{line}\n" for line in sorted({"format 1", *footprint.lines()})))
+    version = FORMAT if footprint.left_out or footprint.slow else 1
+    return os.fsencode("".join(f"{line}\n" for line in sorted({f"format {version}", *footprint.lines()})))
 
 
 def decode(data: bytes, fixture: str, path: str) -> Footprint:
@@ -30,7 +47,8 @@ def decode(data: bytes, fixture: str, path: str) -> Footprint:
         case_files=tuple(values["cases"]),
     )
     dependencies = frozenset(Dependency(kind, name) for kind in IN_FOOTPRINTS for name in values[kind])
-    return Footprint(declaration, dependencies)
+    left_out = {Key(key): why for key, _, why in (value.partition(" ") for value in values["without"])}
+    return Footprint(declaration, dependencies, left_out, frozenset(map(Key, values["slow"])))
 
 
 def values_by_word(data: bytes, path: str) -> dict[str, list[str]]:
@@ -45,8 +63,8 @@ def values_by_word(data: bytes, path: str) -> dict[str, list[str]]:
         else:
             unknown.append(line)
     for version in values["format"]:
-        if version != "1":
-            raise NewerFormat(path, version)
+        if version not in ("1", str(FORMAT)):
+            raise NewerFormat(path, version, FORMAT)
     if unknown:
         raise Damage(
             f"{path} has a line that is no fact: {unknown[0][:60]!r}. Run `baselinekit record` to write it again."

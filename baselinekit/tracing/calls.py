@@ -4,6 +4,8 @@ import cProfile
 import ctypes
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import CodeType
 
 SEES_THREADS = sys.version_info >= (3, 12)
@@ -15,6 +17,7 @@ class Calls:
     def __init__(self) -> None:
         # A list, because identical functions in different files are equal as code objects.
         self._started: list[CodeType] = []
+        self.is_switching = False
         if sys.version_info >= (3, 12):
             monitoring = sys.monitoring
 
@@ -30,7 +33,28 @@ class Calls:
         else:
             self._first_thread = _next_thread_number()
             self._profile = cProfile.Profile(subcalls=False, builtins=False)
-            self._profile.enable()
+            self._thread = threading.get_ident()
+            self._switch(True)
+
+    @contextmanager
+    def switched(self, is_on: bool) -> Iterator[None]:
+        """Before Python 3.12, seeing calls doubles the time of an installed package's import."""
+        if sys.version_info >= (3, 12) or is_on == self._is_on or threading.get_ident() != self._thread:
+            yield
+        else:
+            self._switch(is_on)
+            try:
+                yield
+            finally:
+                self._switch(not is_on)
+
+    if sys.version_info < (3, 12):
+
+        def _switch(self, is_on: bool) -> None:
+            self._is_on = is_on
+            self.is_switching = True
+            (self._profile.enable if is_on else self._profile.disable)()
+            self.is_switching = False
 
     def stop(self) -> list[CodeType]:
         if sys.version_info >= (3, 12):
@@ -38,6 +62,15 @@ class Calls:
         else:
             self._profile.disable()
             return [entry.code for entry in self._profile.getstats() if isinstance(entry.code, CodeType)]
+
+    def take(self) -> list[CodeType]:
+        """Those since the last time, which each copy of this process would otherwise go through again."""
+        codes = self.stop()
+        self._started.clear()
+        if sys.version_info < (3, 12):
+            self._profile.clear()
+            self._switch(self._is_on)
+        return codes
 
     def missed_threads(self) -> bool:
         """Whether another thread ran Python unseen, be it one that native code started, as autograd does."""

@@ -56,7 +56,7 @@ def kind_of_open(path: str, flags: int) -> Event:
 
 class Journal:
     def __init__(self, folder: str) -> None:
-        self._file = os.open(_path(folder), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._file = _open(folder)
         self._noted: set[tuple[object, ...]] = set()
 
     def note(self, event: Event, name: str = "", lines: tuple[int, ...] = ()) -> None:
@@ -77,14 +77,36 @@ class Journal:
             walked = os.path.normpath(os.path.join(walked, part))
         return walked
 
+    def fileno(self) -> int:
+        return self._file
+
+    def contents(self) -> bytes:
+        return os.pread(self._file, os.fstat(self._file).st_size, 0)
+
+    def inherit(self, contents: bytes) -> None:
+        """Begin with what a template has noted."""
+        os.write(self._file, contents)
+
+    def move_to(self, folder: str) -> None:
+        """Go on in the journal that has inherited this one."""
+        os.close(self._file)
+        self._file = _open(folder)
+
     def close(self) -> None:
         os.close(self._file)
 
 
-def rows(folder: str) -> Iterator[tuple[Event, str, Any]]:
-    for line in (read_if_present(_path(folder)) or b"").split(b"\n")[:-1]:
-        event, name, lines = json.loads(line)
+def read(folder: str) -> bytes:
+    return read_if_present(_path(folder)) or b""
+
+
+def rows(contents: bytes) -> Iterator[tuple[Event, str, Any]]:
+    for event, name, lines in json.loads(b"[%s]" % b",".join(contents.split(b"\n")[:-1])):
         yield Event(event), name, lines
+
+
+def _open(folder: str) -> int:
+    return os.open(_path(folder), os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
 
 
 def _path(folder: str) -> Path:

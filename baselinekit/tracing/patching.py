@@ -1,7 +1,8 @@
 """Running our code when a function is called or a module is imported."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import wraps
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -18,6 +19,20 @@ def call_before(owner: Any, name: str, observer: Callable[..., object]) -> None:
         return original(*args, **kwargs)
 
     setattr(owner, name, observed)
+
+
+is_own_fork = False
+"""For handlers of forks, to which ours are no sign of a worker."""
+
+
+@contextmanager
+def own_fork() -> Iterator[None]:
+    global is_own_fork
+    is_own_fork = True
+    try:
+        yield
+    finally:
+        is_own_fork = False
 
 
 def ask_later_finders(

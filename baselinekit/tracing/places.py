@@ -46,7 +46,13 @@ class Places:
         self._trees = sorted({self.root, self.worktree, *(f"{each}/" for each in other_worktrees)}, key=len)[
             ::-1
         ]
-        installed = _python_installation() | _as_prefixes(scratch)
+        self.scratch_folders: list[str] = []
+        self.add_scratch(scratch)
+
+    def add_scratch(self, *folders: str) -> None:
+        """A process that starts from a template has that one's too."""
+        self.scratch_folders += folders
+        installed = _python_installation() | _as_prefixes(*self.scratch_folders)
         # A virtual environment may lie in the repository, and the repository under /usr.
         self._never_the_projects = tuple(folder for folder in installed if not self.root.startswith(folder))
         self._installed_or_volatile = (*installed, *_packages_on_pythonpath(), *_VOLATILE)

@@ -11,9 +11,10 @@ import re
 import signal
 import struct
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from baselinekit.tracing.journal import Event, Journal, kind_of_open
 from baselinekit.tracing.places import Places
@@ -88,26 +89,42 @@ def _restart_interrupted_opens() -> None:
     signal.signal = with_restart  # type: ignore[assignment]
 
 
-def answer(listener: int, process: int, places: Places, journal: Journal) -> None:
-    """Note one paused call and let it go on."""
+class Watched(Protocol):
+    pid: int
+    places: Places
+    journal: Journal
+
+
+def answer(listener: int, process_of: Callable[[int], Watched | None]) -> None:
+    """Note one paused call for the process that its thread belongs to, and let it go on."""
     notice = bytearray(80)
     try:
         fcntl.ioctl(listener, _RECEIVE, notice)
     except OSError:
         return  # The caller was interrupted or killed.
     ticket, thread, _, number, _, _, *args = struct.unpack("QIIiIQ6Q", notice)
+    process = process_of(thread)
+    try:
+        if process:
+            _note_call(process, thread, number, args)
+    finally:
+        with suppress(OSError):
+            fcntl.ioctl(listener, _SEND, bytearray(struct.pack("QqiI", ticket, 0, 0, 1)))
+
+
+def _note_call(process: Watched, thread: int, number: int, args: list[int]) -> None:
+    journal = process.journal
     try:
         path, flags = _path_and_flags(thread, number, args)
         path = journal.absolute(path)
-        if not places.is_system(path):
-            _note(journal, path, flags, by_subprocess=not os.path.exists(f"/proc/{process}/task/{thread}"))
+        if not process.places.is_system(path):
+            _note(
+                journal, path, flags, by_subprocess=not os.path.exists(f"/proc/{process.pid}/task/{thread}")
+            )
     except PermissionError:
         journal.note(Event.SYSCALL_UNREADABLE)
     except (OSError, OverflowError):
         pass  # A bad pointer or descriptor, which the call itself will now report.
-    finally:
-        with suppress(OSError):
-            fcntl.ioctl(listener, _SEND, bytearray(struct.pack("QqiI", ticket, 0, 0, 1)))
 
 
 def _note(journal: Journal, path: str, flags: int, *, by_subprocess: bool) -> None:

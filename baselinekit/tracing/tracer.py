@@ -7,7 +7,7 @@ import pathlib
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from enum import Enum, auto
 from types import CodeType, FrameType
 from typing import Any
@@ -22,6 +22,8 @@ _IMPORT_MACHINERY = (
     "<frozen zipimport",
     *(STDLIB + name for name in ("importlib/metadata", "linecache.py", "inspect.py")),
 )
+_PYTESTS_SEARCH = ("/_pytest/pathlib.py", "/_pytest/main.py", "/_pytest/python.py")
+"""These go through every folder on the way to a test file."""
 MOST_SOURCES_READ_AS_DATA = 50
 """A project that reads more Python files as text is scanning itself, as transformers does for its imports."""
 # Libraries read these to find their caches and programs. They count only when the project reads them.
@@ -54,27 +56,33 @@ class Caller(Enum):
 class Tracer:
     def __init__(self, places: Places, folder: str) -> None:
         self.places = places
-        journal = Journal(folder)
-        self.note, self._absolute = journal.note, journal.absolute
+        self.journal = Journal(folder)
+        self.note, self._absolute = self.journal.note, self.journal.absolute
+        self.temporary_paths: list[str] = []
+        """The files and folders that the project had `tempfile` make."""
         self._source_read_as_text: dict[Caller, set[str]] = {caller: set() for caller in Caller}
+        self._calls: calls.Calls | None = None
         self._has_started_subprocess = False
         self._compiled_texts: set[bytes] = set()
         self._has_executed_text = False
         self._imported_copies: list[bytes] = []
         """The source of each module that was imported from neither the project nor a package."""
 
-    def start(self, *, with_calls: bool = True) -> None:
-        """Without calls, each source file counts whole."""
+    def watch_calls(self) -> None:
+        """Without this, each source file counts whole."""
+        self._calls = calls.Calls()
+
+    def seeing_calls(self, is_on: bool) -> AbstractContextManager[None]:
+        return self._calls.switched(is_on) if self._calls else nullcontext()
+
+    def start(self) -> None:
         global _running
-        self._calls = calls.Calls() if with_calls else None
         self._listen_to_audit_events()
         self._watch_unaudited_calls()
         observe(type(os.environ), "__getitem__", lambda _, name: self._on_variable(os.fsdecode(name)))
         observe(type(os.environ), "__iter__", lambda _: self._on_variable("*"))
         # TorchScript, Triton and their like read a function's source and never call it.
-        observe(
-            inspect, "findsource", lambda thing: self.note_path(Event.SOURCE_USED, inspect.getfile(thing))
-        )
+        observe(inspect, "findsource", self._on_source_lookup)
         _running = self
 
     def _listen_to_audit_events(self) -> None:
@@ -91,10 +99,12 @@ class Tracer:
             "subprocess.Popen": lambda _, words, *rest: self._on_subprocess(words),
             "os.posix_spawn": lambda _, words, *rest: self._on_subprocess(words),
             "os.system": lambda command: self._on_subprocess(os.fsdecode(command).split()),
+            "tempfile.mkstemp": self._on_temporary_path,
+            "tempfile.mkdtemp": self._on_temporary_path,
             "os.fork": lambda: self.note(Event.CALLS_HIDDEN),
         }
         if not calls.SEES_THREADS:  # Then the calls are seen by a profiler, which another one displaces.
-            handlers["sys.setprofile"] = lambda *_: self.note(Event.CALLS_HIDDEN)
+            handlers["sys.setprofile"] = self._on_profiler
 
         def audit(event: str, args: tuple[Any, ...]) -> None:
             if event in handlers and current():
@@ -122,14 +132,30 @@ class Tracer:
     def stop(self) -> None:
         global _running
         _running = None
-        codes = self._calls.stop() if self._calls else []
-        if not self._calls or self._calls.missed_threads() or calls.ran_a_compiler(codes):
+        self._note_calls(self._calls.stop() if self._calls else [])
+        if not self._calls or self._calls.missed_threads():
+            self.note(Event.CALLS_HIDDEN)
+        self._note_text_that_was_data()
+        self._note_text_that_ran()
+
+    def note_calls_so_far(self) -> None:
+        """Call while paused."""
+        if self._calls:
+            self._note_calls(self._calls.take())
+
+    def _note_calls(self, codes: list[CodeType]) -> None:
+        if calls.ran_a_compiler(codes):
             self.note(Event.CALLS_HIDDEN)
         if calls.spawned_a_worker(codes):
             self._on_subprocess([])
         self._note_functions(codes)
-        self._note_text_that_was_data()
-        self._note_text_that_ran()
+
+    def sources_read_as_text(self) -> frozenset[str]:
+        read = self._source_read_as_text
+        by_each = (read[Caller.PROJECT], read[Caller.LIBRARY])
+        return frozenset(
+            path for paths in by_each if len(paths) <= MOST_SOURCES_READ_AS_DATA for path in paths
+        )
 
     def note_path(self, event: Event, name: Any) -> None:
         """`name` is whatever the user's code passed for a path."""
@@ -224,6 +250,14 @@ class Tracer:
         if not os.path.lexists(path):
             self.note_path(Event.WRITTEN, path)
 
+    def _on_temporary_path(self, path: Any) -> None:
+        if self.caller() is Caller.PROJECT:
+            self.temporary_paths.append(os.fsdecode(path))
+
+    def _on_profiler(self) -> None:
+        if self._calls and not self._calls.is_switching:
+            self.note(Event.CALLS_HIDDEN)
+
     def _on_dlopen(self, name: object) -> None:
         if "/" in str(name):  # The system's loader looks for a bare name in its own folders.
             self.note_path(Event.READ, name)
@@ -233,6 +267,17 @@ class Tracer:
         if caller is not Caller.PYTHON:
             event = Event.PROBED if caller is Caller.PROJECT else Event.PROBED_BY_LIBRARY
             self.note_path(event, _from_descriptor(path, dir_fd))
+
+    def _on_source_lookup(self, thing: Any) -> None:
+        """`findsource` gives the whole file, of which `getsourcelines` passes on only the function's own lines."""
+        frame: FrameType | None = sys._getframe()
+        while frame and frame.f_code.co_filename.startswith(BASELINEKIT):
+            frame = frame.f_back
+        code = getattr(getattr(thing, "__func__", thing), "__code__", None)
+        if isinstance(code, CodeType) and frame and frame.f_code is inspect.getsourcelines.__code__:
+            self._note_functions([code])
+        else:
+            self.note_path(Event.SOURCE_USED, inspect.getfile(thing))
 
     def _on_variable(self, name: str) -> None:
         is_everyday = name == "*" or name.startswith(_EVERYDAY_VARIABLES)
@@ -259,7 +304,11 @@ class Tracer:
 
 
 def _is_import_machinery(file: str) -> bool:
-    return file.startswith(_IMPORT_MACHINERY) or "-packages/importlib_metadata/" in file
+    return (
+        file.startswith(_IMPORT_MACHINERY)
+        or "-packages/importlib_metadata/" in file
+        or file.endswith(_PYTESTS_SEARCH)
+    )
 
 
 def _path_of(descriptor: int) -> str:

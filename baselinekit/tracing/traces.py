@@ -4,7 +4,8 @@ import filecmp
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache
 
 from baselinekit.model.dependencies import Dependency, Kind
 from baselinekit.model.measurements import Trace
@@ -30,7 +31,29 @@ Events = Mapping[Event, set[str]]
 
 
 def trace_of(folder: str, places: Places) -> Trace:
-    events, first_lines = _read_journal(folder)
+    return _trace(*_read_journal(journal.read(folder)), places)
+
+
+def trace_so_far(
+    contents: bytes, places: Places, read_as_text: Collection[str], unfinished: Collection[str]
+) -> Trace:
+    """Of a template. It leaves out the `unfinished` files, unless they were also used in another way."""
+    events, first_lines = _read_journal(contents)
+    events[Event.READ].update(read_as_text, events.pop(Event.CASE_FILE_PARSED, ()))
+    for event in (Event.IMPORTED, Event.FUNCTIONS_RAN):
+        events[event].difference_update(unfinished)
+    return _trace(events, first_lines, places)
+
+
+def paths_in_repository(folder: str, places: Places) -> set[str]:
+    """The files and folders that a running process has read so far."""
+    events, _ = _read_journal(journal.read(folder))
+    paths = (path for event in _READING for path in events[event])
+    return {path for path in paths if places.in_repository(path) and os.path.exists(path)}
+
+
+def _trace(events: Events, first_lines: Mapping[str, list[int]], places: Places) -> Trace:
+    _real_folder.cache_clear()
     files = _files_read(events)
     folders = {
         path for path in events[Event.LISTED] if os.path.isdir(path) and not path.endswith("__pycache__")
@@ -61,15 +84,15 @@ def trace_of(folder: str, places: Places) -> Trace:
     )
 
 
-def _read_journal(folder: str) -> tuple[Events, dict[str, list[int]]]:
+def _read_journal(contents: bytes) -> tuple[dict[Event, set[str]], dict[str, list[int]]]:
     events: dict[Event, set[str]] = defaultdict(set)
-    first_lines = {}
-    for event, name, lines in journal.rows(folder):
+    first_lines: dict[str, list[int]] = defaultdict(list)
+    for event, name, lines in journal.rows(contents):
         if event in _READING and name in events[Event.WRITTEN]:
             continue  # What the process wrote before it read it is no input.
         events[event].add(name)
         if event is Event.FUNCTIONS_RAN:
-            first_lines[name] = lines
+            first_lines[name] = sorted({*first_lines[name], *lines})
     return events, first_lines
 
 
@@ -115,7 +138,7 @@ def _functions_by_file(
     if events[Event.CALLS_HIDDEN]:
         return {}
     only_imported = events[Event.IMPORTED] - _counted_whole(events) - events[Event.READ]
-    names = {path: places.in_repository(os.path.realpath(path)) for path in only_imported}
+    names = {path: places.in_repository(_real(path)) for path in only_imported}
     # A file that was imported under two paths has its calls split between them.
     imports = Counter(names.values())
     return {name: first_lines.get(path, []) for path, name in names.items() if name and imports[name] == 1}
@@ -125,7 +148,7 @@ def _dependencies_on(kind: Kind, path: str, places: Places) -> Iterator[Dependen
     """On the path itself, and on each of the repository's links on the way to it."""
     if _PACKAGE_RECORD.search(path) or "\n" in path:
         return
-    real = os.path.realpath(path)
+    real = _real(path)
     if real != path:
         yield from _dependencies_on_links(path, places)
     if name := places.in_repository(real):
@@ -144,8 +167,17 @@ def _dependencies_on_links(path: str, places: Places) -> Iterator[Dependency]:
             yield Dependency(Kind.FILE, name)
 
 
+def _real(path: str) -> str:
+    """As `realpath`, which is slow for the hundreds of files that a library has in a few folders."""
+    folder, name = os.path.split(path)
+    return os.path.realpath(path) if os.path.islink(path) else os.path.join(_real_folder(folder), name)
+
+
+_real_folder = cache(os.path.realpath)
+
+
 def _name_if_stray(kind: Kind, path: str, places: Places) -> str | None:
-    real = os.path.realpath(path)
+    real = _real(path)
     name = places.in_repository(real)
     if name is None or places.tree_of(real) == places.root or _PACKAGE_RECORD.search(path):
         return None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, overload
 
+from baselinekit.compare import sketches
 from baselinekit.errors import BaselineError
 from baselinekit.model.keys import Key, check_key, check_name
 from baselinekit.model.tolerance import Tolerance, Tolerances, normalise
@@ -58,6 +59,12 @@ class Fixture:
     image: str | Mapping[str, str] = field(default_factory=dict)
     op: "OpCase | None" = None
     case_file: str = ""
+    budget: int = sketches.BUDGET
+    allow_infinity: bool = False
+    is_test: bool = False
+    is_unedited_test: bool = False
+    first_function: Callable[..., object] | None = None
+    """Of a test, its own function if that is the first of the project's to run."""
 
     @property
     def keys(self) -> list[Key]:

@@ -1,13 +1,13 @@
 """Doing one job, in the process that was started for it."""
 
 import os
-import sys
-from collections.abc import Callable
-from itertools import takewhile
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from baselinekit import globs
 from baselinekit.config import Platform
-from baselinekit.errors import BaselineError
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.measurements import (
     Answer,
@@ -25,110 +25,105 @@ from baselinekit.tracing import tracer
 from baselinekit.tracing.journal import Event
 from baselinekit.tracing.places import Places
 from baselinekit.tracing.tracer import Tracer
-from baselinekit.worker import declare, devices, failures, importing, timing
+from baselinekit.worker import devices, failures, importing, timing
 from baselinekit.worker.declare import Fixture
+from baselinekit.worker.failures import CannotVouch, NothingToKeep, Skipped, Unavailable
+from baselinekit.worker.late_imports import LateImports
+from baselinekit.worker.loading import Loader
 from baselinekit.worker.measuring import KeyRun
-from baselinekit.worker.request import Request
+from baselinekit.worker.request import Request, platform_for
+from baselinekit.worker.task import Task
+
+if TYPE_CHECKING:
+    from baselinekit.worker.shadow.tally import Tally
 
 SHADOWS_EXTRA_TIME = 10
 """How many times the key's timeout its shadow may take."""
 
-StartTimeout = Callable[[float], object]
-"""Tells the parent that the imports are done, and how many seconds the key may take from now."""
 
-
-def execute(request: Request, places: Places, start_timeout: StartTimeout) -> None:
+def execute(task: Task) -> None:
     """Leave the answer, the journal and any objects in the scratch folder."""
-    process = os.getpid()
-    last_inherited_module = next(reversed(sys.modules))
-    watcher = Tracer(places, request.scratch)
+    request = task.request
+    late_imports = LateImports(task)
+    watcher = Tracer(task.places, request.scratch)
     os.chdir(request.checkout.root / request.checkout.prefix)
-    importing.import_from_checkout(request, places)
+    importing.import_from_checkout(task)
     devices.apply_torch_settings(request.config.threads)
     devices.seed()
     is_timing = isinstance(request.job, TimeJob)
     if is_timing:
         timing.scatter_heap()
     else:
-        # Seeing calls would double a shadow's time, which goes into many small ones of ours.
-        watcher.start(with_calls=pass_of(request.job) is Pass.REAL)
+        watcher.start()
+    answer: Answer
     try:
-        answer = _answer(request, places, start_timeout)
+        with _Job(task, watcher, late_imports) as job:
+            answer = job.answer()
+    except Unavailable as reason:
+        answer = Unmeasured(str(reason))
+    except CannotVouch as reason:
+        answer = Measured("", no_shadow=str(reason))
+    except Skipped as reason:
+        is_import = isinstance(task.request.job, ImportJob)
+        answer = Imported((), is_skipped=True) if is_import else Unmeasured(str(reason), is_skipped=True)
+    except NothingToKeep:
+        answer = Unmeasured("it has nothing to keep", has_nothing_to_keep=True)
     except BaseException as error:
         with tracer.paused():
-            answer = Failed(failures.describe(error, places))
-    if os.getpid() != process:
+            answer = Failed(failures.describe(error, task.places))
+    if os.getpid() != task.pid:
         return  # The fixture forked, and its child came back here.
     if not is_timing:
         watcher.stop()
-    request.write_answer(answer, _modules_after(last_inherited_module))
+    task.request.write_answer(answer, late_imports.learnt())
 
 
-def _modules_after(name: str) -> list[str]:
-    # From the end, since going through all of sys.modules would copy each page of the parent's that holds a name.
-    newest_first = takewhile(lambda other: other != name, reversed(sys.modules))
-    return list(newest_first)[::-1]
+class _Job(ExitStack):
+    def __init__(self, task: Task, watcher: Tracer, late_imports: LateImports) -> None:
+        super().__init__()
+        self._task = task
+        self._watcher = watcher
+        self._loader = Loader(task, late_imports, begin=self._begin)
+        self._platform_facts: Mapping[str, str] = {}
+        self._tally: Tally | None = None
 
+    @property
+    def _platform(self) -> Platform:
+        return platform_for(self._task.request.config, self._task.request.job)
 
-def _answer(request: Request, places: Places, start_timeout: StartTimeout) -> Answer:
-    job = request.job
-    if isinstance(job, ImportJob):
-        fixtures = _import_fixtures(request, places)
-        for each in fixtures:
-            tracer.note_path(Event.READ, each.case_file or None)
-        return Imported(tuple(_declaration(each, request, places) for each in fixtures))
+    def _begin(self) -> None:
+        job, platform = self._task.request.job, self._platform
+        # Seeing calls would double a shadow's time, which goes into many small ones of ours.
+        if pass_of(job) is Pass.REAL and not isinstance(job, TimeJob):
+            self._watcher.watch_calls()
+        if why := devices.why_unavailable(platform):
+            raise Unavailable(why)
+        self._platform_facts = devices.prepare(platform)
+        if pass_of(job).is_widened:
+            from baselinekit.worker.shadow import running
 
-    platform = request.config.platform(job.key.platform)
-    if why := devices.why_unavailable(platform):
-        return Unmeasured(why)
-    platform_facts = devices.prepare(platform)
-    if isinstance(job, MeasureJob) and job.run is not Pass.REAL:
-        return _shadow(job, platform, request, places, start_timeout)
-    run = _key_run(job, platform, request, places)
-    start_timeout(run.timeout)
-    if isinstance(job, MeasureJob):
-        return run.measure(platform_facts)
-    return run.time(job.seconds)
+            jitter = pass_of(job) is Pass.SHADOW_AGAIN
+            self._tally = self.enter_context(running.widened(platform.device, jitter=jitter))
 
+    def answer(self) -> Answer:
+        task = self._task
+        fixtures = self._loader.load()
+        if isinstance(task.request.job, ImportJob):
+            for each in fixtures:
+                tracer.note_path(Event.READ, each.case_file or None)
+            return Imported(tuple(_declaration(each, task.request, task.places) for each in fixtures))
 
-def _shadow(
-    job: MeasureJob, platform: Platform, request: Request, places: Places, start_timeout: StartTimeout
-) -> Measured:
-    from baselinekit.worker.shadow import running
-    from baselinekit.worker.shadow.twins import CannotVouch
-
-    try:
-        with running.widened(platform.device, jitter=job.run is Pass.SHADOW_AGAIN) as tally:
-            run = _key_run(job, platform, request, places)
-            start_timeout(run.timeout * SHADOWS_EXTRA_TIME)
-            return run.measure_shadow(tally)
-    except CannotVouch as reason:
-        return Measured("", no_shadow=str(reason))
-
-
-def _key_run(job: MeasureJob | TimeJob, platform: Platform, request: Request, places: Places) -> KeyRun:
-    candidates = _import_fixtures(request, places)
-    fixture = next(
-        (each for each in candidates if each.name == job.key.fixture and job.key in each.keys), None
-    )
-    if fixture is None:
-        raise BaselineError(
-            f"{job.file} did not declare this key on a second import. Declare the same keys each time."
-        )
-    return KeyRun(job, fixture, platform, request, places)
-
-
-def _import_fixtures(request: Request, places: Places) -> list[Fixture]:
-    """Import the job's file. The fixtures of another fixture file that it imports stay that file's."""
-    file = request.job.file
-    module = file.removeprefix(request.checkout.prefix).removesuffix(".py").replace("/", ".")
-    importing.import_file(str(request.checkout.root / file), module)
-
-    def belongs_to_another_file(fixture: Fixture) -> bool:
-        home = places.in_repository(fixture.module_file) or ""
-        return home != file and request.checkout.is_fixture_file(home)
-
-    return [fixture for fixture in declare.declared if not belongs_to_another_file(fixture)]
+        fixture = self._loader.prepare_key(task.request.key)
+        job = task.request.job
+        assert task.position
+        # A test has pytest's state around it, such as its temporary folders, which no later command could use.
+        own_position = replace(task.position, keys=frozenset([job.key]), edition=job.edition)
+        task.position = None if fixture.is_test else own_position
+        run = KeyRun(job, fixture, self._platform, task)
+        task.start_timeout(run.timeout * (SHADOWS_EXTRA_TIME if self._tally else 1))
+        if self._tally:
+            return run.measure_shadow(self._tally)
+        return run.measure(self._platform_facts) if isinstance(job, MeasureJob) else run.time(job.seconds)
 
 
 def _declaration(fixture: Fixture, request: Request, places: Places) -> Declaration:
@@ -148,5 +143,6 @@ def _declaration(fixture: Fixture, request: Request, places: Places) -> Declarat
         runs_in_hook=fixture.hook,
         images={platform: str(image).strip() for platform, image in images.items()},
         case_files=(case_file,) if case_file else (),
+        is_test=fixture.is_test,
         depends=tuple(map(request.checkout.from_project, fixture.depends)),
     )

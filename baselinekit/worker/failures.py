@@ -8,6 +8,22 @@ from baselinekit.tracing.places import Places
 SHOWN_FRAMES = 4
 
 
+class CannotVouch(Exception):
+    """Says why the shadow does not stand for the real run."""
+
+
+class Unavailable(Exception):
+    """Says why the platform is not here."""
+
+
+class Skipped(Exception):
+    """Says why pytest skipped a test, or its whole file."""
+
+
+class NothingToKeep(Exception):
+    """The test passed, and called no module."""
+
+
 def describe(error: BaseException, places: Places) -> str:
     text = str(error).strip()[:1500]
     if isinstance(error, BaselineError):

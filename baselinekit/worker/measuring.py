@@ -14,18 +14,17 @@ from baselinekit.config import Platform
 from baselinekit.errors import BaselineError
 from baselinekit.model import tolerance
 from baselinekit.model.editions import CURRENT, FIRST, PROVENANCE_FIELD
-from baselinekit.model.measurements import Measured, MeasureJob, Metric, Timed, TimeJob, Timing
+from baselinekit.model.measurements import KEPT_FIELD, Measured, MeasureJob, Metric, Timed, TimeJob, Timing
 from baselinekit.model.shadows import SWITCHED_OFF, WITHOUT_TORCH, Shadow
 from baselinekit.model.tolerance import Tolerances
 from baselinekit.store import objects
 from baselinekit.tracing import tracer
 from baselinekit.tracing.journal import Event
-from baselinekit.tracing.places import Places
 from baselinekit.wording import first_few
 from baselinekit.worker import arithmetic, devices, editions, importing, notes, outputs, timing
 from baselinekit.worker.case import Case, Timer
 from baselinekit.worker.declare import Fixture, point_name
-from baselinekit.worker.request import Request
+from baselinekit.worker.task import Task
 
 if TYPE_CHECKING:
     from baselinekit.worker.shadow.tally import Tally
@@ -41,24 +40,25 @@ class KeyRun:
         job: MeasureJob | TimeJob,
         fixture: Fixture,
         platform: Platform,
-        request: Request,
-        places: Places,
+        task: Task,
     ) -> None:
         self._key = key = job.key
         self._edition = job.edition
         self._fixture = fixture
         self._device = platform.device
-        self._request = request
-        self._places = places
+        self._task = task
+        self._config = task.request.config
+        self._places = task.places
         self._params = {**(fixture.op.params if fixture.op else {}), **fixture.variants[key.variant]}
         self._points = fixture.op.points if fixture.op else ({},)
         """Those of the tuning space. A fixture that has none has one empty point."""
         self._is_in_float64 = True
-        self.timeout = fixture.timeout or request.config.timeout
+        self.timeout = fixture.timeout or self._config.timeout
 
     def measure(self, platform_facts: Mapping[str, str]) -> Measured:
         fixture = self._fixture
         self._prepare()
+        began = self._task.seconds()
         with editions.using(self._edition) as use:
             objects_by_point = {point_name(point): self._write_object(point) for point in self._points}
         first = next(iter(objects_by_point.values()))
@@ -68,8 +68,11 @@ class KeyRun:
             provenance[PROVENANCE_FIELD] = CURRENT
         if self._is_in_float64:
             provenance["arithmetic"] = "float64"
+        if fixture.is_unedited_test:
+            provenance[KEPT_FIELD] = "what the test's modules return"
         return Measured(
             first,
+            seconds=self._task.seconds() - began,
             points={point: name for point, name in objects_by_point.items() if name != first},
             tolerance=self._tolerance,
             environment=environment,
@@ -90,7 +93,10 @@ class KeyRun:
             replay, shadow, precision = finish(result, case.precision, tally)
             replay, shadow = (_with_notes(each, case) for each in (replay, shadow))
             if self._fixture.store != "full":
-                replay, shadow = self._within_budget(replay), sketches.within_budget(shadow)
+                replay, shadow = (
+                    self._within_budget(replay),
+                    sketches.within_budget(shadow, budget=self._fixture.budget),
+                )
         return Measured(
             self._write(replay),
             shadow=Shadow(self._write(shadow), precision),
@@ -102,14 +108,14 @@ class KeyRun:
         if not fixture.deterministic:
             devices.set_determinism("warn")
         for pattern in fixture.depends:
-            tracer.note(Event.GLOB_DECLARED, self._request.checkout.from_project(pattern))
+            tracer.note(Event.GLOB_DECLARED, self._task.request.checkout.from_project(pattern))
         tracer.note_path(Event.CASE_USED, fixture.case_file or None)
 
     def _why_no_shadow(self, environment: Mapping[str, str]) -> str:
         """As far as the real run can tell."""
         if "torch" not in environment:
             return WITHOUT_TORCH
-        if not (self._fixture.shadow and self._request.config.shadow):
+        if not (self._fixture.shadow and self._config.shadow):
             return SWITCHED_OFF
         if self._case({}).precision == "float64":
             return "it already computes in float64"
@@ -152,7 +158,12 @@ class KeyRun:
 
     def _outputs(self, point: Params) -> Outputs:
         case, result = self._run(point)
-        kept = outputs.flatten(result, case.precision, allow_nonfinite=self._fixture.allow_nonfinite)
+        kept = outputs.flatten(
+            result,
+            case.precision,
+            allow_nonfinite=self._fixture.allow_nonfinite,
+            allow_infinity=self._fixture.allow_infinity,
+        )
         if self._fixture.op:
             from baselinekit.worker.ops import check_outputs
 
@@ -166,7 +177,7 @@ class KeyRun:
         return _with_notes(kept, case)
 
     def _within_budget(self, whole: Outputs) -> Outputs:
-        kept = sketches.within_budget(whole, self._tolerance)
+        kept = sketches.within_budget(whole, self._tolerance, budget=self._fixture.budget)
         has_new_sketch = any(
             each.sketch and not each.sketch.is_in_first_format for each in kept.tensors.values()
         )
@@ -180,14 +191,14 @@ class KeyRun:
 
     def _write(self, kept: Outputs) -> str:
         megabytes = sum(tensor.raw.nbytes for tensor in kept.tensors.values()) / 1e6
-        limit = self._request.config.max_object_mb
+        limit = self._config.max_object_mb
         if megabytes > limit:
             raise BaselineError(
                 f'its object would take {megabytes:.1f} MB, past the limit of {limit:g} MB. Drop store="full" to '
                 "keep sketches, return less, or raise max_object_mb in the config, with lfs = true for Git LFS."
             )
         with tracer.paused():
-            return objects.write(kept, Path(self._request.scratch))
+            return objects.write(kept, Path(self._task.request.scratch))
 
     @cached_property
     def _tolerance(self) -> Tolerances:
@@ -207,7 +218,7 @@ class KeyRun:
             ) from None
 
     def _environment(self) -> dict[str, str]:
-        return devices.describe(self._device, self._request.config.threads, self._places)
+        return devices.describe(self._device, self._config.threads, self._places)
 
     def _time_point(self, point: Params, seconds: float) -> Timing:
         samples: list[float] = []

@@ -25,7 +25,7 @@ _QUIET_NAN = {
 }
 
 
-def flatten(value: object, precision: str, *, allow_nonfinite: bool) -> Outputs:
+def flatten(value: object, precision: str, *, allow_nonfinite: bool, allow_infinity: bool = False) -> Outputs:
     tensors: dict[str, Tensor] = {}
     for name, leaf in leaves(value):
         if name in tensors:
@@ -38,7 +38,7 @@ def flatten(value: object, precision: str, *, allow_nonfinite: bool) -> Outputs:
             raise BaselineError(
                 f"it returned more than {MAX_OUTPUTS:,} outputs. Return arrays, not long lists."
             )
-        tensors[name] = _with_checked_nans(name, to_tensor(name, leaf), allow_nonfinite)
+        tensors[name] = _with_checked_nans(name, to_tensor(name, leaf), allow_nonfinite, allow_infinity)
     if not tensors:
         raise BaselineError("it returned nothing. Return its outputs, such as {'logits': logits}.")
     return Outputs(tensors, precision, tuple(name for name in tensors if name.startswith("layers.")))
@@ -87,13 +87,18 @@ def _storable_dtype(name: str, dtype: str, value: object) -> str:
     return dtype
 
 
-def _with_checked_nans(name: str, tensor: Tensor, allow_nonfinite: bool) -> Tensor:
+def _with_checked_nans(name: str, tensor: Tensor, allow_nonfinite: bool, allow_infinity: bool) -> Tensor:
     """Refuse NaN and infinity, or else give every NaN the same bits: its sign differs between processors."""
     raw: NDArray[Any] = tensor.raw
     for start, values in tensor.chunks() if DTYPES[tensor.dtype].constants else ():
         if (finite := np.isfinite(values)).all():
             continue
-        if not allow_nonfinite:
+        if allow_infinity and not allow_nonfinite:
+            if (nan := np.isnan(values)).any():
+                raise BaselineError(
+                    f"its result {name} is NaN at {list(tensor.index(start + int(nan.argmax())))}. Mend the cause."
+                )
+        elif not allow_nonfinite:
             at = int(finite.argmin())
             raise BaselineError(
                 f"its result {name} is {'NaN' if np.isnan(values[at]) else 'infinite'} at "

@@ -1,6 +1,10 @@
 """Giving a repository its config, store, example and hooks."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
+
+import tomlkit
 
 import baselinekit
 from baselinekit import config
@@ -9,6 +13,7 @@ from baselinekit.errors import BaselineError
 from baselinekit.files import decode, read_if_present, write_atomically
 from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.project import Project
+from baselinekit.runners import daemon
 from baselinekit.store.writing import write_git_rules
 
 _SETTINGS = 'fixtures = ["baselines/fixtures/**/*.py"]\n'
@@ -27,22 +32,25 @@ def mlp(case):
 '''
 
 
-def initialise(project: Project, *, install: bool) -> list[str]:
+def initialise(project: Project, *, install: bool, tests: Sequence[str] = ()) -> list[str]:
     """Returns what to tell the user."""
     with project.locked():
         project.refuse_second_store()
-        lines = _write_and_stage(project)
+        lines = _write_and_stage(project, [_test_entry(project, path) for path in tests])
         interpreter.remember(project)
+        daemon.let_start_by_itself(project.worktree)
         if install:
             lines += installing.install(project.git)
     return [*lines, "Next: baselinekit record, then git commit."]
 
 
-def _write_and_stage(project: Project) -> list[str]:
+def _write_and_stage(project: Project, tests: Sequence[str]) -> list[str]:
     """Every text is worked out before any is written."""
     git = project.git
     hook_files = _hook_files(project)
-    wanted = hook_files | _settings(project) | _example(project)
+    wanted = hook_files | (
+        _settings_with_tests(project, tests) if tests else _settings(project) | _example(project)
+    )
     to_write = {path: text for path, text in wanted.items() if _text(git.root / path) != text}
     # Staging pyproject.toml would take the user's own unstaged edits along. The hook config has no choice.
     edited = {change.path for change in git.changes(INDEX, WORKTREE, project.prefix + "pyproject.toml")}
@@ -95,3 +103,27 @@ def _settings(project: Project) -> dict[str, str]:
         except BaselineError:
             pass  # Its `tool` is an inline table, which cannot be added to.
     return {project.prefix + "baselinekit.toml": _SETTINGS}
+
+
+def _test_entry(project: Project, given: str) -> str:
+    """As the config has it, from the project's folder."""
+    path, separator, name = given.partition("::")
+    entry = os.path.relpath(Path(path).resolve(), project.folder) + separator + name
+    if not project.worktree.with_config(project.worktree.config._replace(tests=(entry,))).test_files():
+        what = "holds no test_*.py or *_test.py" if os.path.isdir(path) else "is no Python file or folder"
+        raise BaselineError(f"--tests: {path} {what}. Name the files or folders that pytest would run.")
+    return entry
+
+
+def _settings_with_tests(project: Project, tests: Sequence[str]) -> dict[str, str]:
+    if found := config.find_table(project.folder):
+        path, text = project.prefix + found[0], _text(project.folder / found[0])
+    else:
+        [(path, text)] = _settings(project).items()
+    document = tomlkit.parse(text)
+    table = document.get("tool", {}).get("baselinekit", document)
+    entries = list(dict.fromkeys([*project.worktree.config.tests, *tests]))
+    if tuple(entries) != project.worktree.config.tests:
+        table["tests"] = entries
+    edited = tomlkit.dumps(document)
+    return {path: edited.replace("\r\n", "\n").replace("\n", "\r\n") if "\r\n" in text else edited}

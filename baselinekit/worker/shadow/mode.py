@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from baselinekit.worker.failures import CannotVouch
 from baselinekit.worker.shadow import operations, sampling, twins
 from baselinekit.worker.shadow.operations import Operation, Role
 from baselinekit.worker.shadow.tally import Tally
-from baselinekit.worker.shadow.twins import WIDE, CannotVouch
+from baselinekit.worker.shadow.twins import WIDE
 
 _ONE_AT_A_TIME = threading.RLock()
 """The default dtype is one for all threads."""

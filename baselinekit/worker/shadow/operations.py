@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from baselinekit.worker.shadow.twins import CannotVouch
+from baselinekit.worker.failures import CannotVouch
 
 _OWN_NAMESPACES = ("aten", "prims", "prim", "profiler", "mkldnn")
 # fmt: off

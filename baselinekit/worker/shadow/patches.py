@@ -12,6 +12,7 @@ import torch
 from torch.jit._builtins import _register_builtin
 from torch.utils._device import _device_constructors
 
+from baselinekit.tracing import patching
 from baselinekit.tracing.patching import call_before
 from baselinekit.worker.shadow import twins
 from baselinekit.worker.shadow.mode import Widening
@@ -40,7 +41,7 @@ def install(mode: Widening, device: str) -> None:
         _register_builtin(getattr(torch._VF, name), f"aten::{name}")
     _wrap(threading.Thread, "start", partial(_start_widened, mode))
     call_before(BaseProcess, "start", lambda _: tally.refuse(_IN_OTHER_PROCESSES))
-    os.register_at_fork(before=lambda: tally.refuse(_IN_OTHER_PROCESSES))
+    os.register_at_fork(before=lambda: None if patching.is_own_fork else tally.refuse(_IN_OTHER_PROCESSES))
     torch._C._set_graph_executor_optimize(False)  # TorchScript would fuse operations.
     if device.startswith("cuda"):  # These have no float64 form.
         for kernel in ("flash", "mem_efficient", "cudnn"):

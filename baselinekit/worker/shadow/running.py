@@ -14,11 +14,11 @@ from baselinekit.compare.tensors import HUGE, Outputs, Tensor, is_gradient
 from baselinekit.compare.tiers import tiers_of
 from baselinekit.model.shadows import OVERFLOWED, READ_OUT, Precision, group_of
 from baselinekit.worker import outputs
+from baselinekit.worker.failures import CannotVouch
 from baselinekit.worker.leaves import leaves
 from baselinekit.worker.shadow import patches, twins
 from baselinekit.worker.shadow.mode import Widening
 from baselinekit.worker.shadow.tally import Tally
-from baselinekit.worker.shadow.twins import CannotVouch
 from baselinekit.worker.unwidened import unwidened
 
 FEW_ELEMENTS = 16

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from baselinekit.worker.failures import CannotVouch
+
 WIDE = {
     **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64),
     **dict.fromkeys((torch.complex32, torch.complex64), torch.complex128),
@@ -13,10 +15,6 @@ WIDE = {
 _COMPONENT = {torch.complex32: torch.float16, torch.complex64: torch.float32}
 _ATTRIBUTE = "_baselinekit_twin"
 _SAMPLED_WORDS = 256
-
-
-class CannotVouch(Exception):
-    """Says why the shadow does not stand for the real run."""
 
 
 @dataclass(slots=True)

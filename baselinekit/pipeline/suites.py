@@ -1,0 +1,113 @@
+"""Tests that get no baseline. A large suite has some, and they must not stop the rest."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+from baselinekit.model.footprints import Footprint
+from baselinekit.model.keys import Key
+from baselinekit.model.measurements import Measured, Measurement, Unmeasured
+from baselinekit.model.results import Result
+from baselinekit.model.verdict import Verdict
+from baselinekit.pipeline.discover import Discovery, Known
+from baselinekit.pipeline.propose import Proposal
+from baselinekit.pipeline.select import Selection
+from baselinekit.wording import first_few
+
+LEFT_OUT = "it is left out until `baselinekit record` is given its name"
+
+
+def without_keyless_tests(
+    known: Known,
+    discovery: Discovery,
+    selection: Selection,
+    measurements: Mapping[Key, Measurement],
+    baselines: Collection[Key],
+) -> tuple[Discovery, Selection, dict[Key, Measurement]]:
+    """Only running a test tells whether it has a key."""
+    keyless = {
+        key for key, each in measurements.items() if isinstance(each, Unmeasured) and each.has_nothing_to_keep
+    }
+    declared, gone = {}, set(discovery.gone)
+    for name, footprint in discovery.declared.items():
+        declaration = footprint.declaration
+        if declaration.is_test:
+            stored = set(known.footprint(name).declaration.keys)
+            keys = tuple(
+                key
+                for key in declaration.keys
+                if key not in keyless and (key in measurements or key in stored or key in baselines)
+            )
+            footprint = footprint._replace(declaration=declaration._replace(keys=keys))
+        if footprint.declaration.keys:
+            declared[name] = footprint
+        elif name in known.fixtures:
+            gone.add(name)
+    selection = replace(
+        selection,
+        jobs={key: job for key, job in selection.jobs.items() if key not in keyless},
+        removed=(*selection.removed, *sorted(key for key in keyless if key in baselines)),
+        total=selection.total - len(keyless),
+    )
+    remaining = {key: each for key, each in measurements.items() if key not in keyless}
+    return replace(discovery, declared=declared, gone=frozenset(gone)), selection, remaining
+
+
+def leave_out(result: Result) -> Result:
+    """For a test that has no baseline."""
+    return replace(result, held=LEFT_OUT) if result.verdict is Verdict.ERROR else result
+
+
+def propose_marks(
+    proposal: Proposal,
+    tests: Collection[str],
+    known: Known,
+    measurements: Mapping[Key, Measurement],
+    hook_seconds: float,
+) -> Proposal:
+    """Have the footprints of `tests` say which keys are left out, and which are too slow for a hook."""
+    results = defaultdict(list)
+    for result in proposal.results:
+        results[result.key.fixture].append((result, measurements.get(result.key)))
+    footprints, newly_slow = dict(proposal.footprints), list[Key]()
+    for name, footprint in proposal.footprints.items():
+        if footprint and name in tests:
+            footprints[name] = marked = _marked(footprint, known.footprint(name), results[name], hook_seconds)
+            newly_slow += sorted(marked.slow - known.footprint(name).slow)
+    warning = (
+        f"too slow for a hook, at over {hook_seconds:g} s (hook_seconds in the config), so only `record` and "
+        f"`verify` run {first_few(newly_slow)}."
+    )
+    return replace(
+        proposal, footprints=footprints, warnings=(*proposal.warnings, *([warning] if newly_slow else []))
+    )
+
+
+def _marked(
+    footprint: Footprint,
+    stored: Footprint,
+    results: Iterable[tuple[Result, Measurement | None]],
+    hook_seconds: float,
+) -> Footprint:
+    left_out, slow = dict(stored.left_out), set(stored.slow)
+    for result, measurement in results:
+        key = result.key
+        is_skipped = isinstance(measurement, Unmeasured) and measurement.is_skipped
+        if result.held == LEFT_OUT or (is_skipped and not result.sha256):
+            left_out[key] = _first_sentence(result.detail)
+        elif isinstance(measurement, Measured):
+            left_out.pop(key, None)
+            # A mark comes and goes only well past the limit, which a busy machine must not cause.
+            if measurement.seconds > hook_seconds * (1 if result.verdict is Verdict.NEW else 2):
+                slow.add(key)
+            elif measurement.seconds < hook_seconds / 2:
+                slow.discard(key)
+    keys = footprint.declaration.keys
+    return footprint._replace(
+        left_out={key: why for key, why in left_out.items() if key in keys},
+        slow=frozenset(slow.intersection(keys)),
+    )
+
+
+def _first_sentence(text: str) -> str:
+    return " ".join(text.partition("\n")[0].partition(". ")[0].rstrip(".").split())[:160]

@@ -1,0 +1,37 @@
+"""Working out a job's route, and the family of the jobs that it can share a process with."""
+
+import posixpath
+from collections.abc import Iterable, Mapping, Sequence
+
+from baselinekit.checkout import Checkout
+from baselinekit.config import Config
+from baselinekit.files import read_if_present, sha256
+from baselinekit.model.measurements import Job, TimeJob, pass_of
+from baselinekit.model.routes import Route, Step, StepKind
+from baselinekit.worker.request import platform_for
+from baselinekit.worker.sources import leading_imports, prologue_of, statements_of
+
+
+def steps_to_load(file: str, checkout: Checkout) -> Route:
+    statements = statements_of(prologue_of(read_if_present(checkout.root / file) or b""))
+    steps = [Step(StepKind.IMPORT, statement) for statement in leading_imports(statements)]
+    if checkout.is_test_file(file):
+        steps.insert(0, Step(StepKind.START_PYTEST, posixpath.dirname(file)))
+    return (*steps, Step(StepKind.LOAD, file))
+
+
+def steps_to_begin(job: Job, config: Config, packages: Iterable[str]) -> Route:
+    preloads = (Step(StepKind.PRELOAD, package) for package in packages)
+    return (*preloads, Step(StepKind.BEGIN, f"{pass_of(job).value} on {platform_for(config, job)}"))
+
+
+def family_of(
+    job: Job, checkout: Checkout, own_variables: Mapping[str, str], late_modules: Sequence[str]
+) -> str:
+    """It stands for all that a process depends on before its first step."""
+    config = checkout.config
+    if config.runner != "fork" or isinstance(job, TimeJob):
+        return ""
+    place = (checkout.root, checkout.prefix, checkout.other_worktrees)
+    settings = (config._replace(jobs=0), sorted(own_variables.items()))
+    return sha256(repr((place, settings, len(late_modules), late_modules[-1:])))

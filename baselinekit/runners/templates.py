@@ -1,0 +1,191 @@
+"""The parent's templates: which one a job starts from, and which are still valid in a later command."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from baselinekit import environment
+from baselinekit.files import read_if_present, sha256
+from baselinekit.model.dependencies import Dependency, Kind
+from baselinekit.model.measurements import ImportJob, Pass, pass_of
+from baselinekit.model.routes import StepKind
+from baselinekit.runners.child import Pause
+from baselinekit.selection.digests import Digests, with_shadowing
+from baselinekit.tracing import traces
+from baselinekit.tracing.places import Places
+from baselinekit.worker.request import Request
+from baselinekit.worker.sources import prologue_of
+
+MOST_TEMPLATES = 24
+
+
+@dataclass(eq=False)
+class Command:
+    """One that is connected to the parent."""
+
+    began_ns: int
+    digests: dict[Path, Digests] = field(default_factory=dict)
+    """By the root of each checkout."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Template:
+    line: socket.socket
+    session: int
+    pause: Pause
+    request: Request
+    """That of the job which left it."""
+    places: Places
+    maker: Command | None
+    """None once that has ended."""
+    digests: dict[Dependency, str] = field(default_factory=dict)
+    """Of all that it has read. Empty until its maker has ended."""
+    valid_in: Command | None = None
+    """The last command that found it so."""
+    children: int = 0
+
+    def fits(self, request: Request) -> bool:
+        position, job = self.pause.position, request.job
+        if request.sharing.family != self.request.sharing.family:
+            return False
+        if request.route[: len(position.steps)] != position.steps:
+            return False
+        if position.keys is None:
+            return True
+        return (
+            not isinstance(job, ImportJob)
+            and job.key in position.keys
+            and position.edition in (None, job.edition)
+        )
+
+    @property
+    def progress(self) -> tuple[int, bool, bool, bool, float]:
+        position = self.pause.position
+        is_in_key = position.edition is not None
+        return (
+            len(position.steps),
+            position.keys is not None,
+            is_in_key,
+            not position.is_within_step,
+            self.pause.seconds,
+        )
+
+
+class Templates:
+    def __init__(self) -> None:
+        self._all: list[Template] = []
+        """The one that was used longest ago first."""
+
+    def __iter__(self) -> Iterator[Template]:
+        return iter(list(self._all))
+
+    def add(self, template: Template) -> None:
+        self._all.append(template)
+        if len(self._all) > MOST_TEMPLATES:
+            unused = [each for each in self._all[: MOST_TEMPLATES // 2] if not each.children]
+            self.remove(min(unused or [template], key=lambda each: each.pause.seconds_since_last))
+
+    def remove(self, template: Template) -> None:
+        """It leaves when its line closes, and its children with it."""
+        self._all.remove(template)
+        template.line.close()
+
+    def best_for(self, request: Request, command: Command) -> Template | None:
+        fitting = [each for each in self._all if each.fits(request)]
+        for template in sorted(fitting, key=lambda each: each.progress, reverse=True):
+            if template.maker is None and request.sharing.may_start_warm and template.valid_in is not command:
+                if _is_valid(template, request, command):
+                    template.valid_in = command
+                elif not template.children:
+                    self.remove(template)
+            if template.maker is command or (template.valid_in is command and request.sharing.may_start_warm):
+                self._all.remove(template)
+                self._all.append(template)
+                return template
+        return None
+
+    def keep_warm(self, ended: Command) -> None:
+        """Note what the templates of that command have read, and drop those of no further use."""
+        its_own = [each for each in self._all if each.maker is ended]
+        ended.digests.clear()
+        for template in its_own:
+            template.maker = None
+            if not (_is_worth_keeping(template) and _note_digests(template, ended)):
+                self.remove(template)
+        kept = [each for each in its_own if each in self._all]
+        for older in self:
+            if (
+                older.maker is None
+                and older not in kept
+                and not older.children
+                and _is_superseded(older, kept)
+            ):
+                self.remove(older)
+
+
+def _is_worth_keeping(template: Template) -> bool:
+    """Shadows are rare, and their templates would double the daemon's memory."""
+    has_begun = any(step.kind is StepKind.BEGIN for step in template.pause.position.steps)
+    return template.request.sharing.stays_warm and (
+        pass_of(template.request.job) is Pass.REAL or not has_begun
+    )
+
+
+def _is_superseded(older: Template, newer: list[Template]) -> bool:
+    for each in newer:
+        if each.request.sharing.late_modules != older.request.sharing.late_modules:
+            return True
+        is_alike = (each.request.sharing.family, each.pause.position) == (
+            older.request.sharing.family,
+            older.pause.position,
+        )
+        if is_alike and not each.request.sharing.may_start_warm:
+            return True
+    return False
+
+
+def _digests_in(command: Command, request: Request) -> Digests:
+    return command.digests.setdefault(request.checkout.root, Digests(request.checkout))
+
+
+def _digest(dependency: Dependency, request: Request, command: Command) -> str:
+    variables = request.variables
+    if dependency.name == "*":
+        variables = {name: variables[name] for name in variables.keys() - environment.fresh_caches("").keys()}
+    return _digests_in(command, request).of(dependency, fixture="", variables=variables)
+
+
+def _note_digests(template: Template, maker: Command) -> bool:
+    """Returns False if what it read may not be what is there now."""
+    pause, request = template.pause, template.request
+    with suppress(OSError):
+        trace = traces.trace_so_far(pause.journal, template.places, pause.read_as_text, pause.unfinished)
+        dependencies = with_shadowing(trace.dependencies)
+        dependencies += [
+            Dependency(Kind.SHADOWING, name)
+            for name in map(template.places.in_repository, pause.unfinished)
+            if name
+        ]
+        template.digests = {each: _digest(each, request, maker) for each in dependencies}
+        was_edited = any(
+            _digests_in(maker, request).changed_since(each, maker.began_ns) for each in dependencies
+        )
+        return trace.is_complete and not trace.strays and not was_edited
+    return False
+
+
+def _is_valid(template: Template, request: Request, command: Command) -> bool:
+    with suppress(OSError):
+        # A clone that was made again in the same place is another folder than the one that it works in.
+        if not os.path.samestat(
+            template.pause.current_folder, os.stat(request.checkout.root / request.checkout.prefix)
+        ):
+            return False
+        return all(
+            sha256(prologue_of(read_if_present(Path(path)) or b"")) == digest
+            for path, digest in template.pause.unfinished.items()
+        ) and all(_digest(each, request, command) == digest for each, digest in template.digests.items())
+    return False

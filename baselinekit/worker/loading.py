@@ -1,0 +1,126 @@
+"""Following a job's route up to its fixtures, and pausing wherever other jobs could go on from."""
+
+import gc
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from baselinekit.errors import BaselineError
+from baselinekit.model.keys import Key
+from baselinekit.model.routes import Position, Step, StepKind
+from baselinekit.tracing import tracer
+from baselinekit.worker import declare, importing
+from baselinekit.worker.declare import Fixture
+from baselinekit.worker.late_imports import LateImports
+from baselinekit.worker.leading import LeadingImports
+from baselinekit.worker.sources import named_by_project, package_of
+from baselinekit.worker.task import Task
+
+if TYPE_CHECKING:
+    from baselinekit.worker.suites.collecting import Suite
+
+WORTH_A_PAUSE = 0.02
+"""Seconds of work. A pause costs about half as much."""
+
+
+class Loader:
+    def __init__(self, task: Task, late_imports: LateImports, begin: Callable[[], object]) -> None:
+        self._task = task
+        self._late_imports = late_imports
+        self._begin = begin
+        self._suite: Suite | None = None
+        self._leading = LeadingImports()
+        self._modules_at_pause = len(sys.modules)
+        self._fixtures: dict[str, Fixture] = {}
+
+    def load(self) -> list[Fixture]:
+        task, done = self._task, 0
+        fixtures: list[Fixture] = []
+        gc.disable()  # Imports make many objects, and hardly any garbage.
+        while done < len(task.request.route):
+            done += 1
+            steps = task.request.route[:done]
+            task.position = Position(steps, is_within_step=True)
+            fixtures = self._take(steps[-1])
+            if steps[-1].kind is StepKind.LOAD:
+                self._fixtures = {each.name: each for each in fixtures}
+                is_wanted = sum(len(each.keys) for each in fixtures) > 1
+            else:
+                ends_imports = task.request.route[done].kind is StepKind.LOAD
+                is_wanted = ends_imports and len(sys.modules) > self._modules_at_pause
+            self._arrive(Position(steps), is_wanted=is_wanted)
+        return fixtures
+
+    def prepare_key(self, key: Key) -> Fixture:
+        """Also makes the imports that its function begins with, after which the task may be for another key."""
+        task, fixture = self._task, self._fixture_of(key)
+        assert task.position
+        imports = self._leading.of(fixture)
+        if imports:
+            alike = [each for each in self._fixtures.values() if self._leading.of(each) == imports]
+            position = Position(
+                task.position.steps, keys=frozenset(key for each in alike for key in each.keys)
+            )
+            task.position = replace(position, is_within_step=True)
+            self._import(imports)
+            self._arrive(position)
+        self._late_imports.note_loaded()
+        gc.freeze()
+        gc.enable()
+        return self._fixture_of(task.request.key)
+
+    def _fixture_of(self, key: Key) -> Fixture:
+        fixture = self._fixtures.get(key.fixture)
+        if fixture is None or key not in fixture.keys:
+            raise BaselineError(
+                f"{self._task.request.job.file} did not declare this key on a second import. "
+                "Declare the same keys each time."
+            )
+        return fixture
+
+    def _arrive(self, position: Position, *, is_wanted: bool = False) -> None:
+        task = self._task
+        task.position = position
+        if is_wanted or task.seconds_since_pause() > WORTH_A_PAUSE:
+            self._modules_at_pause = len(sys.modules)
+            task.pause()
+        task.report_progress()
+
+    def _take(self, step: Step) -> list[Fixture]:
+        if step.kind is StepKind.PRELOAD:
+            self._late_imports.bring_forward(step.subject)
+        elif step.kind is StepKind.BEGIN:
+            self._begin()
+        elif step.kind is StepKind.START_PYTEST:
+            from baselinekit.worker.suites.collecting import Suite
+
+            self._suite = Suite(self._task, step.subject)
+        elif step.kind is StepKind.IMPORT:
+            self._import([step.subject])
+        else:
+            return self._suite.collect(step.subject) if self._suite else self._import_fixtures(step.subject)
+        return []
+
+    def _import(self, statements: Iterable[str]) -> None:
+        """The file goes on to make them again, and so meets any error itself."""
+        for statement in statements:
+            named_by_project.add(package_of(statement.split()[1]))
+            with tracer.paused():
+                # Under a name in the project, since the tracer goes by whose import it is.
+                code = compile(statement, f"{self._task.places.root}<leading imports>.py", "exec")
+            with suppress(BaseException):
+                exec(code, {"__name__": "__main__"})
+
+    def _import_fixtures(self, file: str) -> list[Fixture]:
+        """The fixtures of another fixture file that it imports stay that file's."""
+        checkout = self._task.request.checkout
+        module = file.removeprefix(checkout.prefix).removesuffix(".py").replace("/", ".")
+        importing.import_file(str(checkout.root / file), module)
+
+        def belongs_to_another_file(fixture: Fixture) -> bool:
+            home = self._task.places.in_repository(fixture.module_file) or ""
+            return home != file and checkout.is_fixture_file(home)
+
+        return [fixture for fixture in declare.declared if not belongs_to_another_file(fixture)]

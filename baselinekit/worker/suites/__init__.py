@@ -1,0 +1,1 @@
+"""pytest's tests as fixtures."""

@@ -1,0 +1,36 @@
+"""Random draws that a test makes alike on every machine."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from baselinekit.worker import devices
+
+
+@contextmanager
+def seeded() -> Iterator[None]:
+    """torch's normals still differ in their last bits, which the shadow sees through.
+
+    Its dropout masks differ altogether, since they come from MKL where there is one. So they are made from uniform
+    draws here.
+    """
+    devices.seed()
+    torch = sys.modules.get("torch")
+    if torch is None:
+        yield
+        return
+
+    def bernoulli(tensor: Any, p: float = 0.5, *, generator: Any = None) -> Any:
+        if not 0 <= p <= 1:
+            raise RuntimeError(f"bernoulli_ expects p to be in [0, 1], but got p={p}")
+        return tensor.copy_(
+            torch.rand(tensor.shape, generator=generator, dtype=torch.float32, device="cpu") < p
+        )
+
+    with torch.library._scoped_library("aten", "IMPL") as kernels:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # That a kernel is overridden.
+            kernels.impl("bernoulli_.float", bernoulli, "CPU")
+        yield
