@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from baselinekit.commands.show import open_baseline
+from baselinekit.compare.across_dtypes import in_one_dtype
 from baselinekit.compare.rule import compare
 from baselinekit.compare.tensors import Outputs
 from baselinekit.model.comparison import Comparison
@@ -71,6 +72,8 @@ def compare_outputs(
 ) -> Comparison:
     """Compare two sets of outputs by the rule that the hook uses.
 
+    Floats of two dtypes are compared as the coarser allows. Against a baseline, that needs `dtype`.
+
     Args:
         expected, actual: Whatever a fixture may return, or what `read_baseline` gives.
         tolerance: As for `fixture`. By default the baseline's own, if `expected` is one.
@@ -92,6 +95,9 @@ def compare_outputs(
         tolerance = expected.tolerance
     with editions.using(stored[0]._ref.edition if stored else CURRENT):
         old, new = as_outputs(expected), as_outputs(actual)
+    # That a key's dtype is no longer its baseline's is a change, unless the caller says which to judge by.
+    if dtype is not None or not isinstance(expected, Baseline) or isinstance(actual, Baseline):
+        old, new = in_one_dtype(old, new)
     if stored:
         in_float64 = stored[0]._ref.terms().in_float64
     else:

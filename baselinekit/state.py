@@ -13,6 +13,7 @@ class Caches:
 
     def __init__(self, git_common_folder: Path) -> None:
         folder = git_common_folder / _FOLDER
+        self._folder = folder
         self.memo = folder / "memo"
         """Measurements already made."""
         self.bytecode = folder / "bytecode"
@@ -23,6 +24,16 @@ class Caches:
         """Exists once `init` has run, and holds text once the user has been told of the daemon."""
         self.python = folder / "python"
         """The interpreter that last ran `init` or `record`."""
+        self.config_looked_at = folder / "hook-config"
+        """The hook framework's config, as it was when last searched for other hooks in our stages."""
+
+    def config_without_others(self, stage: str) -> Path:
+        """A copy of the last such config that had none in this stage. The script of the stage reads it."""
+        return self._folder / f"hook-config-{stage}"
+
+    def trail_of(self, shadow: str) -> Path:
+        """The first operations of the run that gave this object. It is trimmed with the memo."""
+        return self.memo / f"{shadow}.trail"
 
 
 class WorktreeState:

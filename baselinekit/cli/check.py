@@ -13,5 +13,7 @@ from baselinekit.pipeline.session import RunnerOptions
 @options.runner
 def command(files: tuple[str, ...], as_json: bool, runner: RunnerOptions) -> int:
     """Measure what the staged change touches, and what the FILEs touch."""
-    outcome = check_if_touched(files, runner) or Outcome(headline="No key is touched.")
+    outcome = check_if_touched(files, runner)
+    if not isinstance(outcome, Outcome):
+        outcome = Outcome(headline="No key is touched.", unguarded=outcome)
     return console.report(outcome, as_json=as_json)

@@ -15,6 +15,7 @@ COMMANDS = (
     "check",
     "record",
     "verify",
+    "coverage",
     "message",
     "audit",
     "log",

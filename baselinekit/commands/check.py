@@ -5,11 +5,13 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from baselinekit.commands import findings
 from baselinekit.git.index import Git
 from baselinekit.git.trees import INDEX, WORKTREE, Change
 from baselinekit.model.choice import Choice, Touched
 from baselinekit.model.problems import Problem, ProblemKind
-from baselinekit.model.results import Outcome
+from baselinekit.model.refs import Origin, RefChange
+from baselinekit.model.results import Outcome, Result
 from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline import problems
 from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
@@ -47,8 +49,10 @@ def check(session: Session, commit: NextCommit) -> Outcome:
     changes = ref_changes(store, parents, staged_keys, may_delete=project.git.is_reverting())
     found = [*done.problems, *problems.unexplained(changes), *_damage(store, commit.staged, done)]
     outcome = replace(
-        problems.conclude(Purpose.COMMIT, done.results, found),
+        problems.conclude(Purpose.COMMIT, _with_recorded(done.results, changes), found),
         headline=_headline(project, done, commit.touched),
+        groups=findings.groups_of(project, done, done.results, tree),
+        unguarded=findings.unguarded_by(project, done, project.git.head, tree, commit.staged),
     )
     if not outcome.failed:
         if tree == INDEX:
@@ -72,6 +76,17 @@ def check(session: Session, commit: NextCommit) -> Outcome:
     else:
         arguments = ""
     return replace(outcome, advice=tuple(_advice(project, outcome, commit.staged, arguments)))
+
+
+def _with_recorded(results: Iterable[Result], changes: Iterable[RefChange]) -> Iterator[Result]:
+    """A key that matches its staged baseline is not `unchanged` to the reader, whose commit moves it."""
+    moved = {change.key: change.verdict for change in changes if change.origin is not Origin.UNEXPLAINED}
+    for result in results:
+        yield (
+            replace(result, recorded_as=moved.get(result.key))
+            if result.verdict is Verdict.UNCHANGED
+            else result
+        )
 
 
 def _headline(project: Project, done: Run, touched: Touched) -> str:
@@ -110,8 +125,15 @@ def _advice(
     if to_add:
         yield f"Add it to the commit, or to .gitignore: git add {_as_typed(git, to_add)}"
     if problems.fixtures_to_record(outcome):
-        yield problems.advice_to_record(outcome, record_arguments)
-        refs = [project.ref_path(result.key) for result in outcome.results if result.verdict.moves_ref]
+        flags = record_arguments if record_arguments == "--staged" else ""
+        yield from problems.advice_for_groups(outcome, flags) or [
+            problems.advice_to_record(outcome, record_arguments)
+        ]
+        refs = [
+            project.ref_path(result.key)
+            for result in outcome.results
+            if result.verdict.moves_ref and result.failed
+        ]
         to_add += refs if 0 < len(refs) <= MOST_REFS_TO_NAME else [project.refs]
         to_add += [project.objects, project.footprints]
     if outcome.having(Verdict.ERROR) or any(

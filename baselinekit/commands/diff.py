@@ -11,7 +11,7 @@ from baselinekit.model.results import Outcome, Result
 from baselinekit.model.tolerance import describe_change
 from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline import problems
-from baselinekit.pipeline.judge import Stored, compare_runs
+from baselinekit.pipeline.judge import Stored, compare_runs, with_layers_of
 from baselinekit.project import Project
 from baselinekit.reports.files import ReportFiles
 from baselinekit.store.view import Store
@@ -63,10 +63,11 @@ def difference(old: Store, new: Store, patterns: Sequence[str]) -> Outcome:
 
 def _with_comparison(result: Result, before: Ref, after: Ref, old: Store, new: Store) -> Result:
     names = str(before.sha256), str(after.sha256)
+    same_machine = environment.is_same_machine(before.environment, after.environment)
     comparison = compare_runs(
         Stored(names[0], before.shadow, old.object_from_anywhere),
         Stored(names[1], after.shadow, new.object_from_anywhere),
-        before.terms(same_machine=environment.is_same_machine(before.environment, after.environment)),
+        with_layers_of(before.terms(same_machine=same_machine), before.provenance, after.provenance),
     )
     return replace(
         result,

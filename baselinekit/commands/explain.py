@@ -1,61 +1,291 @@
-"""Why a key moved: the code, the environment or chance."""
+"""Why keys moved: the code, the environment or chance, and on which line."""
+
+import pickle
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from baselinekit import environment
 from baselinekit.errors import BaselineError
-from baselinekit.git.trees import WORKTREE
+from baselinekit.files import read_if_present, sha256
+from baselinekit.git.trees import Commit
+from baselinekit.model import hub
 from baselinekit.model.choice import Choice
 from baselinekit.model.comparison import Comparison
+from baselinekit.model.footprints import declared_keys
 from baselinekit.model.keys import Key
-from baselinekit.model.listings import Explanation
-from baselinekit.model.measurements import Failed, Measured, Measurement, why_no_outputs
-from baselinekit.model.refs import Ref
+from baselinekit.model.listings import Explanation, Finding
+from baselinekit.model.measurements import (
+    LAYERS_FIELD,
+    Failed,
+    Measured,
+    MeasureJob,
+    Measurement,
+    Pass,
+    why_no_outputs,
+)
+from baselinekit.model.results import MOST_GROUPS, Group
+from baselinekit.model.trails import Trail
+from baselinekit.model.verdict import Verdict
+from baselinekit.pipeline import sameness
 from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
-from baselinekit.pipeline.judge import Stored, compare_runs
+from baselinekit.pipeline.judge import Stored, compare_runs, with_layers_of
+from baselinekit.pipeline.locating import Locator
 from baselinekit.pipeline.measure import measure
-from baselinekit.pipeline.run import plan
+from baselinekit.pipeline.run import Run, plan, run
+from baselinekit.pipeline.select import Selection
 from baselinekit.pipeline.session import Session
-from baselinekit.pipeline.shadows import Shadower
+from baselinekit.pipeline.shadows import Shadower, keys_that_need_one
+from baselinekit.pipeline.triage import patterns_for
 from baselinekit.review import history
 from baselinekit.selection.touched import touched_in_worktree
 from baselinekit.store.view import Store
 
 
-def explain(session: Session, key: Key) -> Explanation:
-    project, git = session.project, session.project.git
-    head = Store.in_history(project, git.head)
-    ref, baseline_name = head.baseline(key)
-    commit = history.recording_commit(project, key)
-    if commit is None or commit.id in git.shallow_commits:
-        raise BaselineError(
-            f"this clone is shallow, so the commit that recorded {key} is unknown. Run `git fetch --unshallow`."
+def explain(session: Session, patterns: Sequence[str]) -> list[Finding]:
+    """Without patterns, of the keys that fail against their committed baselines."""
+    project = session.project
+    head = Store.in_history(project, project.git.head)
+    is_one_key = len(patterns) == 1 and patterns[0] in head.keys
+    for pattern in patterns:
+        if is_one_key or not any(key.matches([pattern]) for key in head.keys):
+            head.baseline(Key(pattern))  # Refuses one that has none.
+    measurer = RunnerMeasurer(session, memo=MemoUse.IGNORE)
+    done = run(measurer, Choice(tuple(patterns)), head)
+    results = [result for result in done.results if result.sha256 and (patterns or result.failed)]
+    explanations = _explain(session, measurer, done, [result.key for result in results])
+    if is_one_key and (error := explanations[0].error):
+        raise BaselineError(error)
+    passing = {
+        result.key for result in done.results if result.verdict in (Verdict.UNCHANGED, Verdict.UNMEASURED)
+    }
+    return _grouped(explanations, declared_keys(done.plan.known.footprints.values()) - passing)
+
+
+def with_first_operations(
+    session: Session, measurer: RunnerMeasurer, done: Run, groups: Sequence[Group]
+) -> tuple[Group, ...]:
+    """From the worst key of each group, where the clone has the commit that recorded it."""
+    keys = [group.keys[0] for group in groups if group.verdict is Verdict.CHANGED][:MOST_GROUPS]
+    found = {each.key: each.first_operation for each in _explain(session, measurer, done, keys)}
+    return tuple(replace(group, first_operation=found.get(group.keys[0])) for group in groups)
+
+
+def _grouped(explanations: Sequence[Explanation], may_fail: set[Key]) -> list[Finding]:
+    groups = defaultdict(list)
+    for each in explanations:
+        place = each.first_operation and (each.first_operation.file, each.first_operation.line)
+        files = () if place or each.same_function else tuple(each.files)
+        error = each.error and each.error.replace(each.key, "").partition("\n")[0]
+        groups[place, files, tuple(each.causes), each.same_function, each.within_tolerance, error].append(
+            each
         )
-    baseline = Stored(baseline_name, ref.shadow, head.object_from_anywhere)
-    new, new_again = _measure_twice(session, key, ref, WORKTREE, "the working tree")
-    old, old_again = _measure_twice(session, key, ref, commit.id, f"commit {commit.id[:12]}")
+    findings = []
+    for members in sorted(groups.values(), key=lambda members: (members[0].within_tolerance, -len(members))):
+        keys = [each.key for each in members]
+        findings.append(Finding(members, patterns_for(keys, may_fail.difference(keys))))
+    return findings
 
-    def stored(measured: Measured) -> Stored:
-        return Stored(measured.sha256, measured.shadow, session.read_object)
 
-    def from_baseline(measured: Measured) -> Comparison:
+def _explain(session: Session, measurer: RunnerMeasurer, done: Run, keys: Sequence[Key]) -> list[Explanation]:
+    commits = history.recording_commits(session.project, keys) if keys else {}
+    by_commit: dict[str, list[Key]] = defaultdict(list)
+    explanations = []
+    for key in keys:
+        measurement = done.measurements.get(key, Failed("no fixture declares it"))
+        if key not in commits:
+            text = f"this clone is shallow, so the commit that recorded {key} is unknown. Run `git fetch --unshallow`."
+            explanations.append(Explanation(key=key, error=text))
+        elif not isinstance(measurement, Measured):
+            explanations.append(_unmeasurable(key, "the working tree", measurement))
+        else:
+            by_commit[commits[key].id].append(key)
+    new = _Revision(measurer, done.plan.selection, done.measurements)
+    for members in by_commit.values():
+        # Each commit has processes of its own, which end with it.
+        with Session(session.project, session.options) as inner:
+            inner.objects_folder = session.objects_folder
+            explanations += _Explainer(inner, commits[members[0]], members, new).explain()
+    return sorted(explanations, key=lambda each: each.key)
+
+
+def _unmeasurable(key: Key, where: str, measurement: Measurement) -> Explanation:
+    assert not isinstance(measurement, Measured)
+    return Explanation(key=key, error=f"{key} cannot be measured in {where}: {why_no_outputs(measurement)}")
+
+
+@dataclass(frozen=True)
+class _Revision:
+    measurer: RunnerMeasurer
+    selection: Selection
+    measurements: Mapping[Key, Measurement]
+
+    def measured(self, key: Key) -> Measured:
+        measurement = self.measurements[key]
+        assert isinstance(measurement, Measured)
+        return measurement
+
+    def repeat(self, keys: Collection[Key]) -> Mapping[Key, Measurement]:
+        return self.measurer.measure_again([self.selection.jobs[key] for key in keys])
+
+    def read_source(self, path: str) -> bytes:
+        return read_if_present(self.measurer.checkout.root / path) or b""
+
+
+class _Explainer:
+    """For keys that one commit recorded."""
+
+    def __init__(self, session: Session, commit: Commit, keys: Sequence[Key], new: _Revision) -> None:
+        project = session.project
+        self._session, self._commit, self._keys, self._new = session, commit, keys, new
+        self._head = Store.in_history(project, project.git.head)
+        self._refs = self._head.refs(keys)
+        self._touched = touched_in_worktree(project, commit.id).fixtures
+        measurer = RunnerMeasurer(session, commit.id, memo=MemoUse.IGNORE)
+        selection = plan(
+            measurer, Choice(keys=frozenset(keys)), Store.in_history(project, commit.id)
+        ).selection
+        measurements: Mapping[Key, Measurement] = measure(selection, measurer)
+        measurements = Shadower(selection, measurer).add(
+            keys_that_need_one(measurements, self._refs), measurements
+        )
+        self._old = _Revision(measurer, selection, measurements)
+        self._locator = Locator(self._old.read_source, new.read_source)
+
+    def explain(self) -> list[Explanation]:
+        explanations, measured = [], []
+        for key in self._keys:
+            old = self._old.measurements.get(key, Failed("no fixture declares it"))
+            if isinstance(old, Measured):
+                measured.append(key)
+            else:
+                explanations.append(_unmeasurable(key, f"commit {self._commit.id[:12]}", old))
+        # Code that gives the baseline's very bits has shown that it repeats.
+        repeats = [
+            side.repeat([key for key in measured if side.measured(key).sha256 != self._refs[key].sha256])
+            for side in (self._old, self._new)
+        ]
+        blamed = [self._blame(key, repeats[0].get(key), repeats[1].get(key)) for key in measured]
+        return [*explanations, *self._with_lines(blamed)]
+
+    def _blame(self, key: Key, old_again: Measurement | None, new_again: Measurement | None) -> Explanation:
+        ref, old, new = self._refs[key], self._old.measured(key), self._new.measured(key)
+        baseline = Stored(str(ref.sha256), ref.shadow, self._head.object_from_anywhere)
         same_machine = environment.is_same_machine(ref.environment, old.environment)
-        return compare_runs(baseline, stored(measured), ref.terms(same_machine=same_machine))
 
-    def between(one: Measured, other: Measured) -> Comparison:
-        return compare_runs(stored(one), stored(other), ref.terms())
+        def stored(measured: Measured) -> Stored:
+            is_baseline = measured.sha256 == ref.sha256 and not measured.shadow
+            return (
+                baseline
+                if is_baseline
+                else Stored(measured.sha256, measured.shadow, self._session.read_object)
+            )
 
-    chance = max(
-        between(new, new_again), between(old, old_again), key=lambda each: (not each.passed, each.moved)
-    )
-    touching = touched_in_worktree(project, commit.id).fixtures.get(key.fixture, ())
-    return Explanation(
-        key,
-        commit.id,
-        commit.subject,
-        causes=_causes(chance, {"code": between(old, new), "environment": from_baseline(old)}),
-        within_tolerance=from_baseline(new).passed and chance.passed,
-        files=[path for path in touching if not project.fixture_stored_at(path)],
-        environment_changes=environment.differences(ref.environment, old.environment),
-    )
+        def between(one: Stored, other: Stored, *, same_machine: bool = True) -> Comparison:
+            terms = with_layers_of(ref.terms(same_machine=same_machine), ref.provenance, new.provenance)
+            return compare_runs(one, other, terms)
+
+        chances = [Comparison(())]
+        for first, again, where in (
+            (old, old_again, f"commit {self._commit.id[:12]}"),
+            (new, new_again, "the working tree"),
+        ):
+            if again and not isinstance(again, Measured):
+                return _unmeasurable(key, where, again)
+            if isinstance(again, Measured) and again.sha256 != first.sha256:
+                chances.append(between(stored(first), stored(again)))
+        chance = max(chances, key=lambda each: (not each.passed, each.moved))
+        effects = {
+            "code": between(stored(old), stored(new)),
+            "environment": between(baseline, stored(old), same_machine=same_machine),
+        }
+        return Explanation(
+            key=key,
+            commit=self._commit.id,
+            subject=self._commit.subject,
+            causes=_causes(chance, effects),
+            within_tolerance=between(baseline, stored(new), same_machine=same_machine).passed
+            and chance.passed,
+            files=[
+                path
+                for path in self._touched.get(key.fixture, ())
+                if not self._session.project.fixture_stored_at(path)
+            ],
+            environment_changes=(
+                *environment.differences(ref.environment, old.environment),
+                *hub.differences(ref.provenance, old.provenance),
+            ),
+        )
+
+    def _with_lines(self, explanations: Sequence[Explanation]) -> list[Explanation]:
+        failing = [
+            each
+            for each in explanations
+            if not each.within_tolerance and "torch" in self._refs[each.key].environment
+        ]
+        by_code = [each.key for each in failing if "code" in each.causes]
+        by_environment = [each.key for each in failing if list(each.causes) == ["environment"]]
+        olds = self._old.measurer.measure([self._trail_job(self._old, key) for key in by_code])
+        jobs = [self._trail_job(self._new, key) for key in by_environment]
+        for key in filter(lambda key: _has_trail(olds[key]), by_code):
+            jobs.append(
+                replace(
+                    self._trail_job(self._new, key), earlier_trail_file=str(self._trail_file(self._old, key))
+                )
+            )
+        news = self._new.measurer.measure(jobs)
+        located = []
+        for each in explanations:
+            old, new = olds.get(each.key), news.get(each.key)
+            if isinstance(new, Measured) and _has_trail(new):
+                each = (
+                    self._in_code(each, old, new) if isinstance(old, Measured) else self._in_libraries(each)
+                )
+            elif "code" in each.causes and not each.within_tolerance and each.key not in by_code:
+                each = replace(each, same_function=False)  # It has no weights that could have been renamed.
+            located.append(each)
+        return located
+
+    def _is_widened(self, key: Key) -> bool:
+        return bool(self._refs[key].shadow and self._new.measured(key).shadow)
+
+    def _trail_file(self, side: _Revision, key: Key) -> Path:
+        return self._session.scratch / f"{sha256(key)}.{'old' if side is self._old else 'new'}"
+
+    def _trail_job(self, side: _Revision, key: Key) -> MeasureJob:
+        run_as = Pass.WIDENED_TRAIL if self._is_widened(key) else Pass.TRAIL
+        return replace(side.selection.jobs[key], run=run_as, trail_file=str(self._trail_file(side, key)))
+
+    def _in_code(self, explanation: Explanation, old: Measured, new: Measured) -> Explanation:
+        key = explanation.key
+        old_trail, new_trail = (
+            pickle.loads(self._trail_file(side, key).read_bytes()) for side in (self._old, self._new)
+        )
+        has_layers = LAYERS_FIELD in self._new.measured(key).provenance
+        is_same = sameness.same_function(
+            old, new, new_trail, self._session.read_object, without_layers=has_layers
+        )
+        if (
+            is_same and "compiled" in self._new.measured(key).no_shadow
+        ):  # A trail is not of the compiled code.
+            is_same = None
+        if is_same:
+            return replace(explanation, same_function=True, reason=sameness.reason_for(new_trail))
+        operation = self._locator.in_code(old_trail, new_trail, is_widened=self._is_widened(key))
+        return replace(explanation, same_function=is_same, first_operation=operation)
+
+    def _in_libraries(self, explanation: Explanation) -> Explanation:
+        key, shadow = explanation.key, self._refs[explanation.key].shadow
+        kept = read_if_present(self._session.project.caches.trail_of(shadow.sha256)) if shadow else None
+        recorded: Trail | None = pickle.loads(kept) if kept and self._is_widened(key) else None
+        libraries = {change.partition(" ")[0] for change in explanation.environment_changes}
+        trail = pickle.loads(self._trail_file(self._new, key).read_bytes())
+        return replace(explanation, first_operation=self._locator.in_libraries(recorded, trail, libraries))
+
+
+def _has_trail(measurement: Measurement) -> bool:
+    return isinstance(measurement, Measured) and bool(measurement.sha256)
 
 
 def _causes(chance: Comparison, effects: dict[str, Comparison]) -> dict[str, Comparison]:
@@ -67,20 +297,3 @@ def _causes(chance: Comparison, effects: dict[str, Comparison]) -> dict[str, Com
     if chance.moved:
         return {"nondeterminism": chance}
     return {name: effect for name, effect in effects.items() if effect.moved}
-
-
-def _measure_twice(session: Session, key: Key, ref: Ref, tree: str, label: str) -> tuple[Measured, Measured]:
-    def required(measurement: Measurement) -> Measured:
-        if not isinstance(measurement, Measured):
-            raise BaselineError(f"{key} cannot be measured in {label}: {why_no_outputs(measurement)}")
-        return measurement
-
-    measurer = RunnerMeasurer(session, tree, memo=MemoUse.IGNORE)
-    selection = plan(
-        measurer, Choice(keys=frozenset([key])), Store.in_history(session.project, tree)
-    ).selection
-    measurements = Shadower(selection, measurer).add(
-        [key] if ref.shadow else [], measure(selection, measurer)
-    )
-    first = required(measurements.get(key, Failed("no fixture declares it")))
-    return first, required(measurer.measure_again([selection.jobs[key]])[key])

@@ -1,18 +1,20 @@
 """Storing measurements as baselines."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from baselinekit.commands import findings
 from baselinekit.commands.init import interpreter
 from baselinekit.errors import Damage, NewerFormat
 from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.choice import Choice, Touched
 from baselinekit.model.footprints import declaring_files
+from baselinekit.model.keys import Key
 from baselinekit.model.measurements import KEPT_FIELD
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.refs import live
-from baselinekit.model.results import Outcome
+from baselinekit.model.results import Group, Outcome, Result
 from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline import problems
 from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
@@ -28,9 +30,18 @@ from baselinekit.store import writing
 from baselinekit.store.view import Store
 from baselinekit.wording import counted
 
+Review = Callable[[Group, Result], str | None]
+"""Shows a group with its worst result. It returns the reason for accepting it, or None to skip it."""
+
 
 def record(
-    session: Session, choice: Choice | None, options: RecordOptions, *, staged: bool = False
+    session: Session,
+    choice: Choice | None,
+    options: RecordOptions,
+    *,
+    staged: bool = False,
+    excepted: tuple[str, ...] = (),
+    review: Review | None = None,
 ) -> Outcome:
     """Without a choice, it takes the keys that uncommitted changes touch or that have no baseline, and
     uses the memo.
@@ -47,8 +58,8 @@ def record(
         else:
             measurer = RunnerMeasurer(session, tree, memo=MemoUse.REFRESH)
             choice = choice._replace(retries_tests=True)
-        choice = choice._replace(in_current_edition=options.force)
-        return _record(measurer, choice, options, store, stage_fixture_files=not staged)
+        choice = choice._replace(in_current_edition=options.force, excepted=excepted)
+        return _record(measurer, choice, options, store, stage_fixture_files=not staged, review=review)
 
 
 def record_from_bundles(
@@ -69,16 +80,29 @@ def record_from_bundles(
 
 
 def _record(
-    measurer: Measurer, choice: Choice, options: RecordOptions, store: Store, *, stage_fixture_files: bool
+    measurer: Measurer,
+    choice: Choice,
+    options: RecordOptions,
+    store: Store,
+    *,
+    stage_fixture_files: bool,
+    review: Review | None = None,
 ) -> Outcome:
     project = store.project
     interpreter.remember(project)
     parents = Store.of_next_parents(project)
     done = run(measurer, choice, store, parents=parents)
     proposal = proposal_for(done, options, measurer, store, parents)
+    groups = (
+        findings.groups_of(project, done, proposal.unexplained, measurer.tree) if proposal.refusal else ()
+    )
+    if review and proposal.refusal:
+        proposal = proposal_for(
+            done, _reviewed(options, groups, proposal.results, review), measurer, store, parents
+        )
     if proposal.refusal:
         outcome = problems.conclude(Purpose.RECORD, proposal.results, [*done.problems, proposal.refusal])
-        return replace(outcome, accepts_changes=False)  # So that the report shows the tensors.
+        return replace(outcome, groups=groups, accepts_changes=False)  # So that the report shows the tensors.
 
     objects = _Objects(measurer, store, proposal)
     fixture_files = _files_to_stage(done, proposal, parents[0]) if stage_fixture_files else set()
@@ -97,6 +121,16 @@ def _record(
         headline=_headline(outcome, proposal) + _weight(project, proposal),
         warnings=(*proposal.warnings, *objects.warnings, *outcome.warnings),
     )
+
+
+def _reviewed(
+    options: RecordOptions, groups: Sequence[Group], results: Sequence[Result], review: Review
+) -> RecordOptions:
+    by_key = {result.key: result for result in results}
+    reasons: dict[Key, str | None] = {}
+    for group in groups:
+        reasons |= dict.fromkeys(group.keys, review(group, by_key[group.keys[0]]))
+    return replace(options, reviewed=reasons)
 
 
 def _writable_store(project: Project) -> Store:
@@ -170,7 +204,9 @@ class _Objects:
 
 def _files_to_stage(done: Run, proposal: Proposal, head: Store) -> set[str]:
     """A baseline is no use in a commit without the fixture that gave it."""
-    fixtures = {result.key.fixture for result in proposal.results if result.verdict.moves_ref}
+    fixtures = {
+        result.key.fixture for result in proposal.results if result.verdict.moves_ref and not result.held
+    }
     fixtures |= proposal.footprints.keys() - head.footprints.keys()
     declared = done.plan.discovery.declared
     return {

@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from baselinekit.commands import findings
 from baselinekit.git.trees import WORKTREE
 from baselinekit.model.choice import Choice
 from baselinekit.model.measurements import Measured
 from baselinekit.model.problems import Problem
-from baselinekit.model.results import Outcome
+from baselinekit.model.results import Group, Outcome
 from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline import problems
 from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
@@ -49,41 +50,58 @@ def verify(
     bundle: Path | None = None,
 ) -> Outcome:
     project = session.project
-    if since:
-        first, _ = project.git.resolve_range(f"{since}..")
-        choice = choice._replace(touched=touched_in_worktree(project, first))
+    base = project.git.resolve_range(f"{since}..")[0] if since else ""
+    if base:
+        choice = choice._replace(touched=touched_in_worktree(project, base))
     store = Store(project, WORKTREE)
     damage = store_problems(store)
-    done = run(
-        RunnerMeasurer(session, memo=MemoUse.IGNORE), choice, store, repeat_differing=bundle is not None
-    )
+    measurer = RunnerMeasurer(session, memo=MemoUse.IGNORE)
+    done = run(measurer, choice, store, repeat_differing=bundle is not None)
     if bundle:
         bundles.write(_bundle_of(project, done), bundle, session.read_object)
-    outcome = outcome_of(done, damage, bundle)
-    if since:
+    groups = findings.groups_of(project, done, done.results, WORKTREE, base)
+    if (reports.markdown or reports.html) and not session.options.uses_ray:
+        from baselinekit.commands.explain import with_first_operations
+
+        groups = with_first_operations(session, measurer, done, groups)
+    outcome = outcome_of(done, damage, bundle, groups)
+    if base:
         outcome = replace(
-            outcome, headline=f"{len(done.results)} of {counted(done.plan.selection.total, 'key')} touched"
+            outcome,
+            headline=f"{len(done.results)} of {counted(done.plan.selection.total, 'key')} touched",
+            unguarded=findings.unguarded_by(
+                project, done, base, WORKTREE, project.git.changes(base, WORKTREE)
+            ),
         )
     reports.write(outcome, read_old=store.object, read_new=session.read_object)
     return outcome
 
 
-def outcome_of(done: Run, damage: Iterable[Problem] = (), bundle: Path | None = None) -> Outcome:
-    outcome = problems.conclude(Purpose.VERIFY, done.results, done.problems)
+def outcome_of(
+    done: Run, damage: Iterable[Problem] = (), bundle: Path | None = None, groups: tuple[Group, ...] = ()
+) -> Outcome:
+    outcome = replace(problems.conclude(Purpose.VERIFY, done.results, done.problems), groups=groups)
     advice = []
     if fixtures := problems.fixtures_to_record(outcome):
-        if bundle:
-            arguments = f"--from {shlex.quote(str(bundle))}"
-        else:
-            arguments = shlex.join(fixtures) if len(fixtures) <= MOST_FIXTURES_TO_NAME else "--all"
-        advice.append(problems.advice_to_record(outcome, arguments))
+        flags = f"--from {shlex.quote(str(bundle))}" if bundle else ""
+        patterns = fixtures
+        if len(fixtures) > MOST_FIXTURES_TO_NAME:
+            patterns = ["--all"] if outcome.problems or len(groups) != 1 else list(groups[0].patterns)
+        advice += problems.advice_for_groups(outcome, flags) or [
+            problems.advice_to_record(outcome, flags or shlex.join(patterns))
+        ]
     if changed := outcome.having(Verdict.CHANGED):
-        advice.append(f"To find the cause: baselinekit explain {changed[0].key}")
+        advice.append(
+            f"To find the cause: baselinekit explain {changed[0].key if len(changed) == 1 else ''}".strip()
+        )
     return replace(outcome, problems=(*damage, *outcome.problems), advice=tuple(advice))
 
 
 def _bundle_of(project: Project, done: Run) -> Bundle:
-    measurements = {key: each for key, each in done.measurements.items() if isinstance(each, Measured)}
+    held = {result.key for result in done.results if result.held}
+    measurements = {
+        key: each for key, each in done.measurements.items() if isinstance(each, Measured) and key not in held
+    }
     removed = frozenset(done.plan.selection.removed)
     fixtures = {key.fixture for key in {*measurements, *removed}}
     footprints = {name: done.observations[name].accumulated for name in fixtures & done.observations.keys()}

@@ -1,12 +1,18 @@
 """Where and how large a tensor's errors are, as counts and cells for a report to draw."""
 
+import re
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from baselinekit.compare import sketches
-from baselinekit.compare.tensors import Tensor, kinds
+from baselinekit.compare.tensors import Outputs, Tensor, is_gradient, kinds
 
+_NAME_OF_A_CURVE = re.compile(
+    r"(?i)loss|curve|history|accurac|perplex|reward|norms|steps|(^|[._])lrs?($|[._])"
+)
 DECADES = range(-4, 5)
 """The histogram's bins: the error over its bound, in powers of ten."""
 
@@ -49,3 +55,38 @@ def picture(old: Tensor, new: Tensor, bound: float) -> Picture | None:
         row, column = np.divmod(np.arange(start, start + before.size), width)
         np.maximum.at(cells, (row * cells.shape[0] // height, column * cells.shape[1] // width), ratio)
     return Picture(histogram.tolist(), cells.tolist(), of_blocks)
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    old: list[float]
+    new: list[float]
+
+
+def curves(old: Outputs, new: Outputs, moved: Collection[str]) -> list[Curve]:
+    """The series over steps that have moved, such as `losses`."""
+    before, after = _series(old), _series(new)
+    names = {*moved, *(name.rpartition(".")[0] for name in moved)}
+    return [Curve(name, before[name], after[name]) for name in before if name in after and name in names]
+
+
+def _series(outputs: Outputs) -> dict[str, list[float]]:
+    """A short list is stored as one number for each step, and a long one as a vector, which its name must tell."""
+    steps: dict[str, dict[int, float]] = defaultdict(dict)
+    for name, tensor in outputs.tensors.items():
+        if (
+            tensor.sketch
+            or not tensor.dtype.startswith(("float", "bfloat"))
+            or is_gradient(name)
+            or name in outputs.layers
+        ):
+            continue
+        stem, _, step = name.rpartition(".")
+        if not tensor.shape and step.isdecimal():
+            steps[stem][int(step)] = float(tensor.to_python())
+        elif len(tensor.shape) == 1 and _NAME_OF_A_CURVE.search(name):
+            steps[name] = dict(enumerate(map(float, tensor.to_python())))
+    return {
+        name: [values[step] for step in sorted(values)] for name, values in steps.items() if len(values) > 2
+    }

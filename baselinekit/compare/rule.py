@@ -15,7 +15,7 @@ from baselinekit.compare.limits import Limit, limits
 from baselinekit.compare.tensors import Floats, Outputs, Sketch, Tensor, kinds
 from baselinekit.model.comparison import Comparison, Drift
 from baselinekit.model.shadows import JudgedBy
-from baselinekit.model.tolerance import Terms, is_stated, tolerance_for
+from baselinekit.model.tolerance import Terms, covers, is_stated, tolerance_for
 
 SHOWN_CHARACTERS = 40
 
@@ -28,7 +28,8 @@ def compare(baseline: Outputs, new: Outputs, terms: Terms) -> Comparison:
         if tolerance_for(name, terms.tolerance).report_only:
             drift = replace(drift, passed=True, report_only=True)
         drifts[name] = drift
-    rows = list(drifts.values())
+    begins_at = first_divergence(baseline, new, drifts)
+    rows = list((drifts | layers_that_only_locate(baseline, new, drifts, terms)).values())
     if baseline.precision != new.precision:
         rows.append(
             Drift(
@@ -48,7 +49,7 @@ def compare(baseline: Outputs, new: Outputs, terms: Terms) -> Comparison:
     )
     return Comparison(
         tuple(rows),
-        first_divergence=first_divergence(baseline, new, drifts),
+        first_divergence=None if all(row.passed for row in rows) else begins_at,
         hint=hints.hint(baseline, rows, terms),
         judged_by=JudgedBy.TOLERANCE if deciding and all(are_stated) else JudgedBy.RULE,
         notes=tuple(notes),
@@ -56,10 +57,36 @@ def compare(baseline: Outputs, new: Outputs, terms: Terms) -> Comparison:
 
 
 def first_divergence(baseline: Outputs, new: Outputs, drifts: Mapping[str, Drift]) -> str | None:
-    for name in (*new.layers, *baseline.layers):
-        if not drifts[name].passed:
+    """Of the layers that both have."""
+    for name in new.layers:
+        if name in baseline.tensors and not drifts[name].passed:
             return name.removeprefix("layers.").partition(":")[0]
     return None
+
+
+def layers_that_only_locate(
+    baseline: Outputs, new: Outputs, drifts: Mapping[str, Drift], terms: Terms
+) -> dict[str, Drift]:
+    """Their rows, as passed. Where layers are all the floats that a key has, they are judged."""
+    layers = {*baseline.layers, *new.layers}
+    has_other_floats = any(
+        DTYPES[tensor.dtype].constants
+        and name not in layers
+        and not tolerance_for(name, terms.tolerance).report_only
+        for name, tensor in baseline.tensors.items()
+    )
+    if not terms.layers_are_captured:
+        return {}
+    in_both = {*baseline.layers} & {*new.layers}
+    stated = {
+        name
+        for name in in_both
+        if any(pattern.startswith("layers") and covers(pattern, name) for pattern in terms.tolerance)
+    }
+    unjudged = layers - stated if has_other_floats else layers - in_both if in_both else set()
+    return {
+        name: replace(drifts[name], passed=True, report_only=True) for name in unjudged if drifts[name].moved
+    }
 
 
 def compare_tensors(name: str, old: Tensor | None, new: Tensor | None, limit: Limit | None) -> Drift:
@@ -71,18 +98,37 @@ def compare_tensors(name: str, old: Tensor | None, new: Tensor | None, limit: Li
     if new is None:
         return other("is missing")
     if old.describe() != new.describe():
-        return other(f"was {old.describe()}, is {new.describe()}")
+        return other(f"was {old.describe()}, is {new.describe()}{_first_other_token(old, new)}")
     if old.dtype == "string":
         if np.array_equal(old.raw, new.raw):
             return Drift(name)
         first = len(os.path.commonprefix([old.text, new.text]))  # noqa: RUF071 (these are no paths)
-        return other(f"was {_excerpt(old.text, first)}, is {_excerpt(new.text, first)}")
+        return other(
+            f"first differs at character {first}: was {_excerpt(old.text, first)}, is {_excerpt(new.text, first)}"
+        )
     with np.errstate(all="ignore"):
         drift = (_sketches if old.sketch or new.sketch else _elements)(name, old, new, limit)
+    if limit.exact and drift.moved and old.shape and (where := _first_other_token(old, new)):
+        drift = replace(drift, note=where.removeprefix(", and "))
     if limit.exact and drift.moved:
         drift = replace(drift, passed=False, note=drift.note or ("" if drift.error else "has other bits"))
     scale = limit.scale_at(abs(drift.before or 0))
     return replace(drift, relative_error=drift.error / scale if scale else 0.0)
+
+
+def _first_other_token(old: Tensor, new: Tensor) -> str:
+    """Of integers, also where a sequence has grown or shrunk."""
+    if "int" not in old.dtype or old.dtype != new.dtype or old.sketch or new.sketch:
+        return ""
+    if not old.shape or len(old.shape) != len(new.shape):
+        return ""
+    shared = tuple(slice(min(sizes)) for sizes in zip(old.shape, new.shape, strict=True))
+    before, after = old.to_python()[shared], new.to_python()[shared]
+    differs = before != after
+    if not differs.any():
+        return ""
+    at = tuple(map(int, np.unravel_index(differs.argmax(), differs.shape)))
+    return f", and first differs at {list(at)}: was {before[at]}, is {after[at]}"
 
 
 def _excerpt(text: str, first_difference: int) -> str:

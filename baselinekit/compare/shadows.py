@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from baselinekit.compare.dtypes import DTYPES
 from baselinekit.compare.limits import limits
-from baselinekit.compare.rule import compare, compare_tensors, first_divergence
+from baselinekit.compare.rule import compare, compare_tensors, first_divergence, layers_that_only_locate
 from baselinekit.compare.tensors import Outputs
 from baselinekit.model.comparison import Comparison, Drift, number
 from baselinekit.model.shadows import OVERFLOWED, READ_OUT, Cause, JudgedBy, Precision, group_of
@@ -83,6 +83,11 @@ def compare_with_shadows(old: Side, new: Side, terms: Terms) -> Comparison:
     ]
     judged = {drift.name for drift in ours}
     logic = _differences_of_logic(old, new, rows)
+    layers = {name: replace(rows[name], passed=name not in logic) for name in new.real.layers}
+    only_locating = layers_that_only_locate(old.real, new.real, rows | logic, terms).keys()
+    ours = [drift for drift in ours if drift.name not in only_locating]
+    judged -= only_locating
+    logic = {name: drift for name, drift in logic.items() if name not in only_locating}
     for drift in ours:
         if drift.name in logic:
             rows[drift.name] = logic[drift.name] if drift.passed else drift
@@ -93,7 +98,7 @@ def compare_with_shadows(old: Side, new: Side, terms: Terms) -> Comparison:
 
     failed = {name for name, drift in rows.items() if not drift.passed}
     deciding = failed or {name for name, drift in rows.items() if drift.moved}
-    judged_by = JudgedBy.SHADOW if deciding & judged or not deciding else JudgedBy.TOLERANCE
+    judged_by = JudgedBy.SHADOW if deciding & (judged | only_locating) or not deciding else JudgedBy.TOLERANCE
     hint = None
     if logic and not loss_of_precision:
         cause, headline = Cause.LOGIC, "the logic changed"
@@ -104,9 +109,14 @@ def compare_with_shadows(old: Side, new: Side, terms: Terms) -> Comparison:
         return by_rule  # The real runs differ in a way of which the shadows know nothing.
     else:
         cause, headline = Cause.ROUNDING, "same logic, other rounding"
+        if all(name in only_locating for name in deciding):
+            headline = "same results, other layers"
     return Comparison(
         tuple(rows.values()),
-        first_divergence=first_divergence(old.real, new.real, rows),
+        first_divergence=first_divergence(old.real, new.real, layers if logic else rows)
+        or by_rule.first_divergence
+        if failed
+        else None,
         hint=hint,
         notes=by_rule.notes,
         cause=cause,

@@ -7,6 +7,10 @@ from pathlib import Path
 from baselinekit.git.index import Git
 
 
+def is_in_use() -> bool:
+    return "PRE_COMMIT" in os.environ
+
+
 def has_stashed_edits() -> bool:
     """Each hides unstaged edits in a patch that is named for its process, which is our parent."""
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")

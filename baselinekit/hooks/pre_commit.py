@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from baselinekit.git.trees import INDEX
 from baselinekit.hooks import frameworks
+from baselinekit.model.unguarded import Unguarded, describe
 from baselinekit.project import Project
 from baselinekit.review import ready
 from baselinekit.selection.touched import touched_between
@@ -18,14 +19,19 @@ if TYPE_CHECKING:
 
 def run(files: Sequence[str]) -> int:
     outcome = check_if_touched(files)
-    if outcome is None:
+    if isinstance(outcome, tuple):
+        if outcome:
+            print(describe(outcome).encode("ascii", "backslashreplace").decode())
         return 0
     from baselinekit import console
 
     return console.report(outcome)
 
 
-def check_if_touched(files: Sequence[str], options: "RunnerOptions | None" = None) -> "Outcome | None":
+def check_if_touched(
+    files: Sequence[str], options: "RunnerOptions | None" = None
+) -> "Outcome | tuple[Unguarded, ...]":
+    """If no key is touched, it returns only the functions that the change alters."""
     project = Project.find()
     git = project.git
     staged = git.changes(git.head, INDEX)
@@ -37,7 +43,11 @@ def check_if_touched(files: Sequence[str], options: "RunnerOptions | None" = Non
     alters_an_object = any(change.old and project.is_object(change.path) for change in staged)
     if touched.is_empty and not alters_an_object:
         ready.keep(project, staged, block="")
-        return None
+        if not any(change.path.endswith(".py") for change in staged):
+            return ()
+        from baselinekit.selection.unguarded import unguarded_edits
+
+        return tuple(unguarded_edits(project, git.head, INDEX, staged, ran={}))
 
     ready.forget(project)
     from baselinekit import console

@@ -11,7 +11,12 @@ from baselinekit.review.drafts import update_block
 def run(args: Sequence[str]) -> int:
     """This stage also runs under --no-verify, rebase and revert, so it must never stop a commit."""
     try:
-        _prepare(Project.find(), args)
+        project = Project.find()
+        _prepare(project, args)
+        if frameworks.is_in_use():
+            from baselinekit.commands.init import shortcuts
+
+            shortcuts.look_at_config(project, may_need_clones=True)
     except Exception as error:
         print(f"warning: baselinekit could not write the review block: {error}", file=sys.stderr)
     return 0

@@ -42,6 +42,7 @@ class Choice(NamedTuple):
     platforms: tuple[str, ...] = ()
     shard: Shard | None = None
     touched: Touched | None = None
+    excepted: tuple[str, ...] = ()
     keys: frozenset[Key] | None = None
     """Just these, as a bundle holds them or pytest runs them."""
     in_hook: bool = False
@@ -53,6 +54,8 @@ class Choice(NamedTuple):
 
     def admits(self, key: Key, declaration: Declaration) -> bool:
         if self.keys is not None and key not in self.keys:
+            return False
+        if self.excepted and key.matches(self.excepted):
             return False
         if self.tags and set(self.tags).isdisjoint(declaration.tags):
             return False

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from baselinekit.model.shadows import Cause, JudgedBy
+from baselinekit.wording import counted
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,9 @@ class Drift:
             return f"{self.name} {self.note}"
         if self.index == () and self.before is not None and self.after is not None:
             return f"{self.name} {transition(self.before, self.after)}"
-        return f"{self.name} {number(self.error)}"
+        if self.passed or not self.bound:
+            return f"{self.name} off by {number(self.error)}"
+        return f"{self.name} off by {number(self.error)}, {times(self.severity)} the bound"
 
 
 @dataclass(frozen=True)
@@ -86,18 +89,23 @@ class Comparison:
         )
 
     def summary(self) -> str:
-        """Such as `loss 565.8 -> 560.0; logits 6.2e-4`. Empty if no bit moved."""
+        """Such as `loss 565.8 -> 560.0; logits off by 6.2e-4, 20x the bound`. Empty if no bit moved."""
         worst = self.worst()
         parts = [drift.summary() for drift in worst[:2]]
         if len(worst) > 2:
-            parts.append(f"{len(worst) - 2} more moved")
+            parts.append(f"{counted(len(worst) - 2, 'more output')} moved")
         if self.first_divergence:
-            parts.append(f"first at {self.first_divergence}")
+            parts.append(f"first at the layer {self.first_divergence}")
         return "; ".join(parts)
 
 
 def number(value: float) -> str:
     return f"{value:.1e}".replace("e-0", "e-").replace("e+0", "e") if value else "0"
+
+
+def times(factor: float) -> str:
+    rounded = float(f"{factor:.2g}")
+    return f"{rounded:,.0f}x" if 10 <= rounded < 1e9 else f"{rounded:g}x"
 
 
 def transition(before: float, after: float) -> str:

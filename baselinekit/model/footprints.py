@@ -22,7 +22,10 @@ class Declaration(NamedTuple):
     depends: tuple[str, ...] = ()
     """Globs. Once stored, they are among the footprint's dependencies."""
     is_test: bool = False
-    """Known only from its file, and not from a stored footprint."""
+    """This and the fields below come from its file alone. A stored footprint lacks them."""
+    agree: tuple[tuple[str, ...], ...] = ()
+    """Groups of variants that compute one function."""
+    xfail: Mapping[Key, str] = {}
 
     def lines(self) -> set[str]:
         """As a footprint's file has it."""

@@ -1,11 +1,13 @@
-"""What `list`, `status` and `explain` found. The fields are those of their JSON."""
+"""What `list`, `status`, `coverage` and `explain` found. The fields are those of their JSON."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from baselinekit.model.comparison import Comparison
 from baselinekit.model.entries import Entry
 from baselinekit.model.keys import Key
+from baselinekit.model.results import Operation
+from baselinekit.model.unguarded import Unguarded
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,43 @@ class Status:
 
 
 @dataclass(frozen=True)
+class CoveredFile:
+    file: str
+    statements: int
+    missing: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Coverage:
+    keys: int
+    """How many ran."""
+    files: Sequence[CoveredFile]
+    unguarded: Sequence[Unguarded]
+    not_run: Mapping[Key, str]
+    """The keys that have a baseline and did not run here, and why."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Explanation:
     key: Key
-    commit: str
-    subject: str
-    causes: Mapping[str, Comparison]
+    commit: str = ""
+    subject: str = ""
+    causes: Mapping[str, Comparison] = field(default_factory=dict)
     """What each of `code`, `environment` and `nondeterminism` did, for those that moved the value."""
-    within_tolerance: bool
-    files: Sequence[str]
-    environment_changes: Sequence[str]
+    within_tolerance: bool = False
+    files: Sequence[str] = ()
+    environment_changes: Sequence[str] = ()
+    first_operation: Operation | None = None
+    same_function: bool | None = None
+    reason: str | None = None
+    """One that fits, if the function is the same."""
+    error: str | None = None
+    """Why it cannot be explained."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Keys that first differ in the same place."""
+
+    explanations: Sequence[Explanation]
+    patterns: Sequence[str]

@@ -14,6 +14,8 @@ from baselinekit.model.tolerance import Tolerances
 
 KEPT_FIELD = "kept"
 """In the provenance of a key whose outputs nobody has chosen."""
+LAYERS_FIELD = "layers"
+"""In that of a key whose `layers` all come from `capture`, and are not its own outputs of that name."""
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,14 @@ class Pass(Enum):
     """Its answer's own object is the replay."""
     SHADOW_AGAIN = "shadow again"
     """Under other kernels, and with a replay that is wrong on purpose."""
+    COVERAGE = "coverage"
+    TRAIL = "trail"
+    """It notes each operation, and keeps its outputs whole."""
+    WIDENED_TRAIL = "widened trail"
 
     @property
     def is_widened(self) -> bool:
-        return self in (Pass.SHADOW, Pass.SHADOW_AGAIN)
+        return self in (Pass.SHADOW, Pass.SHADOW_AGAIN, Pass.WIDENED_TRAIL)
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,10 @@ class MeasureJob:
     expected_sources: frozenset[str] = frozenset()
     edition: int = editions.CURRENT
     run: Pass = Pass.REAL
+    trail_file: str = ""
+    """Where a pass that notes a trail leaves it."""
+    earlier_trail_file: str = ""
+    """That of the run whose weights this one is to have."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +122,8 @@ class Measured:
     run_id: str = ""
     """That of the bundle which brought it."""
     seconds: float = field(default=0.0, compare=False)
+    lines: Mapping[str, list[int]] = field(default_factory=dict)
+    """Those that ran, by file, in a pass for coverage."""
 
     @property
     def objects(self) -> list[str]:

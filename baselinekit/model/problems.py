@@ -21,6 +21,10 @@ class ProblemKind(Enum):
     """A fixture lists a folder that holds such a file."""
     DAMAGE = auto()
     """A ref, a footprint or an object is missing or unreadable."""
+    DISAGREEMENT = auto()
+    """Two variants that should compute one function do not."""
+    PASSES_AGAIN = auto()
+    """A key that is marked `xfail` does."""
     MISSING_REASON = auto()
     UNTRUE_BLOCK = auto()
     NOTHING_MEASURED = auto()

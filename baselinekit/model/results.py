@@ -6,7 +6,11 @@ from baselinekit.model.comparison import Comparison
 from baselinekit.model.keys import Key
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.shadows import Cause, JudgedBy
+from baselinekit.model.unguarded import Unguarded
 from baselinekit.model.verdict import Verdict
+
+MOST_GROUPS = 6
+"""That a terminal shows."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Result:
     """How this environment differs from the recorded one. None if they were not compared."""
     held: str | None = None
     """Why its failure is known and stops nothing."""
+    recorded_as: Verdict | None = None
+    """What the commit does to its baseline, which the key then matches."""
 
     @property
     def drift(self) -> str:
@@ -62,6 +68,42 @@ class Result:
         return self.differs and not self.held
 
 
+@dataclass(frozen=True)
+class Operation:
+    """Where two runs of a key first give other values."""
+
+    file: str
+    line: int
+    op: str
+    text: str = ""
+    diff: tuple[str, ...] = ()
+    """The edit that the line is part of, if any."""
+    is_backward: bool = False
+    library: str = ""
+    """The installed package that the line called, which ran the operation."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """Keys that fail for one cause."""
+
+    verdict: Verdict
+    cause: Cause | None
+    origin: str
+    """In words, such as `after the edit to rms_norm in model.py`. It may be empty."""
+    keys: tuple[Key, ...]
+    """The worst first."""
+    patterns: tuple[str, ...]
+    """Globs for them, which take in no other key that may fail."""
+    first_operation: Operation | None = None
+
+    @property
+    def name(self) -> str:
+        """Such as `the change of cpu/a/default and 39 more`."""
+        more = f" and {len(self.keys) - 1} more" if len(self.keys) > 1 else ""
+        return f"the {'removal' if self.verdict is Verdict.REMOVED else 'change'} of {self.keys[0]}{more}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     headline: str = ""
@@ -70,6 +112,9 @@ class Outcome:
     warnings: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()
     """What to run next."""
+    groups: tuple[Group, ...] = ()
+    unguarded: tuple[Unguarded, ...] = ()
+    """The functions that the change alters, and no key runs."""
     accepts_changes: bool = False
     """Whether a moved baseline is what was asked for, as in `record`."""
 

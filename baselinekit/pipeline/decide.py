@@ -86,6 +86,17 @@ def decide(key: Key, measurement: Measurement, refs: KeyRefs, objects: Objects, 
     return Decision(Action.RESTORE, result, refs.in_worktree if is_as_good else baseline)
 
 
+def held_back(decision: Decision, why: str) -> Decision:
+    """For a key whose failure is to be shown, and not recorded."""
+    if (
+        decision.result
+        and decision.result.differs
+        and decision.action not in (Action.RESTORE, Action.KEEP_PENDING)
+    ):
+        return Decision(Action.NOTHING, replace(decision.result, held=why))
+    return decision
+
+
 def _lost_objects(ref: Ref | None, objects: Objects) -> list[str]:
     lost = []
     for name in ref.objects if ref else ():

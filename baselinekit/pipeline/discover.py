@@ -44,6 +44,10 @@ class Discovery:
     errors_of_new_test_files: tuple[str, ...] = ()
 
     @property
+    def known_failures(self) -> dict[Key, str]:
+        return {key: why for each in self.declared.values() for key, why in each.declaration.xfail.items()}
+
+    @property
     def fixtures(self) -> list[str]:
         return sorted({*self.declared, *self.broken, *self.gone})
 

@@ -96,7 +96,9 @@ class RunnerMeasurer:
         return {job.file: self._imports[job.file] for job in jobs}
 
     def measure(self, jobs: Sequence[MeasureJob]) -> Mapping[Key, Measurement]:
-        label = "Measuring" if all(job.run is Pass.REAL for job in jobs) else "Shadowing"
+        label = (
+            "Shadowing" if any(job.run in (Pass.SHADOW, Pass.SHADOW_AGAIN) for job in jobs) else "Measuring"
+        )
         answers = self._recall_or_run(jobs, label, recall=self._memo_use is MemoUse.USE)
         return {job.key: answer for job, answer in answers.items()}
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from baselinekit import environment
 from baselinekit.errors import Damage
-from baselinekit.model import editions
+from baselinekit.model import editions, hub
 from baselinekit.model.comparison import Comparison
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Failed, Measured, Measurement, Unmeasured
+from baselinekit.model.measurements import LAYERS_FIELD, Failed, Measured, Measurement, Unmeasured
 from baselinekit.model.refs import Ref, live
 from baselinekit.model.results import Result
 from baselinekit.model.shadows import WITHOUT_TORCH, Cause, JudgedBy, Shadow
@@ -54,6 +54,10 @@ def judge(
     return tuple(sorted(results, key=lambda result: result.key))
 
 
+def held(result: Result, known_failures: Mapping[Key, str]) -> Result:
+    return replace(result, held=known_failures.get(result.key)) if result.differs else result
+
+
 def judge_key(key: Key, measurement: Measurement, ref: Ref | None, objects: Objects) -> Result:
     baseline = ref.sha256 if ref else None
     if isinstance(measurement, Unmeasured):
@@ -74,6 +78,7 @@ def _against_baseline(
 ) -> Result:
     stored = objects.stored(baseline)
     terms = ref.terms(same_machine=environment.is_same_machine(ref.environment, measured.environment))
+    terms = with_layers_of(terms, ref.provenance, measured.provenance)
     # Equal bits need no comparison, unless the report is to say what a sketch sees or that `exact` gave way.
     exact_gave_way = not terms.same_machine and any(rule.exact for rule in ref.tolerance.values())
     if (
@@ -86,7 +91,10 @@ def _against_baseline(
     result = replace(
         result,
         detail=describe_change(ref.tolerance, measured.tolerance),
-        environment_changes=environment.differences(ref.environment, measured.environment),
+        environment_changes=(
+            *environment.differences(ref.environment, measured.environment),
+            *hub.differences(ref.provenance, measured.provenance),
+        ),
     )
     if ref.tolerance != measured.tolerance or (result.comparison and not result.comparison.passed):
         return _tuning_points_against_first(replace(result, verdict=Verdict.CHANGED), measured, objects)
@@ -94,6 +102,11 @@ def _against_baseline(
     if result.cause:  # The first point has been vouched for, and may be beyond the rule's bound.
         return _tuning_points_against_first(result, measured, objects)
     return _tuning_points_against(stored, terms, result, measured, objects)
+
+
+def with_layers_of(terms: Terms, *provenances: Mapping[str, object]) -> Terms:
+    """An earlier release did not note whether layers were captured, so either side's word counts."""
+    return replace(terms, layers_are_captured=any(LAYERS_FIELD in each for each in provenances))
 
 
 def has_other_shadow(measured: Measured, ref: Ref) -> bool:

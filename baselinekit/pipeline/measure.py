@@ -83,6 +83,6 @@ def _confirm(first: Measured, second: Measurement, measurer: Measurer) -> Measur
                 f"it does not repeat in a fresh process: {comparison.summary()}. "
                 "Seed what it draws (case.randn does), avoid the order of sets, or state a Tolerance."
             )
-    # A trace from the memo counts lines in the source as it was then.
+    # Of a trace from the memo, only the outermost functions are where they were.
     trace = first.trace if first.ran_now else second.trace
     return replace(first, repeated=True, ran_now=True, trace=trace)

@@ -16,7 +16,7 @@ from baselinekit.model.keys import Key, case_clashes, check_key
 from baselinekit.model.measurements import Measured, Measurement
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.refs import Origin, Ref, RefChange
-from baselinekit.model.results import Outcome, Result
+from baselinekit.model.results import MOST_GROUPS, Outcome, Result
 from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline.discover import Discovery
 from baselinekit.pipeline.observe import Observation
@@ -54,6 +54,8 @@ _EFFECTS = {
     ProblemKind.GAP_IN_PROBES: _Effect(stops=[Purpose.COMMIT]),
     ProblemKind.LEFTOVER_FOOTPRINT: _Effect(stops=[Purpose.COMMIT], warns=[Purpose.VERIFY]),
     ProblemKind.BROKEN_TESTS: _Effect(stops=[], warns=_ALL),
+    ProblemKind.DISAGREEMENT: _Effect(stops=_ALL),
+    ProblemKind.PASSES_AGAIN: _Effect(stops=[], warns=_ALL),
     ProblemKind.OLD_EDITION: _Effect(stops=[], warns=[Purpose.COMMIT, Purpose.VERIFY, Purpose.RECORD]),
     ProblemKind.WEAK_FIXTURE: _Effect(stops=[], warns=[Purpose.RECORD]),
     # These two are about the next commit.
@@ -105,6 +107,26 @@ def advice_to_record(outcome: Outcome, arguments: str) -> str:
     return f"Run: {command}"
 
 
+def advice_for_groups(outcome: Outcome, flags: str) -> list[str]:
+    """One command for each cause, so that accepting one does not accept a bug with it. Empty if there is only one."""
+    groups = [group for group in outcome.groups if group.verdict.moves_ref]
+    if sum(group.verdict.needs_reason for group in groups) < 2:
+        return []
+    lines = []
+    for group in groups[:MOST_GROUPS]:
+        command = " ".join(filter(None, ["baselinekit record", shlex.join(group.patterns), flags]))
+        if group.verdict.needs_reason:
+            lines.append(f'If {group.name} is intended: {command} --reason "..."')
+        else:
+            lines.append(f"For the new keys: {command}")
+    if len(groups) > MOST_GROUPS:
+        lines.append("To go through all the groups, run `baselinekit record --interactive`.")
+    in_groups = {key.fixture for group in groups for key in group.keys}
+    if others := [fixture for fixture in fixtures_to_record(outcome) if fixture not in in_groups]:
+        lines.append(f"Run: baselinekit record {shlex.join(others)} {flags}".strip())
+    return lines
+
+
 # Problems of the fixtures that ran
 
 
@@ -115,6 +137,13 @@ def broken_files(discovery: Discovery, errors_of_keys: Collection[str]) -> Itera
     for error in discovery.errors_of_new_test_files:
         if error not in errors_of_keys:
             yield Problem(ProblemKind.BROKEN_TESTS, error.partition("\n")[0])
+
+
+def passing_again(results: Iterable[Result], known_failures: Mapping[Key, str]) -> Iterator[Problem]:
+    for result in results:
+        if result.key in known_failures and result.verdict is Verdict.UNCHANGED:
+            text = f"{result.key} passes again, so its xfail ({known_failures[result.key]}) can go."
+            yield Problem(ProblemKind.PASSES_AGAIN, text)
 
 
 def weaknesses(measurements: Mapping[Key, Measurement]) -> Iterator[Problem]:

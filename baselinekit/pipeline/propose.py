@@ -25,6 +25,11 @@ class RecordOptions:
     """Store even the keys that are within tolerance."""
     prune: bool = False
     """Drop from footprints what was not read this time."""
+    reviewed: Mapping[Key, str | None] = field(default_factory=dict)
+    """The reason that the user gave for each key, or None for one that they skipped."""
+
+    def reason_for(self, key: Key) -> str | None:
+        return self.reviewed.get(key, self.reason)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +43,8 @@ class Proposal:
     """To baselines that stand."""
     refusal: Problem | None = None
     """Why nothing may be written."""
+    unexplained: tuple[Result, ...] = ()
+    """With a refusal, the results but for those that fail and need no reason."""
 
 
 def keys_to_write(decisions: Mapping[Key, Decision]) -> list[Key]:
@@ -45,26 +52,29 @@ def keys_to_write(decisions: Mapping[Key, Decision]) -> list[Key]:
     return sorted(key for key, decision in decisions.items() if decision.action in writing)
 
 
-def refusal_for_lack_of_reason(decisions: Mapping[Key, Decision], reason: str | None) -> Proposal | None:
+def refusal_for_lack_of_reason(decisions: Mapping[Key, Decision], options: RecordOptions) -> Proposal | None:
     results = tuple(each.result for _, each in sorted(decisions.items()) if each.result)
     to_write = set(keys_to_write(decisions))
     unexplained = [result.key for result in results if result.key in to_write and result.verdict.needs_reason]
-    if reason or not unexplained:
+    unexplained = [key for key in unexplained if not options.reason_for(key)]
+    if not unexplained:
         return None
     text = f"nothing was written: a reason is needed for {first_few(unexplained)}."
-    return Proposal(results=results, refusal=Problem(ProblemKind.MISSING_REASON, text))
+    needing = set(unexplained)
+    relevant = tuple(result for result in results if result.key in needing or not result.differs)
+    return Proposal(results=results, refusal=Problem(ProblemKind.MISSING_REASON, text), unexplained=relevant)
 
 
 def propose_refs(
     decisions: Mapping[Key, Decision],
     measurements: Mapping[Key, Measurement],
-    reason: str | None,
+    options: RecordOptions,
     read_object: Callable[[str], bytes],
 ) -> Proposal:
     """The `measurements` of the keys to write have been repeated, which some may have failed."""
     results, refs, warnings = [], dict[Key, Ref | None](), []
     for key, decision in sorted(decisions.items()):
-        result, measurement = decision.result, measurements.get(key)
+        result, measurement, reason = decision.result, measurements.get(key), options.reason_for(key)
         if decision.action in (Action.RESTORE, Action.KEEP_PENDING):
             refs[key] = decision.ref
         elif result and decision.action is Action.WRITE_TOMBSTONE:

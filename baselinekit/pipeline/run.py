@@ -11,14 +11,14 @@ from baselinekit.model.dependencies import Kind
 from baselinekit.model.footprints import Declaration, Footprint
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Failed, Measured, Measurement
-from baselinekit.model.problems import Problem
+from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.refs import Origin, Ref, live
 from baselinekit.model.results import Result
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline import problems, propose, suites
-from baselinekit.pipeline.decide import Action, KeyRefs, decide, decide_removed
+from baselinekit.pipeline import agreement, problems, propose, suites
+from baselinekit.pipeline.decide import Action, KeyRefs, decide, decide_removed, held_back
 from baselinekit.pipeline.discover import Discovery, Known, discover
-from baselinekit.pipeline.judge import Objects, judge
+from baselinekit.pipeline.judge import Objects, held, judge
 from baselinekit.pipeline.measure import Measurer, measure, repeat
 from baselinekit.pipeline.observe import Observation, PathFacts, observe, traced_footprints
 from baselinekit.pipeline.propose import Proposal, RecordOptions
@@ -112,18 +112,29 @@ def run(
         measurements = repeat(differing, selection, measurements, measurer)
         measurements = shadower.add_for_storing([*differing, *lacking], measurements)
     measurements = shadower.add(keys_that_need_one(measurements, refs), measurements)
+    agreeing = agreement.groups_of(discovery, measurements)
+    without_ref = [key for keys in agreeing for key in keys if not live(refs.get(key))]
+    measurements = shadower.add_confirmed(without_ref, measurements)
     objects = Objects(store.object, measurer.read_object)
     results = judge(measurements, selection.removed, refs, refs.damaged, objects)
     # An alarm that only the shadow raises must not come from rounding that has newly found a way into it.
     if doubtful := [result.key for result in results if result.fails_by_shadow_alone]:
         measurements = shadower.add_confirmed(doubtful, measurements)
         results = judge(measurements, selection.removed, refs, refs.damaged, objects)
+    known_failures = discovery.known_failures
+    results = tuple(held(result, known_failures) for result in results)
     traced = traced_footprints(planned.discovery, measurements)
     paths = _look_up_paths(measurer, store, traced.values(), map(planned.known.footprint, traced))
     observations = observe(traced, planned.known.footprints, paths)
     found = [
         *planned.problems,
         *problems.weaknesses(measurements),
+        *problems.passing_again(results, known_failures),
+        *(
+            each
+            for keys in agreeing
+            for each in agreement.disagreements(keys, measurements, store.refs(keys), objects)
+        ),
         *problems.untracked_paths(observations),
         *problems.gaps(observations, store.footprints, results, refs, planned.with_baselines),
     ]
@@ -142,9 +153,19 @@ def proposal_for(
     decisions = {key: decide_removed(key, refs[key]) for key in selection.removed}
     shadower, measurements = Shadower(selection, measurer), done.measurements
     measurements = shadower.add(_keys_to_shadow_for_record(done, refs, store), measurements)
+    known_failures = done.plan.discovery.known_failures
+    disagreeing = {each.fixture for each in done.problems if each.kind is ProblemKind.DISAGREEMENT}
     for key, measurement in measurements.items():
-        decisions[key] = decide(key, measurement, refs[key], objects, force=options.force)
-    if refusal := propose.refusal_for_lack_of_reason(decisions, options.reason):
+        decision = decide(
+            key, measurement, refs[key], objects, force=options.force and key not in known_failures
+        )
+        if key in known_failures or key.fixture in disagreeing:
+            decision = held_back(decision, known_failures.get(key, "its fixture's variants disagree"))
+        decisions[key] = decision
+    for key, reason in options.reviewed.items():
+        if reason is None:
+            decisions[key] = held_back(decisions[key], "it was skipped")
+    if refusal := propose.refusal_for_lack_of_reason(decisions, options):
         return refusal
 
     to_write = propose.keys_to_write(decisions)
@@ -152,7 +173,7 @@ def proposal_for(
     measurements = shadower.add_for_storing(
         [*to_write, *lacking], repeat(to_write, selection, measurements, measurer)
     )
-    proposal = propose.propose_refs(decisions, measurements, options.reason, measurer.read_object)
+    proposal = propose.propose_refs(decisions, measurements, options, measurer.read_object)
     proposal = _with_siblings_compared(
         propose.propose_shadows(proposal, lacking, measurements), measurer, store
     )

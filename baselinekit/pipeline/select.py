@@ -72,7 +72,7 @@ def select(
     for key, error in _errors_of_case(frozenset(all_keys - set(removed))).items():
         if jobs.pop(key, None):
             not_run[key] = Failed(error, ran_now=False)
-    if choice.touched is None and not discovery.errors_of_new_files:
+    if (choice.touched is None or choice.excepted) and not discovery.errors_of_new_files:
         _refuse_unknown_names(choice, all_keys, footprints)
     return Selection(jobs, not_run, tuple(removed), total=len(all_keys))
 
@@ -115,7 +115,7 @@ def _refuse_unknown_names(choice: Choice, keys: Collection[Key], footprints: Col
         tags = {each for footprint in footprints for each in footprint.declaration.tags}
         if tag not in tags:
             raise BaselineError(f"no fixture has the tag {tag!r}. {suggestion(tag, tags)}")
-    for pattern in choice.patterns:
+    for pattern in (*choice.patterns, *choice.excepted):
         if not any(key.matches([pattern]) for key in keys):
             names = {*keys, *(key.fixture for key in keys)}
             raise BaselineError(f"no key matches {pattern!r}. {suggestion(pattern, names)}")

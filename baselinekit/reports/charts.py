@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from html import escape
 
-from baselinekit.compare.pictures import DECADES, Picture
+from baselinekit.compare.pictures import DECADES, Curve, Picture
 from baselinekit.model.comparison import Drift
 from baselinekit.reports.text import printable
 
@@ -71,6 +71,33 @@ def by_layer(layers: Sequence[Drift]) -> str:
         _text(left, top + height + 16, f"{len(layers)} layers, in the order of execution →", "start")
     )
     return _svg(left + width, top + height + 22, "Error by layer", parts)
+
+
+def curve(series: Curve) -> str:
+    left, top, width, height = 62, 22, 880, 150
+    finite = list(filter(math.isfinite, [*series.old, *series.new])) or [0.0]
+    low, high, steps = min(finite), max(finite), max(len(series.old), len(series.new))
+    parts = [
+        _rect(left, top + height, width, 1, "currentColor", opacity=0.4),
+        _text(left - 6, top + 4, f"{high:.4g}", "end"),
+        _text(left - 6, top + height, f"{low:.4g}", "end"),
+        _text(left, top + height + 16, "step 0", "start"),
+        _text(left + width, top + height + 16, f"step {steps - 1}", "end"),
+    ]
+    lines = (("baseline", series.old, WITHIN, 3), ("now", series.new, OUTSIDE, 1.5))
+    for number, (label, values, colour, thickness) in enumerate(lines):
+        points = " ".join(
+            f"{left + width * step / (steps - 1):.1f},{top + height * (high - value) / (high - low or 1):.1f}"
+            for step, value in list(enumerate(values))[:: steps // (2 * width) + 1]
+            if math.isfinite(value)
+        )
+        legend = left + width - 170 + 100 * number
+        parts += [
+            f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="{thickness}"/>',
+            _rect(legend, 7, 16, thickness, colour),
+            _text(legend + 22, 12, label, "start"),
+        ]
+    return _svg(left + width, top + height + 22, "Curve", parts)
 
 
 def histogram(picture: Picture) -> str:

@@ -1,21 +1,58 @@
 """What `explain` prints."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from baselinekit.model.listings import Explanation
-from baselinekit.wording import first_few
+from baselinekit.model.listings import Explanation, Finding
+from baselinekit.reports import text
+from baselinekit.wording import counted, first_few
 
 
-def as_json(explanation: Explanation) -> dict[str, Any]:
+def as_json(findings: Sequence[Finding]) -> dict[str, Any]:
+    """The fields of a lone result also stand at the top."""
+    results = sorted(
+        (_fields(each) for finding in findings for each in finding.explanations), key=lambda each: each["key"]
+    )
+    groups = [[each.key for each in finding.explanations] for finding in findings]
+    return {**(results[0] if len(results) == 1 else {}), "results": results, "groups": groups}
+
+
+def _fields(explanation: Explanation) -> dict[str, Any]:
     causes = {
         name: {"drift": effect.summary(), "first_divergence": effect.first_divergence}
         for name, effect in explanation.causes.items()
     }
-    return {**vars(explanation), "cause": " and ".join(causes) or None, "causes": causes}
+    operation = explanation.first_operation
+    return {
+        **vars(explanation),
+        "cause": " and ".join(causes) or None,
+        "causes": causes,
+        "first_operation": operation and {name: getattr(operation, name) for name in ("file", "line", "op")},
+        "source": operation
+        and {name: getattr(operation, name) for name in ("text", "diff", "is_backward", "library")},
+    }
 
 
-def lines(explanation: Explanation) -> Iterator[str]:
+def lines(findings: Sequence[Finding]) -> Iterator[str]:
+    if not findings:
+        yield "No key differs from its committed baseline."
+    for number, finding in enumerate(findings):
+        first, keys = finding.explanations[0], [each.key for each in finding.explanations]
+        if number:
+            yield ""
+        if len(keys) > 1:
+            yield f"{counted(len(keys), 'key')} alike: {first_few(keys)}"
+        yield from [first.error] if first.error else _causes(first)
+        yield from text.operation_lines(first.first_operation)
+        if first.same_function:
+            yield "Given the old weights, the new code computes what the old code did."
+            yield f"To accept it: baselinekit record {shlex.join([*finding.patterns, '--reason', str(first.reason)])}"
+        elif first.same_function is False:
+            yield "It is no mere refactor: the new code computes something else."
+
+
+def _causes(explanation: Explanation) -> Iterator[str]:
     causes = explanation.causes
     yield f"{explanation.key} was recorded in {explanation.commit[:12]} ({explanation.subject})."
     if not causes:

@@ -15,6 +15,7 @@ def of_result(result: Result) -> dict[str, Any]:
         "verdict": result.verdict,
         "cause": result.cause,
         "judged_by": result.judged_by,
+        "recorded_as": result.recorded_as,
         "held": result.held,
         "measured": result.ran_now,
         "sha256": result.sha256,
@@ -35,6 +36,11 @@ def of_outcome(outcome: Outcome) -> dict[str, Any]:
         "problems": [problem.text for problem in outcome.problems],
         "warnings": outcome.warnings,
         "advice": outcome.advice,
+        "groups": [
+            {"verdict": each.verdict, "cause": each.cause, "origin": each.origin or None, "keys": each.keys}
+            for each in outcome.groups
+        ],
+        "unguarded": [each._asdict() for each in outcome.unguarded],
     }
 
 

@@ -28,7 +28,13 @@ def report(outcome: Outcome) -> str:
             f"{result.key.platform}.{result.key.fixture}",
             f"{result.verdict} {result.drift}".strip(),
         )
-        add_case(group, result.key, _ELEMENTS.get(result.verdict, "failure"), message, "\n".join(lines))
+        add_case(
+            group,
+            result.key,
+            "skipped" if result.held else _ELEMENTS.get(result.verdict, "failure"),
+            message,
+            "\n".join(lines),
+        )
     for number, problem in enumerate(outcome.problems, 1):
         add_case("baselinekit", f"problem {number}", "error", problem.text, problem.text)
     suite.set("tests", str(len(suite)))

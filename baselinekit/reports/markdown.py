@@ -3,8 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from baselinekit.model.results import Outcome, Result
+from baselinekit.model import unguarded
+from baselinekit.model.results import Group, Outcome, Result
 from baselinekit.reports import text
+from baselinekit.wording import first_few
 
 MOST_ROWS = 200
 MOST_DETAILS = 20
@@ -27,6 +29,10 @@ def report(outcome: Outcome) -> str:
     lines = [f"### Baselines: {text.counts(outcome) or 'nothing to report'}", ""]
     if outcome.problems:
         lines += [*(f"- **Problem:** {escape(problem.text)}" for problem in outcome.problems), ""]
+    for group in outcome.groups[:MOST_DETAILS]:
+        lines += _group(group)
+    if outcome.unguarded:
+        lines += [escape(unguarded.describe(outcome.unguarded)), ""]
     results = text.in_report_order(outcome.results)
     if results:
         lines += table(text.RESULT_HEADINGS, [text.result_row(result) for result in results[:MOST_ROWS]])
@@ -35,6 +41,20 @@ def report(outcome: Outcome) -> str:
     for result in [result for result in results if result.failed and result.comparison][:MOST_DETAILS]:
         lines += _details(result)
     return "\n".join([*lines, *(f"{escape(advice)}\n" for advice in outcome.advice)])
+
+
+def _group(group: Group) -> list[str]:
+    lines = [
+        f"#### {group.verdict.capitalize()}, {escape(text.heading(group))}",
+        "",
+        escape(first_few(group.keys)),
+        "",
+    ]
+    if group.first_operation:
+        where, *code = map(text.printable, text.operation_lines(group.first_operation))
+        fence = "`" * max(3, 1 + max(map(len, re.findall("`*", "".join(code)))))
+        lines += [escape(where), "", f"{fence}diff", *(line.removeprefix("  ") for line in code), fence, ""]
+    return lines
 
 
 def _details(result: Result) -> list[str]:

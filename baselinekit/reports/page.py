@@ -3,12 +3,14 @@
 import html
 from collections.abc import Callable, Iterator, Sequence
 
-from baselinekit.compare.pictures import picture
+from baselinekit.compare.pictures import curves, picture
 from baselinekit.compare.tensors import Outputs
+from baselinekit.model import unguarded
 from baselinekit.model.comparison import Comparison
-from baselinekit.model.results import Outcome, Result
+from baselinekit.model.results import Group, Outcome, Result
 from baselinekit.reports import charts, text
 from baselinekit.store import objects
+from baselinekit.wording import first_few
 
 MOST_DETAILS = 40
 WORST_TENSORS = 8
@@ -27,6 +29,8 @@ th, td { text-align: left; vertical-align: top; padding: 3px 12px 3px 0; border-
 th, small { color: light-dark(#59636e, #a5aeb8); font-weight: 500 }
 .changed td:first-child, .error td:first-child, .removed td:first-child, .problem { color: #c8372d; font-weight: 600 }
 .new td:first-child { color: #2f6fb3; font-weight: 600 }
+pre { margin: 6px 0; overflow-x: auto; background: #8881 } pre span { display: block; padding: 1px 8px }
+.added { background: #2da44e30 } .dropped { background: #c8372d30 }
 svg { max-width: 100%; font-size: 11px } svg text { fill: currentColor }
 .pair { display: flex; flex-wrap: wrap; gap: 8px 48px; align-items: flex-end }
 </style>
@@ -50,6 +54,12 @@ def report(outcome: Outcome, read_old: Callable[[str], bytes], read_new: Callabl
     results = text.in_report_order(outcome.results)
     parts = [_HEAD, f"<h1>Baselines: {text.counts(outcome) or 'nothing to report'}</h1>"]
     parts += [f'<p class="problem">{_escape(problem.text)}</p>' for problem in outcome.problems]
+    for group in outcome.groups:
+        parts += _group(group)
+    if outcome.unguarded:
+        parts.append(f"<p>{_escape(unguarded.describe(outcome.unguarded))}</p>")
+    if outcome.groups:
+        parts.append("<h2>All keys</h2>")
     parts.append(
         _table(text.RESULT_HEADINGS, [_row(result.verdict, text.result_row(result)) for result in results])
     )
@@ -64,6 +74,16 @@ def report(outcome: Outcome, read_old: Callable[[str], bytes], read_new: Callabl
             parts += _charts(result.comparison, objects.decode(read_old(old)), objects.decode(read_new(new)))
         parts.append("</section>")
     return "\n".join([*parts, "</html>\n"])
+
+
+def _group(group: Group) -> Iterator[str]:
+    yield f"<h2>{group.verdict.capitalize()}, {_escape(text.heading(group))}</h2>"
+    yield f"<p><small>{_escape(first_few(group.keys, 6))}</small></p>"
+    if group.first_operation:
+        where, *code = text.operation_lines(group.first_operation)
+        styles = {"+": "added", "-": "dropped"}
+        rows = [f'<span class="{styles.get(line[2], "")}">{_escape(line[2:])}</span>' for line in code]
+        yield f"<p>{_escape(where)}</p><pre>{''.join(rows)}</pre>"
 
 
 def _findings(result: Result, comparison: Comparison) -> Iterator[str]:
@@ -85,9 +105,16 @@ def _charts(comparison: Comparison, old: Outputs, new: Outputs) -> Iterator[str]
         drifts = {drift.name: drift for drift in comparison.tensors}
         yield "<h3>Error by layer <small>over what is allowed</small></h3>"
         yield charts.by_layer([drifts[name] for name in new.layers])
+    moved = {drift.name for drift in comparison.tensors if drift.moved}
+    drawn_as_curves = set()
+    for curve in curves(old, new, moved)[:PICTURED_TENSORS]:
+        drawn_as_curves.add(curve.name)
+        yield f"<h3>{_escape(curve.name)} <small>by step</small></h3>{charts.curve(curve)}"
     pictured = 0
     for drift in comparison.worst():
         if pictured == PICTURED_TENSORS or drift.name not in old.tensors or drift.name not in new.tensors:
+            continue
+        if drift.name in drawn_as_curves:
             continue
         if drawn := picture(old.tensors[drift.name], new.tensors[drift.name], drift.bound):
             pictured += 1

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 
-from baselinekit.model.results import Outcome, Result
+from baselinekit.model import unguarded
+from baselinekit.model.results import MOST_GROUPS, Group, Outcome, Result
 from baselinekit.model.shadows import Cause
 from baselinekit.model.verdict import Verdict
 from baselinekit.reports import text
@@ -13,6 +14,7 @@ from baselinekit.wording import counted, first_few
 WORST_TENSORS = 4
 MOST_DETAILED_KEYS = 8
 MOST_UNCHANGED_KEYS = 12
+MOST_ROUTINE_KEYS = 20
 _INDENT = "    "
 
 
@@ -29,13 +31,29 @@ def first_line(result: Result) -> str:
 
 def result_lines(result: Result, detail: Detail) -> list[str]:
     first, *below = (result.detail if result.verdict is Verdict.ERROR else result.drift).split("\n")
-    if result.verdict is Verdict.UNCHANGED and first and result.cause is not Cause.ROUNDING:
+    if result.recorded_as:
+        first = f"as recorded: {result.reason}".partition("\n")[0] if result.reason else "as recorded"
+    elif result.verdict is Verdict.UNCHANGED and first and result.cause is not Cause.ROUNDING:
         first = f"within tolerance: {first}"
-    if detail is Detail.ALL_TENSORS and result.reason and result.verdict.moves_ref:
+    if result.held:
+        first, below = f"{first} (held: {result.held})".strip(), []
+    elif detail is Detail.ALL_TENSORS and result.reason and result.verdict.moves_ref:
         below += f"reason: {result.reason}".split("\n")
-    if detail is not Detail.NO_TENSORS:
+    if detail is not Detail.NO_TENSORS and not result.held:
         below += [*_tensor_lines(result, detail), *text.findings(result)]
-    return [f"{result.verdict:<10} {result.key}  {first}".rstrip(), *(_INDENT + line for line in below)]
+    verdict = result.recorded_as or result.verdict
+    return [f"{verdict:<10} {result.key}  {first}".rstrip(), *(_INDENT + line for line in below)]
+
+
+def group_lines(group: Group, worst: Result, *, with_tensors: bool = False) -> list[str]:
+    lines = [f"{group.verdict:<10} {text.heading(group)}"]
+    first, *below = result_lines(worst, Detail.WORST_TENSORS if with_tensors else Detail.NO_TENSORS)
+    if len(group.keys) > 1:
+        lines.append(_INDENT + first_few(group.keys))
+    if len(group.keys) == 1 or group.verdict in (Verdict.CHANGED, Verdict.ERROR):
+        label = "" if len(group.keys) == 1 else "The worst: " if worst.comparison else "Such as: "
+        lines += [_INDENT + label + first.split(maxsplit=1)[1], *below]
+    return lines + [_INDENT + line for line in text.operation_lines(group.first_operation)]
 
 
 def _tensor_lines(result: Result, detail: Detail) -> list[str]:
@@ -56,28 +74,63 @@ def _tensor_lines(result: Result, detail: Detail) -> list[str]:
 
 def report(outcome: Outcome, *, detailed: bool = False) -> list[str]:
     lines = [outcome.headline] if outcome.headline else []
-    errors_shown = set()
-    for position, result in enumerate(filter(text.is_notable, text.in_report_order(outcome.results))):
-        if result.verdict is Verdict.ERROR and result.detail in errors_shown:
-            lines.append(first_line(result))
-        elif detailed:
-            lines += result_lines(result, Detail.ALL_TENSORS)
-        elif position >= MOST_DETAILED_KEYS or (outcome.accepts_changes and not outcome.failed):
-            lines += result_lines(result, Detail.NO_TENSORS)
-        else:
-            lines += result_lines(result, Detail.WORST_TENSORS)
-        if result.verdict is Verdict.ERROR:
-            errors_shown.add(result.detail)
+    notable = list(filter(text.is_notable, text.in_report_order(outcome.results)))
+    if not detailed and sum(len(group.keys) for group in outcome.groups) > MOST_DETAILED_KEYS:
+        lines += _grouped_lines(outcome)
+        grouped = {key for group in outcome.groups for key in group.keys}
+        notable = [result for result in notable if result.key not in grouped]
+    lines += _notable_lines(notable, outcome, detailed=detailed)
     lines += _quiet_lines([result for result in outcome.results if not text.is_notable(result)])
     changed = [
         each
         for each in outcome.having(Verdict.CHANGED)
         if each.environment_changes or not outcome.accepts_changes
     ]
-    lines += dict.fromkeys(filter(None, map(text.environment_line, changed)))
+    lines += text.environment_lines(changed)
+    if outcome.unguarded:
+        lines.append(unguarded.describe(outcome.unguarded))
     if counts := text.counts(outcome):
         lines.append(f"{counts}.")
     return lines
+
+
+def _grouped_lines(outcome: Outcome) -> Iterator[str]:
+    by_key = {result.key: result for result in outcome.results}
+    for group in outcome.groups[:MOST_GROUPS]:
+        yield from group_lines(group, by_key[group.keys[0]])
+    if rest := outcome.groups[MOST_GROUPS:]:
+        keys = [key for group in rest for key in group.keys]
+        yield f"and {counted(len(rest), 'more group')}: {first_few(keys)}"
+
+
+def _notable_lines(results: Sequence[Result], outcome: Outcome, *, detailed: bool) -> Iterator[str]:
+    """A long run of keys that are only new, or only rounded otherwise, takes one line."""
+    routine = defaultdict(list)
+    for result in () if detailed else results:
+        is_accepted = outcome.accepts_changes and result.verdict.moves_ref
+        if (is_accepted or result.verdict in (Verdict.NEW, Verdict.UNCHANGED)) and not (
+            result.held or result.recorded_as
+        ):
+            routine[result.verdict].append(result)
+    summed_up = {verdict: each for verdict, each in routine.items() if len(each) > MOST_ROUTINE_KEYS}
+    hidden = {result.key for each in summed_up.values() for result in each}
+    errors_shown = set()
+    for position, result in enumerate(result for result in results if result.key not in hidden):
+        if result.verdict is Verdict.ERROR and result.detail in errors_shown:
+            yield first_line(result)
+        elif detailed:
+            yield from result_lines(result, Detail.ALL_TENSORS)
+        elif position >= MOST_DETAILED_KEYS or (outcome.accepts_changes and not outcome.failed):
+            yield from result_lines(result, Detail.NO_TENSORS)
+        else:
+            yield from result_lines(result, Detail.WORST_TENSORS)
+        if result.verdict is Verdict.ERROR:
+            errors_shown.add(result.detail)
+    for verdict, each in summed_up.items():
+        remark = "  other bits, within tolerance" if verdict is Verdict.UNCHANGED else ""
+        if all(result.cause is Cause.ROUNDING for result in each):
+            remark = "  same logic, other rounding"
+        yield f"{verdict:<10} {first_few(result.key for result in each)}{remark}"
 
 
 def _quiet_lines(results: Sequence[Result]) -> Iterator[str]:
@@ -88,6 +141,9 @@ def _quiet_lines(results: Sequence[Result]) -> Iterator[str]:
     for result in results:
         if result.verdict is Verdict.UNMEASURED:
             keys_by_why[result.detail].append(result.key)
+    if len(keys_by_why) > MOST_GROUPS:  # A suite has as many reasons for skipping as it has tests.
+        for why in [why for why in keys_by_why if why.startswith(("left out: ", "pytest skipped it: "))]:
+            keys_by_why[f"{why.partition(':')[0]}, for reasons that --json gives"] += keys_by_why.pop(why)
     for why, keys in keys_by_why.items():
         yield f"unmeasured {first_few(keys)}  {why}"
 

@@ -1,16 +1,22 @@
 """Pieces that every report shares."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from baselinekit.model.comparison import Drift, number, transition
-from baselinekit.model.results import Outcome, Result
+from baselinekit.model.results import MOST_GROUPS, Group, Operation, Outcome, Result
+from baselinekit.model.shadows import Cause
 from baselinekit.model.verdict import Verdict
-from baselinekit.wording import counted
+from baselinekit.wording import counted, first_few
 
 RESULT_HEADINGS = ("verdict", "key", "drift", "reason")
 TENSOR_HEADINGS = ("tensor", "error", "allowed", "at", "")
 DETAILED_HEADINGS = ("tensor", "error", "allowed", "relative", "ulps", "outside", "at", "finite", "")
+_CAUSES: dict[Cause | None, str] = {
+    Cause.LOGIC: "the logic changed",
+    Cause.PRECISION: "same logic, other precision",
+    Cause.ROUNDING: "same logic, but rounding beyond their stated tolerance",
+}
 
 
 def printable(text: str) -> str:
@@ -24,6 +30,8 @@ def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
 
 
 def is_notable(result: Result) -> bool:
+    if result.recorded_as:
+        return False
     return result.differs or bool(result.comparison and (result.comparison.moved or result.comparison.notes))
 
 
@@ -33,7 +41,12 @@ def in_report_order(results: Iterable[Result]) -> list[Result]:
 
 def result_row(result: Result) -> list[str]:
     reason = result.reason if result.verdict.moves_ref else None
-    return [result.verdict.value, result.key, result.drift, reason or ""]
+    return [
+        result.verdict.value,
+        result.key,
+        result.drift,
+        f"held: {result.held}" if result.held else reason or "",
+    ]
 
 
 def tensor_row(drift: Drift, *, detailed: bool = False) -> list[str]:
@@ -93,10 +106,41 @@ def environment_line(result: Result) -> str:
     return f"The environment differs from the recorded one: {'; '.join(result.environment_changes)}"
 
 
+def environment_lines(results: Sequence[Result]) -> list[str]:
+    """Keys that were recorded in different places each get a line that names them."""
+    keys_by_line = defaultdict(list)
+    for result in results:
+        if line := environment_line(result):
+            keys_by_line[line].append(result.key)
+    if len(keys_by_line) == 1:
+        return list(keys_by_line)
+    return [f"For {first_few(keys, 2)}, t{line[1:]}" for line, keys in keys_by_line.items()][:MOST_GROUPS]
+
+
+def heading(group: Group) -> str:
+    """Such as `40 keys: the logic changed, after edits to rms_norm in model.py`."""
+    words = ", ".join(filter(None, [_CAUSES.get(group.cause, ""), group.origin]))
+    return f"{counted(len(group.keys), 'key')}: {words}" if words else counted(len(group.keys), "key")
+
+
+def operation_lines(operation: Operation | None) -> list[str]:
+    if operation is None:
+        return []
+    op = operation.op.removeprefix("aten.")
+    doer = f"{operation.library}'s {op}" if operation.library else op
+    what = f"{doer}, in the backward pass" if operation.is_backward else doer
+    lines = [f"It first differs at {operation.file}:{operation.line} ({what}):"]
+    return lines + [f"  {line}" for line in operation.diff or [f"  {operation.text}"]]
+
+
 def counts(outcome: Outcome) -> str:
     """Such as `1 changed, 2 unchanged, 1 problem`."""
-    verdicts = Counter(result.verdict for result in outcome.results if not result.held)
-    parts = [f"{verdicts[verdict]} {verdict}" for verdict in Verdict if verdict in verdicts]
+    verdicts = Counter(
+        result.verdict for result in outcome.results if not (result.held or result.recorded_as)
+    )
+    recorded = Counter(result.recorded_as for result in outcome.results if result.recorded_as)
+    parts = [f"{count} {verdict} as recorded" for verdict, count in recorded.items()]
+    parts += [f"{verdicts[verdict]} {verdict}" for verdict in Verdict if verdict in verdicts]
     if held := sum(bool(result.held) for result in outcome.results):
         parts.append(f"{held} held")
     if outcome.problems:

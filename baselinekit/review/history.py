@@ -76,9 +76,13 @@ def _from_refs(project: Project, commits: Sequence[Commit], patterns: Sequence[s
         old_names |= renamed_here
 
 
-def recording_commit(project: Project, key: Key) -> Commit | None:
-    """The commit whose code gave the baseline at HEAD."""
-    return next((event.commit for event in events(project, [key]) if event.entry.key == key), None)
+def recording_commits(project: Project, keys: Collection[Key]) -> dict[Key, Commit]:
+    """Those whose code gave the baselines at HEAD. A shallow clone may lack some."""
+    wanted = set(keys)
+    newest = {
+        event.entry.key: event.commit for event in reversed(events(project)) if event.entry.key in wanted
+    }
+    return {key: commit for key, commit in newest.items() if commit.id not in project.git.shallow_commits}
 
 
 def left_behind(

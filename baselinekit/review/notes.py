@@ -17,9 +17,11 @@ from baselinekit.project import Project
 from baselinekit.selection import portable
 
 
-def note_passed_check(project: Project, staged: Sequence[Change], results: Iterable[Result]) -> None:
+def note_passed_check(project: Project, staged: Sequence[Change], results: Sequence[Result]) -> None:
     _save(
-        project, project.state.passed_check, {"staged": sha256(repr(staged)), "entries": _unchanged(results)}
+        project,
+        project.state.passed_check,
+        {"staged": sha256(repr(staged)), "entries": [*_unchanged(results), *_failing(results)]},
     )
 
 
@@ -83,7 +85,7 @@ def _failing(results: Iterable[Result]) -> list[Entry]:
             drift=f"{result.verdict}: {result.drift}".partition("\n")[0].removesuffix(": "),
         )
         for result in results
-        if result.failed
+        if result.differs
     ]
 
 

@@ -19,6 +19,7 @@ from baselinekit import environment
 from baselinekit.checkout import Checkout
 from baselinekit.config import Config, Platform
 from baselinekit.errors import BaselineError
+from baselinekit.model import hub
 from baselinekit.model.measurements import (
     Answer,
     Failed,
@@ -221,6 +222,8 @@ class LocalRunner:
         if isinstance(answer, Measured):
             for name in answer.objects:
                 shutil.move(Path(request.scratch, name), self._objects_folder / name)
+            if revisions := hub.revisions(trace_or_crash.dependencies):
+                answer = replace(answer, provenance={**answer.provenance, hub.FIELD: revisions})
         if isinstance(answer, (Imported, Measured)):
             return replace(answer, trace=trace_or_crash)
         return answer

@@ -22,7 +22,7 @@ from baselinekit.worker.sources import modules_named_in, package_of
 
 WORTH_NEW_TEMPLATES = 100
 """Late imports, summed over the keys that made them. Templates are made again to take them in."""
-WORTH_A_STEP = 10
+WORTH_A_STEP = 20
 """Late modules of one package."""
 _ENDINGS = ("/__init__.py", ".py")
 _IMPLIED_BY_OUR_API = {
@@ -100,11 +100,9 @@ class Preloads:
         return self._named_by_file[job.file]
 
     def late_packages_for(self, job: Job) -> list[str]:
-        """The parent has torch's."""
-        counts = Counter(map(package_of, self._learnt.late))
-        return sorted(
-            name for name in self._named_by(job) & counts.keys() - {"torch"} if counts[name] >= WORTH_A_STEP
-        )
+        """The largest first, which more routes then share. The parent has torch's."""
+        counts, named = Counter(map(package_of, self._learnt.late)), self._named_by(job) - {"torch"}
+        return [name for name, count in counts.most_common() if name in named and count >= WORTH_A_STEP]
 
     def _follow(self, file: str, expected_sources: frozenset[str]) -> set[str]:
         files, modules = [*expected_sources, file], set[str]()

@@ -52,33 +52,34 @@ class Memo:
                     answer = replace(encoding.convert(entry["answer"], Measured), ran_now=False)
                     if answer.only_in_edition not in (None, job.edition):
                         continue
-                if self._still_holds(entry["digests"], answer.trace, job, variables):
+                if trace := self._trace_if_valid(entry["digests"], answer.trace, job, variables):
                     for name in _objects_of(answer):
                         (self._objects_folder / name).write_bytes(self._read_blob(name))
                     os.utime(path)
-                    return answer
+                    return replace(answer, trace=trace)
         return None
 
-    def _still_holds(
+    def _trace_if_valid(
         self, digests: list[list[str]], trace: Trace, job: ImportJob | MeasureJob, variables: Variables
-    ) -> bool:
+    ) -> Trace | None:
+        """With its functions on the lines where they are now."""
+        functions = dict(trace.functions)
         for kind, name, then in digests:
             dependency = Dependency(Kind(kind), name)
             if self._digests.of(dependency, fixture=_fixture_of(job), variables=variables) == then:
                 continue
-            if not dependency.is_python_source or self._edit_reaches_what_ran(name, then, trace):
-                return False
-        return True
-
-    def _edit_reaches_what_ran(self, file: str, old_sha256: str, trace: Trace) -> bool:
-        edited = source.edited_functions(
-            self._read_blob(old_sha256), (self._checkout.root / file).read_bytes()
-        )
-        if edited is None:
-            return True
-        if file not in trace.functions:  # Then any of its functions may have run.
-            return bool(edited)
-        return any(function.holds(line) for function in edited for line in trace.functions[file])
+            if not dependency.is_python_source:
+                return None
+            old, new = self._read_blob(then), (self._checkout.root / name).read_bytes()
+            edited = source.edited_functions(old, new)
+            # Without the file's calls, any of its functions may have run.
+            if edited is None or any(
+                name not in functions or each.has_run(functions[name]) for each in edited
+            ):
+                return None
+            if name in functions:
+                functions[name] = source.moved_lines(old, new, functions[name])
+        return replace(trace, functions=functions)
 
     def keep(
         self, job: ImportJob | MeasureJob, variables: Variables, answer: Imported | Measured, started_ns: int

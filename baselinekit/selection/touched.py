@@ -16,12 +16,14 @@ from baselinekit.selection import settings, shadowing, watchlist
 from baselinekit.selection.watchlist import Watchlist
 
 
-def touched_in_worktree(project: Project, since: str) -> Touched:
+def touched_in_worktree(project: Project, since: str, *, named: Collection[str] = ()) -> Touched:
     added = [
         Change(path, old="", new=UNHASHED, is_link=os.path.islink(project.git.root / path))
         for path in project.git.untracked()
     ]
-    return touched_between(project, since, WORKTREE, [*project.git.changes(since, WORKTREE), *added])
+    return touched_between(
+        project, since, WORKTREE, [*project.git.changes(since, WORKTREE), *added], named=named
+    )
 
 
 def touched_between(

@@ -64,6 +64,7 @@ def capture(
         _add(result, "buffers", updated)
     if layers:
         _add(result, "layers", seen)
+        notes.captured_layers.update(f"layers.{name}" for name in seen)
         if not seen:
             notes.warnings.append(
                 "capture saw no layers: no submodule ran, as on torch's fused transformer path or in TorchScript. "

@@ -75,7 +75,9 @@ class Case:
         """int64 values from `low` up to, but without, `high`, on the device."""
         return self.tensor(self.draw.integers(low, high, shape, seed=seed))
 
-    def init_weights(self, model: Module, *, gain: float = 1.0, seed: Seed = 0) -> Module:
+    def init_weights(
+        self, model: Module, *, gain: float = 1.0, seed: Seed = 0, keep: str | Sequence[str] = ()
+    ) -> Module:
         """Replace every parameter with seeded values, and move the model to the device and compute dtype.
 
         Matrices have a deviation of `gain / sqrt(fan_in)`, which keeps activations large enough for bugs to
@@ -83,10 +85,20 @@ class Case:
         adding another leaves them alone. Norms get running statistics other than 0 and 1. Other buffers keep
         their values, and stay float32 where the compute dtype would round them. Parameters that the model left
         uninitialised are named in the output `init_weights.uninitialised`.
+
+        Args:
+            keep: Globs of the parameters or modules to leave as the model made them, such as a gate that starts at 0.
         """
         from baselinekit.worker import weights
 
-        weights.initialise(model, self.draw, self._weight_notes, gain=gain, seed=seed)
+        weights.initialise(
+            model,
+            self.draw,
+            self._weight_notes,
+            gain=gain,
+            seed=seed,
+            keep=[keep] if isinstance(keep, str) else list(keep),
+        )
         weights.move(model, self.device, self.dtype, self._weight_notes)
         return model
 

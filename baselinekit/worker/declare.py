@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from fnmatch import fnmatchcase
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, overload
 
@@ -37,6 +38,8 @@ class Options(TypedDict, total=False):
     shadow: bool
     store: Literal["auto", "full"]
     image: str | Mapping[str, str]
+    agree: bool | Sequence[Sequence[str]]
+    xfail: str | Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ class Fixture:
     shadow: bool = True
     store: str = "auto"
     image: str | Mapping[str, str] = field(default_factory=dict)
+    agree: bool | Sequence[Sequence[str]] = False
+    xfail: str | Mapping[str, str] = field(default_factory=dict)
     op: "OpCase | None" = None
     case_file: str = ""
     budget: int = sketches.BUDGET
@@ -74,6 +79,21 @@ class Fixture:
             for variant in self.variants
             if variant not in self.exclude.get(platform, ())
         ]
+
+    @property
+    def groups_that_agree(self) -> tuple[tuple[str, ...], ...]:
+        if isinstance(self.agree, bool):
+            return (tuple(self.variants),) if self.agree else ()
+        return tuple(map(tuple, self.agree))
+
+    def known_failure(self, key: Key) -> str:
+        if isinstance(self.xfail, str):
+            return self.xfail
+        return next((why for pattern, why in self.xfail.items() if _names(pattern, key)), "")
+
+
+def _names(pattern: str, key: Key) -> bool:
+    return fnmatchcase(key.variant, pattern) or key.matches([pattern])
 
 
 declared: list[Fixture] = []
@@ -105,6 +125,8 @@ def fixture(name: Any = None, **options: Any) -> Any:
         shadow: False does without the run in float64, so that the rule judges the key.
         store: `"full"` keeps large tensors whole instead of as sketches.
         image: The container image to require instead of the platform's, or a dict of them by platform.
+        agree: True says that its variants compute one function. Lists of their names say so of each list.
+        xfail: Why it is known to fail, or a dict of reasons by variant or key glob. Such a failure stops nothing.
     """
 
     def decorate(function: Function) -> Function:
@@ -177,12 +199,26 @@ def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
     for name in options.keys() & {"hook", "allow_nonfinite", "deterministic", "shadow"}:
         if not isinstance(options[name], bool):
             raise BaselineError(f"{name} must be True or False, not {options[name]!r}.")
+    agree, xfail = options.get("agree", False), options.get("xfail", {})
+    if not isinstance(agree, bool) and not _are_groups(agree):
+        raise BaselineError(
+            f'agree must be True, or lists of two or more variants such as [["eager", "fused"]], not {agree!r}.'
+        )
+    reasons = [*xfail, *xfail.values()] if isinstance(xfail, Mapping) else [xfail]
+    if not all(isinstance(each, str) and each.strip() for each in reasons):
+        raise BaselineError(f"xfail must say why, as a string or a dict of them by variant, not {xfail!r}.")
     timeout = options.get("timeout")
     if timeout is not None and not (isinstance(timeout, (int, float)) and 0 < timeout < 1e6):
         raise BaselineError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
     if not callable(options.get("tolerance")):
         normalise(options.get("tolerance"))
     return options
+
+
+def _are_groups(given: object) -> bool:
+    return isinstance(given, (list, tuple)) and all(
+        isinstance(each, (list, tuple)) and len(each) > 1 for each in given
+    )
 
 
 def _check_references(fixture: Fixture) -> None:
@@ -197,6 +233,19 @@ def _check_references(fixture: Fixture) -> None:
         if variant not in fixture.variants:
             raise BaselineError(
                 f"it excludes {variant!r}, which is no variant. {suggestion(variant, fixture.variants)}"
+            )
+    if fixture.agree is True and len(fixture.variants) < 2:
+        raise BaselineError("agree=True needs two variants or more. Add one, or drop it.")
+    for variant in map(str, itertools.chain(*fixture.groups_that_agree)):
+        if variant not in fixture.variants:
+            raise BaselineError(
+                f"agree names {variant!r}, which is no variant. {suggestion(variant, fixture.variants)}"
+            )
+    # The cases of a file share their options, and a glob may be for another.
+    for pattern in () if isinstance(fixture.xfail, str) or fixture.op else fixture.xfail:
+        if not any(_names(pattern, key) for key in fixture.keys):
+            raise BaselineError(
+                f"xfail names {pattern!r}, which matches none of its keys. {suggestion(pattern, fixture.variants)}"
             )
     if not fixture.keys:
         raise BaselineError("it has no keys. Give it at least one platform and one variant.")

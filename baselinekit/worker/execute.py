@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from baselinekit import globs
@@ -35,10 +36,12 @@ from baselinekit.worker.request import Request, platform_for
 from baselinekit.worker.task import Task
 
 if TYPE_CHECKING:
+    from baselinekit.worker.explaining.marking import Marking
+    from baselinekit.worker.lines import Lines
     from baselinekit.worker.shadow.tally import Tally
 
-SHADOWS_EXTRA_TIME = 10
-"""How many times the key's timeout its shadow may take."""
+EXTRA_TIME = 10
+"""How many times the key's timeout its shadow, or another pass, may take."""
 
 
 def execute(task: Task) -> None:
@@ -86,6 +89,8 @@ class _Job(ExitStack):
         self._loader = Loader(task, late_imports, begin=self._begin)
         self._platform_facts: Mapping[str, str] = {}
         self._tally: Tally | None = None
+        self._marking: Marking | None = None
+        self._lines: Lines | None = None
 
     @property
     def _platform(self) -> Platform:
@@ -104,6 +109,16 @@ class _Job(ExitStack):
 
             jitter = pass_of(job) is Pass.SHADOW_AGAIN
             self._tally = self.enter_context(running.widened(platform.device, jitter=jitter))
+        if pass_of(job) in (Pass.TRAIL, Pass.WIDENED_TRAIL, Pass.SHADOW_AGAIN):
+            from baselinekit.worker.explaining.marking import Marking
+
+            is_brief = pass_of(job) is Pass.SHADOW_AGAIN
+            marking = Marking(self._task.places, is_widened=pass_of(job).is_widened, is_brief=is_brief)
+            self._marking = self.enter_context(marking)
+        if pass_of(job) is Pass.COVERAGE:
+            from baselinekit.worker.lines import Lines
+
+            self._lines = Lines(self._task.places)
 
     def answer(self) -> Answer:
         task = self._task
@@ -120,10 +135,28 @@ class _Job(ExitStack):
         own_position = replace(task.position, keys=frozenset([job.key]), edition=job.edition)
         task.position = None if fixture.is_test else own_position
         run = KeyRun(job, fixture, self._platform, task)
-        task.start_timeout(run.timeout * (SHADOWS_EXTRA_TIME if self._tally else 1))
-        if self._tally:
-            return run.measure_shadow(self._tally)
-        return run.measure(self._platform_facts) if isinstance(job, MeasureJob) else run.time(job.seconds)
+        task.start_timeout(run.timeout * (1 if pass_of(job) is Pass.REAL else EXTRA_TIME))
+        if isinstance(job, TimeJob):
+            return run.time(job.seconds)
+        if self._marking:
+            return self._with_trail(run, job, self._marking)
+        measured = self._measure(run)
+        return replace(measured, lines=self._lines.stop()) if self._lines else measured
+
+    def _measure(self, run: KeyRun) -> Measured:
+        return run.measure_shadow(self._tally) if self._tally else run.measure(self._platform_facts)
+
+    def _with_trail(self, run: KeyRun, job: MeasureJob, marking: "Marking") -> Measured:
+        from baselinekit.worker.explaining import following
+
+        run.on_result = partial(following.note_outputs, marking)
+        if job.trail_file:
+            with following.following(marking, job):
+                return self._measure(run)
+        measured = self._measure(run)
+        assert measured.shadow
+        following.keep_in_clone(marking, self._task.request.checkout.caches.trail_of(measured.shadow.sha256))
+        return measured
 
 
 def _declaration(fixture: Fixture, request: Request, places: Places) -> Declaration:
@@ -144,5 +177,7 @@ def _declaration(fixture: Fixture, request: Request, places: Places) -> Declarat
         images={platform: str(image).strip() for platform, image in images.items()},
         case_files=(case_file,) if case_file else (),
         is_test=fixture.is_test,
+        agree=fixture.groups_that_agree,
+        xfail={key: why for key in fixture.keys if (why := fixture.known_failure(key))},
         depends=tuple(map(request.checkout.from_project, fixture.depends)),
     )

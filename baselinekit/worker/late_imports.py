@@ -22,6 +22,7 @@ from baselinekit.worker.request import Imports
 from baselinekit.worker.sources import named_by_project, package_of
 from baselinekit.worker.task import Task
 
+_NEVER_MOVED = {"baselinekit", "numpy", "pytest", "_pytest"}
 _OFTEN_PATCHED = ("builtins", "math", "numpy", "torch", "torch.nn", "torch.nn.functional", "torch.nn.init")
 
 
@@ -69,9 +70,9 @@ class LateImports:
         late = []
         for name in _modules_after(self._last_loaded):
             file = vars(sys.modules[name]).get("__file__") if hasattr(sys.modules[name], "__dict__") else None
-            is_wanted = package_of(name) in {"torch", *named_by_project} - sys.stdlib_module_names - {
-                "baselinekit"
-            }
+            is_wanted = (
+                package_of(name) in {"torch", *named_by_project} - sys.stdlib_module_names - _NEVER_MOVED
+            )
             if is_wanted and isinstance(file, str) and self._task.places.is_system(file):
                 late.append(name)
         of_torch = [name for name in _modules_after(self._last_inherited) if package_of(name) == "torch"]

@@ -14,7 +14,16 @@ from baselinekit.config import Platform
 from baselinekit.errors import BaselineError
 from baselinekit.model import tolerance
 from baselinekit.model.editions import CURRENT, FIRST, PROVENANCE_FIELD
-from baselinekit.model.measurements import KEPT_FIELD, Measured, MeasureJob, Metric, Timed, TimeJob, Timing
+from baselinekit.model.measurements import (
+    KEPT_FIELD,
+    LAYERS_FIELD,
+    Measured,
+    MeasureJob,
+    Metric,
+    Timed,
+    TimeJob,
+    Timing,
+)
 from baselinekit.model.shadows import SWITCHED_OFF, WITHOUT_TORCH, Shadow
 from baselinekit.model.tolerance import Tolerances
 from baselinekit.store import objects
@@ -53,6 +62,9 @@ class KeyRun:
         self._points = fixture.op.points if fixture.op else ({},)
         """Those of the tuning space. A fixture that has none has one empty point."""
         self._is_in_float64 = True
+        self._keeps_whole = isinstance(job, MeasureJob) and bool(job.trail_file)
+        self._has_only_captured_layers = False
+        self.on_result: Callable[[object], object] = lambda _: None
         self.timeout = fixture.timeout or self._config.timeout
 
     def measure(self, platform_facts: Mapping[str, str]) -> Measured:
@@ -68,6 +80,8 @@ class KeyRun:
             provenance[PROVENANCE_FIELD] = CURRENT
         if self._is_in_float64:
             provenance["arithmetic"] = "float64"
+        if self._has_only_captured_layers:
+            provenance[LAYERS_FIELD] = "captured"
         if fixture.is_unedited_test:
             provenance[KEPT_FIELD] = "what the test's modules return"
         return Measured(
@@ -92,7 +106,7 @@ class KeyRun:
             case, result = self._run(self._points[0])
             replay, shadow, precision = finish(result, case.precision, tally)
             replay, shadow = (_with_notes(each, case) for each in (replay, shadow))
-            if self._fixture.store != "full":
+            if self._fixture.store != "full" and not self._keeps_whole:
                 replay, shadow = (
                     self._within_budget(replay),
                     sketches.within_budget(shadow, budget=self._fixture.budget),
@@ -137,6 +151,7 @@ class KeyRun:
         devices.seed(self._device)
         result = function(case) if inspect.signature(function).parameters else function()
         devices.synchronise(self._device)
+        self.on_result(result)
         return result
 
     def _run(self, point: Params, timer: Timer | None = None) -> tuple[Case, object]:
@@ -174,6 +189,9 @@ class KeyRun:
             importing.project_sources,
             drew_float32=case.draw._drew_coarse_floats,
         )
+        self._has_only_captured_layers = bool(notes.captured_layers) and notes.captured_layers.issuperset(
+            kept.layers
+        )
         return _with_notes(kept, case)
 
     def _within_budget(self, whole: Outputs) -> Outputs:
@@ -187,12 +205,14 @@ class KeyRun:
 
     def _write_object(self, point: Params) -> str:
         kept = self._outputs(point)
-        return self._write(kept if self._fixture.store == "full" else self._within_budget(kept))
+        return self._write(
+            kept if self._fixture.store == "full" or self._keeps_whole else self._within_budget(kept)
+        )
 
     def _write(self, kept: Outputs) -> str:
         megabytes = sum(tensor.raw.nbytes for tensor in kept.tensors.values()) / 1e6
         limit = self._config.max_object_mb
-        if megabytes > limit:
+        if megabytes > limit and not self._keeps_whole:
             raise BaselineError(
                 f'its object would take {megabytes:.1f} MB, past the limit of {limit:g} MB. Drop store="full" to '
                 "keep sketches, return less, or raise max_object_mb in the config, with lfs = true for Git LFS."

@@ -2,10 +2,15 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 
 import torch
 
+from baselinekit.errors import BaselineError
+from baselinekit.model.tolerance import covers
+from baselinekit.wording import suggestion
 from baselinekit.worker import editions
+from baselinekit.worker import notes as run_notes
 from baselinekit.worker.draws import Draws, Seed
 from baselinekit.worker.notes import WeightNotes
 from baselinekit.worker.unwidened import unwidened
@@ -13,10 +18,15 @@ from baselinekit.worker.unwidened import unwidened
 _NORM_STATISTICS = ("running_mean", "running_var")
 
 
-def initialise(model: torch.nn.Module, draw: Draws, notes: WeightNotes, *, gain: float, seed: Seed) -> None:
+def initialise(
+    model: torch.nn.Module, draw: Draws, notes: WeightNotes, *, gain: float, seed: Seed, keep: Sequence[str]
+) -> None:
     _note_uninitialised(model, notes)
+    seeding_names = _seeding_names(model, keep)
     with torch.no_grad():
-        for name, parameter in model.named_parameters():
+        for own_name, parameter in model.named_parameters():
+            if not (name := seeding_names.get(own_name)):
+                continue
             mean, std = _mean_and_deviation(name, parameter, gain)
             if parameter.is_floating_point():
                 parameter.copy_(
@@ -26,13 +36,27 @@ def initialise(model: torch.nn.Module, draw: Draws, notes: WeightNotes, *, gain:
                 real = draw.normal(parameter.shape, mean, std, seed=f"{seed} {name}")
                 imaginary = draw.normal(parameter.shape, 0.0, std, seed=f"{seed} {name} imaginary")
                 parameter.copy_(torch.complex(torch.from_numpy(real), torch.from_numpy(imaginary)))
-        for name, buffer in model.named_buffers():
+        for own_name, buffer in model.named_buffers():
+            name = seeding_names.get(own_name, "")
             # A mean of 0 and a variance of 1 would hide any mistake in their use.
             if _is_fresh_statistic(name, buffer) and not editions.is_first(
                 losing="how norms use their statistics"
             ):
                 low, high = (0.5, 1.5) if name.endswith("running_var") else (-0.3, 0.3)
                 buffer.copy_(torch.from_numpy(draw.uniform(buffer.shape, low, high, seed=f"{seed} {name}")))
+
+
+def _seeding_names(model: torch.nn.Module, keep: Sequence[str]) -> dict[str, str]:
+    """The name that each weight's values follow from. Those that are to stay as they are have none."""
+    names = [name for name, _ in (*model.named_parameters(), *model.named_buffers())]
+    for pattern in keep:
+        if not any(covers(pattern, name) for name in names):
+            raise BaselineError(
+                f"init_weights: no parameter matches keep={pattern!r}. {suggestion(pattern, names)}"
+            )
+    earlier = run_notes.earlier_names(model) if run_notes.earlier_names else None
+    seeding = {name: name for name in names} if earlier is None else earlier
+    return {name: seeding[name] for name in seeding if not any(covers(pattern, name) for pattern in keep)}
 
 
 def _mean_and_deviation(name: str, parameter: torch.Tensor, gain: float) -> tuple[float, float]:

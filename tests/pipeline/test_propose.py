@@ -8,7 +8,7 @@ from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline import propose
 from baselinekit.pipeline.decide import Action, KeyRefs, decide, decide_removed
 from baselinekit.pipeline.observe import Observation
-from baselinekit.pipeline.propose import Proposal
+from baselinekit.pipeline.propose import Proposal, RecordOptions
 from tests.pipeline.values import GPU, OBJECTS, A, B, declaration, dependencies, measured, object_of, ref
 
 ONE = ref(1.0)
@@ -48,7 +48,7 @@ def test_which_ref_a_key_gets(measurement, refs, action, verdict):
 
 
 def proposal_of(decisions, measurements, reason="why"):
-    return propose.propose_refs(decisions, measurements, reason, OBJECTS.measured)
+    return propose.propose_refs(decisions, measurements, RecordOptions(reason=reason), OBJECTS.measured)
 
 
 def test_force_stores_drift_that_is_within_tolerance():
@@ -75,10 +75,10 @@ def test_a_change_needs_a_reason_and_a_new_key_does_not():
         key: decide(key, measured(2.0), refs, OBJECTS, force=False)
         for key, refs in {A: COMMITTED, B: KeyRefs()}.items()
     }
-    refused = propose.refusal_for_lack_of_reason(decisions, None)
+    refused = propose.refusal_for_lack_of_reason(decisions, RecordOptions())
     assert (refused.refusal.text, refused.refs) == (f"nothing was written: a reason is needed for {A}.", {})
-    assert propose.refusal_for_lack_of_reason(decisions, "why") is None
-    assert propose.refusal_for_lack_of_reason({B: decisions[B]}, None) is None
+    assert propose.refusal_for_lack_of_reason(decisions, RecordOptions(reason="why")) is None
+    assert propose.refusal_for_lack_of_reason({B: decisions[B]}, RecordOptions()) is None
 
 
 def test_a_key_that_did_not_repeat_keeps_its_ref():

@@ -40,7 +40,7 @@ def initialise(project: Project, *, install: bool, tests: Sequence[str] = ()) ->
         interpreter.remember(project)
         daemon.let_start_by_itself(project.worktree)
         if install:
-            lines += installing.install(project.git)
+            lines += installing.install(project)
     return [*lines, "Next: baselinekit record, then git commit."]
 
 

@@ -7,17 +7,20 @@ import sys
 import tempfile
 from pathlib import Path
 
+from baselinekit.commands.init import shortcuts
 from baselinekit.commands.init.hook_config import STAGES
 from baselinekit.errors import BaselineError
 from baselinekit.files import read_if_present
 from baselinekit.git.index import Git
+from baselinekit.project import Project
 
 _PRE_COMMIT = [sys.executable, "-m", "pre_commit"]
 _STAGE_FLAGS = [f"--hook-type={stage}" for stage in STAGES]
 
 
-def install(git: Git) -> list[str]:
+def install(project: Project) -> list[str]:
     """Returns what to tell the user."""
+    git = project.git
     hooks_path = git.setting("core.hooksPath")
     folder = git.root / os.path.expanduser(hooks_path) if hooks_path else git.common_folder / "hooks"
     prek = _prek_if_in_use(folder)
@@ -26,6 +29,8 @@ def install(git: Git) -> list[str]:
     framework = [prek] if prek else _PRE_COMMIT
     # Without this flag, a rebase fails at any commit from before the config.
     _run(git, *framework, "install", "--allow-missing-config", *_STAGE_FLAGS)
+    if not prek:  # Which starts quickly.
+        shortcuts.install(project)
     return [f"Installed the hooks in {os.path.relpath(folder)}."]
 
 

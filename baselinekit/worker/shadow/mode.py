@@ -54,9 +54,9 @@ class _Call:
         self.operation: Operation = operations.describe(function)
         self.tally, self.jitter = mode.tally, mode.jitter
         self.named = dict(zip(self.operation.argument_names, args, strict=False)) | kwargs
-        self.inputs = list(_tensors_in([*args, *kwargs.values()]))
+        self.inputs = list(tensors_in([*args, *kwargs.values()]))
         self.written_names = operations.written_by(self.operation, self.named)
-        self.written = list(_tensors_in([self.named.get(name) for name in sorted(self.written_names)]))
+        self.written = list(tensors_in([self.named.get(name) for name in sorted(self.written_names)]))
 
     def run(self) -> Any:
         role = self.operation.role
@@ -148,13 +148,13 @@ class _Call:
         if operation.role is Role.STEPS:  # Before it runs, since it may work in place.
             self._note_read_out(widened, self.named)
         result = self._replay(widened)
-        outputs = list(_tensors_in([result]))
+        outputs = list(tensors_in([result]))
         if not any(map(twins.is_narrow, (*self.inputs, *outputs))):
             return result
         twin = self._in_float64(widened, state)
         if self._reads_out(outputs):
             self._note_read_out(widened, self.named.keys() - self.written_names)
-        wide_written = _tensors_in([widened.get(name) for name in sorted(self.written_names)])
+        wide_written = tensors_in([widened.get(name) for name in sorted(self.written_names)])
         for real, values in zip(self.written, wide_written, strict=True):
             self._settle(real, values, is_new=False)
         if not outputs:
@@ -246,9 +246,9 @@ class _Call:
             self.tally.count(self.operation.kind, real)
 
 
-def _tensors_in(values: list[Any]) -> Iterator[torch.Tensor]:
+def tensors_in(values: list[Any]) -> Iterator[torch.Tensor]:
     for value in values:
         if isinstance(value, torch.Tensor):
             yield value
         elif isinstance(value, (list, tuple)):
-            yield from _tensors_in(list(value))
+            yield from tensors_in(list(value))

@@ -72,7 +72,12 @@ class Operation:
 def describe(function: Any) -> Operation:
     schema = function._schema
     namespace, _, name = schema.name.partition("::")
-    if namespace not in _OWN_NAMESPACES:
+    # Libraries have some that only tell a version.
+    has_tensors = any(
+        "Tensor" in str(each.type) or "torch.classes" in str(each.type)
+        for each in (*schema.arguments, *schema.returns)
+    )
+    if namespace not in _OWN_NAMESPACES and has_tensors:
         raise CannotVouch(f"it runs the custom operation {schema.name}, which cannot be widened")
     kind = name.removeprefix("_foreach_").removesuffix("_")
     names = tuple(argument.name for argument in schema.arguments)

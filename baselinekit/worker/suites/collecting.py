@@ -14,14 +14,14 @@ from baselinekit.model.keys import Key
 from baselinekit.model.measurements import pass_of
 from baselinekit.tracing import tracer
 from baselinekit.tracing.journal import Event
-from baselinekit.worker import explaining
+from baselinekit.worker import notes
 from baselinekit.worker.case import Case
 from baselinekit.worker.declare import Fixture
 from baselinekit.worker.failures import NothingToKeep, Skipped
 from baselinekit.worker.suites import joining, named, naming
 from baselinekit.worker.suites.keeping import Keeper
 from baselinekit.worker.suites.named import Named
-from baselinekit.worker.suites.seeding import seeded
+from baselinekit.worker.suites.seeding import seed_global_generators, seeded
 from baselinekit.worker.task import Task
 
 try:
@@ -101,6 +101,7 @@ class Suite:
         self._plugin = _Plugin()
         self._keeper = Keeper()
         self._keeper.install()
+        seed_global_generators(task.places)
         root = task.request.checkout.root
         for above in (Path(folder), *Path(folder).parents):
             for name in _FOUND_BY_PYTEST:
@@ -155,12 +156,11 @@ class Suite:
 
     def _run(self, items: dict[Key, pytest.Function], given: Named, case: Case) -> object:
         item, request, keeper = items[Key(case.key)], self._task.request, self._keeper
-        keeper.before_first_call = explaining.on_first_call
         os.environ["PYTEST_DEBUG_TEMPROOT"] = request.scratch
         named.being_measured.append(given)
         with (
             seeded(),
-            keeper.watching(not _uses_our_fixture(item) or explaining.is_on()),
+            keeper.watching(not _uses_our_fixture(item)),
         ):
             self._config.hook.pytest_runtest_protocol(item=item, nextitem=None)
         # A shadow's values are not quite those that the test asserts. If that stops it early, its outputs show it.
@@ -174,7 +174,9 @@ class Suite:
         else:
             case.precision, outputs = (
                 keeper.precision,
-                joining.outputs_of(keeper.calls, keeper.backward_passes),
+                joining.outputs_of(
+                    keeper.calls, keeper.backward_passes, whole=notes.earlier_names is not None
+                ),
             )
         if not outputs:
             raise NothingToKeep

@@ -1,5 +1,6 @@
 """Naming what a test's modules gave, and joining it into few enough tensors that its object stays small."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,7 +17,7 @@ Values = Mapping[str, Any]
 Path = tuple[str, ...]
 
 
-def outputs_of(calls: Sequence[Values], backward_passes: Sequence[Values]) -> dict[str, Any]:
+def outputs_of(calls: Sequence[Values], backward_passes: Sequence[Values], *, whole: bool) -> dict[str, Any]:
     outputs: dict[Path, Any] = {}
     for number, values in enumerate(calls, 1):
         for name, value in values.items():
@@ -27,14 +28,17 @@ def outputs_of(calls: Sequence[Values], backward_passes: Sequence[Values]) -> di
         for name, value in values.items():
             start = ("grads", f"backward{number}") if number > 1 else ("grads",)
             gradients[(*start, *name.split("."))] = value
-    joined = {**_joined(outputs, MOST_OUTPUTS), **_joined(gradients, MOST_GRADIENTS)}
+    joined = {
+        **_joined(outputs, math.inf if whole else MOST_OUTPUTS),
+        **_joined(gradients, math.inf if whole else MOST_GRADIENTS),
+    }
     if len(joined) < len(outputs) + len(gradients):
         shapes = [tuple(getattr(value, "shape", ())) for value in (*outputs.values(), *gradients.values())]
         joined["shapes"] = sha256(repr(shapes))[:12]
     return joined
 
 
-def _joined(values: Mapping[Path, Any], most: int) -> dict[str, Any]:
+def _joined(values: Mapping[Path, Any], most: float) -> dict[str, Any]:
     """Those whose names start alike become one flat tensor for each dtype, such as `grads.encoder.*`."""
     if len(values) <= most:
         return {".".join(path): value for path, value in values.items()}

@@ -29,7 +29,6 @@ class Keeper:
         """The coarsest dtype that a module computed in."""
         self.error: BaselineError | None = None
         """Raised afterwards, since the test would take it for its own."""
-        self.before_first_call: Callable[[torch.nn.Module], object] = lambda _: None
         self._models: dict[int, torch.nn.Module] = {}
         self._inputs: list[torch.Tensor] = []
         self._in_method: list[Values] | None = None
@@ -99,9 +98,7 @@ class Keeper:
         method.f_trace, method.f_trace_lines = on_event, False
 
     def _note_model(self, model: torch.nn.Module, arguments: list[Any]) -> None:
-        if id(model) not in self._models:
-            self._models[id(model)] = model
-            self.before_first_call(model)
+        self._models[id(model)] = model
         for each in arguments:
             is_learnt = isinstance(each, torch.Tensor) and each.requires_grad and each.is_leaf
             if is_learnt and not any(each is other for other in self._inputs):

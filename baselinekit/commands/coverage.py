@@ -1,0 +1,138 @@
+"""Which lines no key runs."""
+
+import difflib
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import coverage
+from coverage.files import GlobMatcher, prep_patterns
+
+from baselinekit.errors import BaselineError
+from baselinekit.files import write_output
+from baselinekit.git.trees import INDEX, WORKTREE
+from baselinekit.model.choice import Choice
+from baselinekit.model.listings import Coverage, CoveredFile
+from baselinekit.model.measurements import Measured, Pass, why_no_outputs
+from baselinekit.model.unguarded import Unguarded
+from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
+from baselinekit.pipeline.run import plan
+from baselinekit.pipeline.session import Session
+from baselinekit.project import Project
+from baselinekit.selection import source
+from baselinekit.selection.touched import touched_in_worktree
+from baselinekit.selection.unguarded import is_library_code
+from baselinekit.store.view import Store
+
+
+def measure_coverage(session: Session, *, since: str | None = None, lcov: Path | None = None) -> Coverage:
+    project, git = session.project, session.project.git
+    base = git.resolve_range(f"{since}..")[0] if since else None
+    files = [
+        path for path in sorted({*git.entries(INDEX), *git.untracked()}) if is_library_code(path, project)
+    ]
+    files = [
+        path for path in files if (git.root / path).is_file() and not project.worktree.is_fixture_file(path)
+    ]
+    choice, changed = Choice(), None
+    if base:
+        changed = _changed_lines(project, base, files)
+        files = list(changed)
+        # Also the keys that an edit of comments alone leaves untouched.
+        choice = Choice(touched=touched_in_worktree(project, base, named=files))
+
+    measurer = RunnerMeasurer(session, memo=MemoUse.IGNORE)
+    planned = plan(measurer, choice, Store(project, WORKTREE))
+    jobs = [
+        replace(job, run=Pass.COVERAGE)
+        for key, job in planned.selection.jobs.items()
+        if key in planned.with_baselines
+    ]
+    measurements = {**planned.selection.not_run, **measurer.measure(jobs)}
+    ran: dict[str, set[int]] = defaultdict(set)
+    not_run = {}
+    for key, each in sorted(measurements.items()):
+        if isinstance(each, Measured):
+            for file, lines in each.lines.items():
+                ran[file].update(lines)
+        elif key in planned.with_baselines:
+            not_run[key] = why_no_outputs(each).partition("\n")[0]
+
+    os.chdir(git.root)  # coverage.py names files from here.
+    reporter = _reporter(project, {file: ran[file] for file in files})
+    covered = list(_covered_files(reporter, project, files, changed))
+    if lcov:
+        _write_lcov(reporter, [each.file for each in covered], lcov)
+    return Coverage(
+        keys=sum(isinstance(each, Measured) for each in measurements.values()),
+        files=covered,
+        unguarded=[
+            each for file in covered for each in _by_function(file, (git.root / file.file).read_bytes())
+        ],
+        not_run=not_run,
+    )
+
+
+def _changed_lines(project: Project, base: str, files: Collection[str]) -> dict[str, set[int]]:
+    git = project.git
+    paths = {*(change.path for change in git.changes(base, WORKTREE)), *git.untracked()}.intersection(files)
+    old, changed = git.read(base, paths), {}
+    for path, new in sorted(git.read(WORKTREE, paths).items()):
+        edits = difflib.SequenceMatcher(None, old.get(path, b"").splitlines(), new.splitlines()).get_opcodes()
+        changed[path] = {
+            line + 1 for tag, _, _, start, end in edits if tag != "equal" for line in range(start, end)
+        }
+    return changed
+
+
+def _reporter(project: Project, ran: Mapping[str, Collection[int]]) -> coverage.Coverage:
+    """It goes by the project's own settings for coverage.py, such as what they exclude."""
+    try:
+        reporter = coverage.Coverage(data_file=None, branch=False)
+    except coverage.CoverageException as error:
+        raise BaselineError(f"coverage.py cannot read its settings: {error}") from None
+    reporter.set_option("run:relative_files", False)
+    reporter.get_data().add_lines({str(project.git.root / file): lines for file, lines in ran.items()})
+    return reporter
+
+
+def _covered_files(
+    reporter: coverage.Coverage,
+    project: Project,
+    files: Collection[str],
+    changed: Mapping[str, set[int]] | None,
+) -> Iterator[CoveredFile]:
+    omitted = GlobMatcher(prep_patterns(reporter.config.report_omit or reporter.config.run_omit))
+    for file in files:
+        path = str(project.git.root / file)
+        with suppress(coverage.CoverageException):  # It is no valid Python, as a template is not.
+            _, statements, _, missing, _ = reporter.analysis2(path)
+            if changed is not None:
+                statements = _statements_on(changed[file], statements, (project.git.root / file).read_bytes())
+            if statements and not omitted.match(path):
+                yield CoveredFile(file, len(statements), sorted(set(missing).intersection(statements)))
+
+
+def _statements_on(lines: Collection[int], statements: list[int], text: bytes) -> list[int]:
+    """A statement counts by its first line, and may have been edited on another."""
+    spans = source.statement_spans(text)
+    return sorted({spans.get(line, range(line, line)).start for line in lines}.intersection(statements))
+
+
+def _by_function(file: CoveredFile, text: bytes) -> Iterator[Unguarded]:
+    outline = source.outline(text) if file.missing else None
+    by_function = defaultdict(list)
+    for line in file.missing:
+        names = (each.name for each in (outline.functions if outline else ()) if each.holds(line))
+        by_function[next(names, "<module>")].append(line)
+    for name, lines in by_function.items():
+        yield Unguarded(file.file, name, tuple(lines))
+
+
+def _write_lcov(reporter: coverage.Coverage, files: list[str], path: Path) -> None:
+    write_output(path, b"")
+    if files:
+        reporter.lcov_report(morfs=list(map(os.path.abspath, files)), outfile=str(path), ignore_errors=True)

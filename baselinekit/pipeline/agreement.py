@@ -1,0 +1,92 @@
+"""Holding variants that compute one function against each other."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from baselinekit.errors import Damage
+from baselinekit.model.comparison import Comparison
+from baselinekit.model.keys import Key
+from baselinekit.model.measurements import Measured, Measurement
+from baselinekit.model.problems import Problem, ProblemKind
+from baselinekit.model.refs import Ref
+from baselinekit.model.tolerance import Terms, Tolerances, is_stated, tolerance_for
+from baselinekit.pipeline.discover import Discovery
+from baselinekit.pipeline.judge import Objects, Stored
+
+
+def groups_of(discovery: Discovery, measurements: Mapping[Key, Measurement]) -> list[list[Key]]:
+    """On each platform, and only those of which a key was measured. A known failure is in none."""
+    groups = []
+    for name, footprint in discovery.declared.items():
+        declaration = footprint.declaration
+        for variants in declaration.agree:
+            for platform in dict.fromkeys(key.platform for key in declaration.keys):
+                keys = [Key.of(platform, name, variant) for variant in variants]
+                keys = [key for key in keys if key in declaration.keys and key not in declaration.xfail]
+                if any(isinstance(measurements.get(key), Measured) for key in keys):
+                    groups.append(keys)
+    return groups
+
+
+def disagreements(
+    keys: list[Key], measurements: Mapping[Key, Measurement], refs: Mapping[Key, Ref], objects: Objects
+) -> Iterator[Problem]:
+    """A key that was not chosen takes part with its baseline. Each is held against the first in the finest dtype."""
+    from baselinekit.compare.dtypes import DTYPES
+    from baselinekit.store import headers
+
+    runs: dict[Key, tuple[Stored, Tolerances]] = {}
+    for key in keys:
+        measured, ref = measurements.get(key), refs.get(key)
+        if isinstance(measured, Measured) and not (
+            ref and ref.sha256 == measured.sha256 and not measured.shadow
+        ):
+            runs[key] = Stored(measured.sha256, measured.shadow, objects.measured), measured.tolerance
+        elif ref and ref.sha256 and (measured is None or isinstance(measured, Measured)):
+            runs[key] = Stored(ref.sha256, ref.shadow, objects.stored), ref.tolerance
+
+    def step(key: Key) -> tuple[bool, float]:
+        run, _ = runs[key]
+        return not run.shadow, getattr(
+            DTYPES[headers.metadata(run.read(run.sha256))["precision"]].constants, "eps", 0.0
+        )
+
+    with suppress(Damage):  # Which is a problem of its own.
+        first, *others = sorted(runs, key=step)
+        for key in others:
+            if what := _difference(runs[first][0], runs[key][0], {**runs[first][1], **runs[key][1]}):
+                stale = [each for each in (first, key) if each not in measurements]
+                cure = (
+                    f"If {stale[0]} has moved too, record them together."
+                    if stale
+                    else "Mend one, or take it out of agree=."
+                )
+                text = f"{key} does not agree with {first}: {what}. {cure}"
+                yield Problem(ProblemKind.DISAGREEMENT, text, key.fixture)
+
+
+def _difference(one: Stored, other: Stored, tolerance: Tolerances) -> str:
+    """Empty if the outputs that both have agree."""
+    from baselinekit.compare.across_dtypes import in_one_dtype
+    from baselinekit.compare.rule import compare
+    from baselinekit.compare.shadows import compare_shadows
+    from baselinekit.store.objects import decode
+
+    first, second = in_one_dtype(decode(one.read(one.sha256)), decode(other.read(other.sha256)))
+    shared = first.tensors.keys() & second.tensors.keys() - {*first.layers}
+    if not shared:
+        return "they have no output in common"
+    # Bits are exact only from run to run.
+    rows = {
+        each.name: each
+        for each in compare(first, second, Terms(tolerance, same_machine=False)).tensors
+        if each.name in shared
+    }
+    if one.shadow and other.shadow:
+        shadows = in_one_dtype(decode(one.read(one.shadow.sha256)), decode(other.read(other.shadow.sha256)))
+        for name, drift in compare_shadows(*shadows, first).items():
+            if name in shared and not is_stated(tolerance_for(name, tolerance), same_machine=False):
+                rows[name] = replace(drift, moved=not drift.passed)
+    comparison = Comparison(tuple(drift for drift in rows.values() if not drift.passed))
+    return comparison.summary()

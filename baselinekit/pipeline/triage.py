@@ -1,0 +1,129 @@
+"""Grouping failures by their cause and by where they begin."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from baselinekit.model.keys import Key
+from baselinekit.model.measurements import Measured, Measurement
+from baselinekit.model.results import Group, Result
+from baselinekit.model.shadows import Cause
+from baselinekit.model.verdict import Verdict
+from baselinekit.selection import source
+from baselinekit.wording import first_few
+
+FEWEST_FIXTURES_FOR_A_WILDCARD = 4
+
+
+class Edit(NamedTuple):
+    path: str
+    old: bytes
+    new: bytes
+
+
+EditsOf = Callable[[Key], Sequence[Edit]]
+"""Those to the files that a key reads."""
+
+
+def triage(
+    results: Sequence[Result],
+    measurements: Mapping[Key, Measurement],
+    edits_of: EditsOf,
+    all_keys: Collection[Key],
+) -> tuple[Group, ...]:
+    """The largest group first."""
+    grouped: dict[tuple[Verdict, Cause | None, str], list[Result]] = defaultdict(list)
+    for result in results:
+        if result.failed:
+            grouped[
+                result.verdict, result.cause, _origin(result, measurements.get(result.key), edits_of)
+            ].append(result)
+    platforms = {result.key.platform for result in results if result.verdict is not Verdict.UNMEASURED}
+    passing = {result.key for result in results if result.verdict is Verdict.UNCHANGED}
+    may_fail = {key for key in all_keys if key.platform in platforms} - passing
+    groups = []
+    for (verdict, cause, origin), members in grouped.items():
+        keys = tuple(each.key for each in sorted(members, key=_severity, reverse=True))
+        groups.append(Group(verdict, cause, origin, keys, patterns_for(keys, may_fail.difference(keys))))
+    return tuple(
+        sorted(groups, key=lambda group: (group.verdict is Verdict.NEW, -len(group.keys), group.keys))
+    )
+
+
+def _severity(result: Result) -> float:
+    return (
+        max((drift.severity for drift in result.comparison.tensors), default=0.0)
+        if result.comparison
+        else 0.0
+    )
+
+
+def _origin(result: Result, measurement: Measurement | None, edits_of: EditsOf) -> str:
+    if result.verdict is Verdict.ERROR:
+        what, *frames = result.detail.split("\n  at ")
+        return f"at {frames[-1].partition(': ')[0]}" if frames else re.split(r"[:\n]|\. ", what)[0]
+    if result.verdict is not Verdict.CHANGED or not isinstance(measurement, Measured):
+        return ""
+    if not (result.comparison and not result.comparison.passed):
+        return "their tolerance has changed"
+    edits = edits_of(result.key)
+    names = {each.path: _edited_names(each, measurement.trace.functions.get(each.path)) for each in edits}
+    if places := [f"{first_few(each)} in {path}" for path, each in names.items() if each]:
+        return f"after edits to {first_few(places)}"
+    layer = result.comparison.first_divergence
+    begins = f", from the layer {re.sub(r'[0-9]+', 'N', layer.partition('#')[0])}" if layer else ""
+    if files := [each.path for each in edits if _reaches_beyond_functions(each)]:
+        return f"after edits to {first_few(files)}{begins}"
+    if result.environment_changes:
+        return f"with no edit to their code, in another environment{begins}"
+    return begins.removeprefix(", ")
+
+
+def _edited_names(edit: Edit, first_lines: Sequence[int] | None) -> list[str]:
+    """The edited functions that a key ran, and the edited constants that any function which it ran uses."""
+    if not edit.path.endswith(".py"):
+        return []
+    altered = source.altered_functions(edit.old, edit.new)
+    names = [each.name for each in altered if first_lines is None or each.has_run(first_lines)]
+    if (constants := source.altered_constants(edit.old, edit.new)) and (outline := source.outline(edit.new)):
+        ran = [each for each in outline.functions if first_lines is None or each.has_run(first_lines)]
+        names += [name for name in constants if any(each.mentions(name) for each in ran)]
+    return names
+
+
+def _reaches_beyond_functions(edit: Edit) -> bool:
+    return not edit.path.endswith(".py") or source.edited_functions(edit.old, edit.new) is None
+
+
+def patterns_for(keys: Sequence[Key], others: Collection[Key]) -> tuple[str, ...]:
+    """Few globs that match all of `keys`, and none of `others`."""
+    members: dict[str, set[Key]] = defaultdict(set)
+    for key in sorted(keys):
+        for pattern in _patterns_of(key):
+            members[pattern].add(key)
+    taken = {pattern for key in others for pattern in _patterns_of(key)}
+    chosen, remaining = [], set(keys)
+    # Of two that match as many, the sort keeps the plainer first.
+    for pattern in sorted(
+        (each for each in members if each not in taken), key=lambda each: -len(members[each])
+    ):
+        new = members[pattern] & remaining
+        saves_little = "*" in pattern and len({key.fixture for key in new}) < FEWEST_FIXTURES_FOR_A_WILDCARD
+        if (
+            new
+            and not saves_little
+            and not ("*" in pattern and any(key.matches([pattern]) for key in others))
+        ):
+            chosen.append(pattern)
+            remaining -= new
+    return tuple(sorted(chosen))
+
+
+def _patterns_of(key: Key) -> Iterator[str]:
+    fixture = key.fixture
+    yield from (fixture, key)
+    yield from (fixture[: slash.start()] for slash in reversed(list(re.finditer("/", fixture))))
+    for boundary in reversed(list(re.finditer(r"[_.-]|[A-Za-z](?=[0-9])", fixture))):
+        yield f"{fixture[: boundary.end()]}*"
+    yield f"*/{key.variant}"

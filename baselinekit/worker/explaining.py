@@ -1,6 +1,0 @@
-def on_first_call(model: object) -> None:
-    pass
-
-
-def is_on() -> bool:
-    return False

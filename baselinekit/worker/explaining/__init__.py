@@ -1,0 +1,1 @@
+"""What a key's process does for `explain`."""
