@@ -23,7 +23,7 @@ verify: $(VENV)/.dev
 	$(BIN)/baselinekit verify
 
 benchmark: $(VENV)/.dev
-	$(BIN)/pip install -q -c constraints.txt pytest-regressions pytest-testmon pandas
+	$(BIN)/pip install -q -c constraints.txt pytest-regressions pytest-testmon pandas x-transformers
 	$(BIN)/python -m benchmarks $(ONLY)
 
 $(VENV)/.runtime: pyproject.toml constraints.txt

@@ -25,9 +25,23 @@ def library(folder, keys):
     return repo
 
 
+def suite(folder):
+    """2,000 tests in 20 files. Shadows would only make it slower to build."""
+    test = "\n\ndef test_{0}():\n    assert torch.nn.Tanh()(torch.full((2,), {0} / 100)).shape == (2,)\n"
+    text = "import torch\n" + "".join(map(test.format, range(100)))
+    files = {f"tests/test_{number}.py": text for number in range(20)}
+    repo = Repo.new(folder / "suite", {**files, "README.md": "", "baselinekit.toml": "shadow = false\n"})
+    repo.git("add", "-A")
+    repo.kit("init", "--no-install", "--tests", "tests")
+    repo.kit("record")
+    repo.commit("Guard the tests")
+    return repo
+
+
 def rows(folder):
     yield "Case", "Time", "Peak memory", "Ratio"
     repos = {keys: library(folder, keys) for keys in (16, 500, 5000)}
+    repos[2000] = suite(folder)
     for repo in repos.values():
         repo.write({"README.md": "Edited.\n"}).git("add", "-A")
     rounds = [{keys: seconds(all_hooks, repo) for keys, repo in repos.items()} for _ in range(15)]
@@ -35,11 +49,12 @@ def rows(folder):
     for keys, repo in repos.items():
         memory = megabytes(repo, "sh", "-c", HOOKS)
         yield (
-            f"{keys:,} keys, none touched",
+            f"{keys:,} {'tests' if keys == 2000 else 'keys'}, none touched",
             f"{times[keys]:.3f} s",
             f"{memory:.0f} MB",
             f"{times[keys] / times[16]:.2f} of 16 keys",
         )
+    del repos[2000]
     clones = [repos[keys].clone(f"clone-{keys}") for keys in (16, 5000)]
     small, large = map(median, zip(*(list(map(_first_commit, clones)) for _ in range(9)), strict=True))
     yield "The same, on a clone's first commit", f"{large:.3f} s", "", f"{large / small:.2f} of 16 keys"

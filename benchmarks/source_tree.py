@@ -4,7 +4,7 @@ import importlib.util
 import shutil
 from pathlib import Path
 
-from benchmarks.measuring import seconds
+from benchmarks.measuring import Edits, against_script, seconds
 from tests.support import CHECKOUT, Repo
 
 BERT = """\
@@ -20,7 +20,6 @@ def bert(case):
 """
 T5 = "src/transformers/models/t5/modeling_t5.py"
 EDITS = {
-    "T5's attention": (T5, "relative_buckets = 0", "relative_buckets = 1 - 1"),
     "T5's attention, with another result": (
         T5,
         "max_exact = num_buckets // 2",
@@ -48,18 +47,19 @@ def rows(folder):
         text = (CHECKOUT / f"baselines/fixtures/{name}.py").read_text()
         repo.write({f"baselines/fixtures/{name}.py": text.replace(', "cuda"', "")})
     repo.adopt()
-    yield "Edit", "Keys touched, of 6", "Keys run", "Changed", "Time"
-    for name, edit in EDITS.items():
-        repo.replace(*edit)
-        repo.git("add", "-A")
-        results = {}
-        took = seconds(lambda: results.update(repo.results("check", code=None)))  # noqa: B023
-        ran = ", ".join(f"`{key}`" for key, result in results.items() if result["measured"]) or "none"
-        yield (
-            name,
-            len(results),
-            ran,
-            sum(result["verdict"] != "unchanged" for result in results.values()),
-            f"{took:.2f} s",
-        )
+    yield "Edit", "Keys run", "Our hooks", "The script", "Ratio", "Target"
+    attention = Edits(repo, T5, "T5Attention.forward")
+    yield "T5's attention, cold", *against_script(repo, attention, rounds=3), ""
+    try:
+        repo.kit("daemon", "start")
+        yield "T5's attention, warm", *against_script(repo, attention), 0.25
         repo.git("reset", "-q", "--hard")
+        for name, edit in EDITS.items():
+            repo.replace(*edit)
+            repo.git("add", "-A")
+            ran = set()
+            took = seconds(lambda: ran.update(repo.ran("check", code=None)))  # noqa: B023
+            yield name, len(ran), f"{took:.2f} s", "", "", ""
+            repo.git("reset", "-q", "--hard")
+    finally:
+        repo.kit("daemon", "stop")

@@ -9,6 +9,7 @@ from benchmarks.measuring import PEER, all_hooks, seconds, with_peer
 from tests.support import Repo
 
 ROUNDS = 9
+EMPTY_HOOK = "repos: [{repo: local, hooks: [{id: empty, name: empty, entry: 'true', language: system, always_run: true}]}]"
 
 
 def rows(folder):
@@ -35,13 +36,14 @@ def rows(folder):
 
     def whole_commit(edit, framework):
         repo.run(framework, "install", "-f")
+        repo.kit("init")
         return median((edit(), seconds(repo.commit, "Edit"))[1] for _ in range(5))
 
     yield "Case", "Our hooks", "Peer", "Ratio", "Target", "`git commit`, pre-commit", "`git commit`, prek"
     cases = [
         ("Nothing touched", readme, 1 / 3),
         ("One model, cold", model, 0.75),
-        ("One model, daemon", model, 1 / 6),
+        ("One model, daemon", model, 1 / 12),
     ]
     try:
         for name, edit, target in cases:
@@ -52,3 +54,16 @@ def rows(folder):
             yield name, f"{ours:.2f} s", f"{theirs:.2f} s", f"{ours / theirs:.2f}", f"{target:.2f}", *whole
     finally:
         repo.kit("daemon", "stop")
+
+    repo.run("pre-commit", "install", "-f")
+    repo.kit("init")
+    bare = Repo.new(folder / "bare", {".pre-commit-config.yaml": EMPTY_HOOK})
+    bare.run("pre-commit", "install")
+
+    def commit(where):
+        where.write({"README.md": f"{next(numbers)}\n"}).git("add", "-A")
+        return seconds(where.commit, "Edit")
+
+    ours, theirs = map(median, zip(*((commit(repo), commit(bare)) for _ in range(2 * ROUNDS)), strict=True))
+    name = "Nothing touched: a whole commit, and one with an empty hook"
+    yield name, f"{ours:.2f} s", f"{theirs:.2f} s", f"{ours / theirs:.2f}", "1.60", "", ""

@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 
 import baselinekit
@@ -26,3 +27,32 @@ def test_shell_completion(repo, typed, offered):
         "COMP_CWORD": str(len(typed.split())),
     }
     assert re.findall("plain,(.*)", repo.kit(env=env).stdout) == offered
+
+
+def test_outputs_of_two_dtypes_are_compared_as_the_coarser_allows():
+    import torch
+
+    exact = {"logits": torch.linspace(-1, 1, 101), "loss": 1.0}
+    rounded = {"logits": exact["logits"].bfloat16(), "loss": 1.002}
+    assert baselinekit.compare_outputs(exact, rounded).passed
+    assert baselinekit.compare_outputs(rounded, exact, dtype="bfloat16").passed
+    assert not baselinekit.compare_outputs(exact, {**rounded, "logits": rounded["logits"] * 1.2}).passed
+    assert not baselinekit.compare_outputs(exact["logits"], exact["logits"].double() * 1.001).passed
+    assert not baselinekit.compare_outputs(torch.ones(3), torch.ones(3, dtype=torch.int32)).passed
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "summary"),
+    [
+        ("the cat sat", "the cow sat", "first differs at character 5: was 'the cat sat', is 'the cow sat'"),
+        (np.array([[5, 6, 7, 8]]), np.array([[5, 6, 8, 99]]), "first differs at [0, 2]: was 7, is 8"),
+        (
+            np.array([5, 6, 7]),
+            np.array([5, 9]),
+            "was int64[3], is int64[2], and first differs at [1]: was 6, is 9",
+        ),
+        (np.ones(4, np.float32), np.full(4, 1.001, np.float32), "off by 1.0e-3, 33x the bound"),
+    ],
+)
+def test_a_summary_says_what_each_number_is(old, new, summary):
+    assert baselinekit.compare_outputs(old, new).summary() == f"output {summary}"

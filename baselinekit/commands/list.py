@@ -1,5 +1,6 @@
 """The keys that the fixture files declare."""
 
+from baselinekit.selection.touched import touched_in_worktree
 from baselinekit.git.trees import WORKTREE
 from baselinekit.model.choice import Choice
 from baselinekit.model.footprints import Declaration
@@ -20,11 +21,17 @@ def list_keys(session: Session, choice: Choice) -> Listing:
     refs = store.refs(selection.keys)
     notes = {key: each.why for key, each in selection.not_run.items() if isinstance(each, Unmeasured)}
     notes |= dict.fromkeys(selection.removed, "no fixture declares it")
+    has_tried_tests = any(declared[name].declaration.is_test for name in planned.known.footprints.keys() & declared.keys())
+    edited = touched_in_worktree(session.project, session.project.git.head).fixture_files if has_tried_tests else frozenset()
     rows = []
     for key in selection.keys:
         declaration = (
             declared[key.fixture].declaration if key.fixture in declared else Declaration(key.fixture)
         )
+        if declaration.is_test and key not in planned.known.footprint(key.fixture).declaration.keys:
+            if has_tried_tests and edited.isdisjoint(declaration.files):
+                continue  # It had nothing to keep.
+            notes.setdefault(key, "it has a key only if it keeps something")
         rows.append(
             ListedKey(
                 key,

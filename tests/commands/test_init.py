@@ -106,3 +106,34 @@ def test_a_huge_config_is_refused_without_being_read(tmp_path):
         file.truncate(1 << 40)
     with pytest.raises(BaselineError, match="1 MiB"):
         config.load(tmp_path)
+
+
+def starts_of_pre_commit(repo, *words, **options):
+    site = repo.path.with_name("site")
+    note = (
+        f"import sys\nif 'hook-impl' in sys.orig_argv:\n    open({str(site / 'starts')!r}, 'a').write('x')\n"
+    )
+    repo.write({site / "sitecustomize.py": note, site / "starts": ""})
+    repo.commit(*words, "--allow-empty", env={"PYTHONPATH": str(site), **options.pop("env", {})}, **options)
+    return len((site / "starts").read_text())
+
+
+def test_a_commit_starts_pre_commit_once_unless_another_hook_wants_a_message_stage(repo):
+    repo.scale("a", 3)
+    repo.kit("record", "--reason", "Three")
+    assert starts_of_pre_commit(repo, "Three", "-a") == 1
+    assert repo.block()["cpu/a/default"] == ("changed", "Three")
+    assert starts_of_pre_commit(repo, "Skipped", env={"SKIP": "baselinekit-commit-msg"}) == 3
+
+    other = "  - repo: local\n    hooks:\n      - {id: tidy, name: tidy, language: pygrep, entry: WIP, stages: [commit-msg]}\n"
+    repo.write({".pre-commit-config.yaml": repo.read(".pre-commit-config.yaml") + other})
+    assert starts_of_pre_commit(repo, "WIP", "-a", code=1) == 3
+    assert starts_of_pre_commit(repo, "WIP", "-a", code=1) == 2
+
+
+def test_an_older_set_up_goes_on_working_and_init_upgrades_it(repo):
+    repo.run("pre-commit", "install", "--allow-missing-config")
+    assert starts_of_pre_commit(repo, "Old") == 3
+    repo.kit("init")
+    assert starts_of_pre_commit(repo, "New") == 1
+    assert repo.git("status", "--porcelain") == ""

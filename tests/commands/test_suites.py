@@ -233,6 +233,12 @@ def test_what_cannot_be_guarded_gets_one_line_and_stops_nothing(suite):
     assert not any("test_nothing" in key or key.endswith("/False") for key in results)
 
 
+def test_list_leaves_out_the_tests_that_keep_nothing(suite):
+    listed = suite.results("list")
+    assert SHAPE in listed
+    assert not any("test_nothing" in key for key in listed)
+
+
 def test_files_are_collected_once_for_all_their_keys(suite):
     counter = suite.path.parent / "counter"
     counter.write_text("")

@@ -79,3 +79,10 @@ def test_shadows_run_on_the_cluster(repo, cluster):
     repo.replace("baselines/fixtures/c.py", "1.1", "1.100001")
     [result] = repo.results("verify", "c", "--runner", "ray", env=cluster, code=1).values()
     assert result["cause"] == "logic"
+
+
+def test_tests_run_on_the_cluster(repo, cluster):
+    repo.write({"test_it.py": "import torch\n\n\ndef test_it():\n    torch.nn.Linear(3, 2)(torch.randn(3))\n"})
+    repo.kit("init", "--tests", "test_it.py")
+    assert repo.verdicts("record", "test_it", "--runner", "ray", env=cluster) == {"cpu/test_it/test_it/default": "new"}
+    assert repo.results("verify", "test_it")["cpu/test_it/test_it/default"]["judged_by"] == "bits"

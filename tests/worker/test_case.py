@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 import baselinekit
-from baselinekit import Case, capture, compare_outputs
+from baselinekit.errors import BaselineError
+from baselinekit.worker.case import Case
 from baselinekit.worker.draws import Draws
 from examples.encoder import Encoder
 
@@ -105,3 +106,15 @@ def test_inputs_are_aligned_as_torchs_own_are():
     assert (
         {array.ctypes.data % 64 for array in arrays} == {tensor.data_ptr() % 64 for tensor in tensors} == {0}
     )
+
+
+def test_init_weights_keeps_what_it_is_told_to():
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2), torch.nn.LayerNorm(2))
+    own = model[0].weight.clone()
+    case = Case("cpu/a/default", "cpu", {})
+    case.init_weights(model, keep=["0", "*2.bias"])
+    assert torch.equal(model[0].weight, own)
+    assert not model[2].bias.any()
+    assert (model[2].weight != 1).all()
+    with pytest.raises(BaselineError, match=r"no parameter matches keep='2\.bais'"):
+        case.init_weights(model, keep="2.bais")

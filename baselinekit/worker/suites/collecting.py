@@ -106,7 +106,7 @@ class Suite:
         for above in (Path(folder), *Path(folder).parents):
             for name in _FOUND_BY_PYTEST:
                 tracer.note_path(Event.PROBED, root / above / name)
-        self._config = _configure(root / folder, self._plugin, task.request.scratch)
+        self._config = _configure(root / task.request.job.file, self._plugin, task.request.scratch)
         self._session = pytest.Session.from_config(self._config)
         self._config.hook.pytest_sessionstart(session=self._session)
         if (
@@ -183,10 +183,10 @@ class Suite:
         return outputs
 
 
-def _configure(folder: Path, plugin: _Plugin, scratch: str) -> pytest.Config:
-    """`pytest.main` would not return between collecting and running."""
+def _configure(file: Path, plugin: _Plugin, scratch: str) -> pytest.Config:
+    """`pytest.main` would not return between collecting and running. Only the file's folder matters yet."""
     try:
-        config = _prepareconfig([str(folder), *_ARGUMENTS, "-o", f"cache_dir={scratch}/cache"], [plugin])
+        config = _prepareconfig([str(file), *_ARGUMENTS, "-o", f"cache_dir={scratch}/cache"], [plugin])
     except pytest.UsageError as error:
         raise BaselineError(f"pytest cannot start: {error}") from None
     except Exception as error:

@@ -1,0 +1,187 @@
+"""Keys share their imports, and none can tell."""
+
+import sys
+
+import pytest
+
+from tests.support import A, B, Repo, wait_until
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only there are keys forked")
+
+VARIANTS = "variants=baselinekit.matrix(n=range(3))"
+COUNTED = """\
+import os, time
+
+with open(os.environ["COUNTER"], "a") as file:
+    file.write(__name__ + " ")
+time.sleep(0.2)
+"""
+
+
+@pytest.fixture
+def counting(empty):
+    empty.env["COUNTER"] = str(empty.path.parent / "counter")
+    yield empty
+    empty.kit("daemon", "stop")
+
+
+def imports_of(repo, *words, **options):
+    repo.write({"../counter": ""}).kit(*words, **options)
+    return sorted(repo.read("../counter").split())
+
+
+def install(repo, files):
+    record = "".join(f"{name},,\n" for name in files)
+    repo.write(
+        {f"../packages/{name}": text for name, text in {**files, "thing-1.dist-info/RECORD": record}.items()}
+    )
+    repo.env["PYTHONPATH"] = str(repo.path.parent / "packages")
+
+
+def assert_as_if_spawned(repo):
+    """Twice, since the second time has learnt what to import early."""
+    repo.git("add", "-A")
+    repo.kit("record", "--all", "--runner", "spawn")
+    store = repo.store()
+    for _ in range(2):
+        assert {each["judged_by"] for each in repo.results("verify").values()} == {"bits"}
+    repo.kit("record", "--all", "--prune")
+    assert repo.store() == store
+
+
+def test_the_project_and_any_package_are_imported_once_and_credited_to_each_key(counting):
+    install(counting, {"thing.py": COUNTED})
+    library = COUNTED + "import thing\n\nGAIN = float(open('gain').read())\n"
+    counting.write({"library.py": library, "extra.py": COUNTED, "gain": "2"})
+    for name in "abc":
+        counting.fixture(name, "return library.GAIN", VARIANTS, "import library")
+    counting.fixture("d", "import extra\nreturn 1", VARIANTS, "import library")
+    assert_as_if_spawned(counting)
+    assert imports_of(counting, "verify", "--jobs", "1") == ["extra", "library", "thing"]
+    assert imports_of(counting, "verify", "a", "b", "c", "--jobs", "4") == ["library", "thing"]
+    assert "file gain\n" in counting.read("baselines/footprints/c.txt")
+    assert "extra" not in counting.read("baselines/footprints/c.txt")
+
+
+@pytest.mark.parametrize(
+    ("at_import", "body"),
+    [
+        ("import random\nFIRST = random.random()", "library.FIRST + library.random.random()"),
+        ("FILE = open('digits', 'rb', buffering=0)", "library.FILE.read(2)"),
+        (
+            "from concurrent.futures import ThreadPoolExecutor\nPOOL = ThreadPoolExecutor(1)\nPOOL.submit(int)",
+            "library.POOL.submit(int, '3').result(20)",
+        ),
+        ("import mmap\nSHARED = mmap.mmap(-1, 8)", "[library.SHARED[0], library.SHARED.write(b'x')]"),
+        (
+            "import tempfile\nFOLDER = tempfile.mkdtemp(dir=os.path.dirname(os.environ['COUNTER']))",
+            "[os.path.exists(library.FOLDER + '/x'), os.mkdir(library.FOLDER + '/x'), 1]",
+        ),
+        ("CALLS = []", "[library.CALLS.append(1), len(library.CALLS)]"),
+    ],
+    ids=["draws", "open file", "thread", "shared memory", "temporary folder", "state"],
+)
+def test_what_an_import_leaves_behind_is_each_keys_own(counting, at_import, body):
+    counting.write({"library.py": f"{COUNTED}{at_import}\n", "digits": "0123456789"})
+    assert_as_if_spawned(counting.fixture("a", f"return {body}", VARIANTS, "import library"))
+
+
+@pytest.mark.parametrize(
+    ("effect", "before_import"),
+    [
+        ("", ""),
+        ("import numpy\nnumpy.tanh = numpy.sin", ""),
+        ("import numpy\nnumpy.random.random()", ""),
+        ("import os\nGAIN = float(os.environ.get('GAIN', 1))", "os.environ['GAIN'] = '7'\n"),
+    ],
+    ids=["harmless", "patch", "draw", "variable"],
+)
+def test_late_modules_move_forward_only_if_no_key_can_tell(counting, effect, before_import):
+    parts = {f"thing/part{number}.py": "" for number in range(30)}
+    late = f"{COUNTED}GAIN = 1\n{effect}\n" + "".join(f"from . import part{number}\n" for number in range(30))
+    install(counting, {"thing/__init__.py": "", "thing/late.py": late, **parts})
+    body = (
+        f"{before_import}x = np.tanh(1.0)\nimport thing.late\nreturn x + thing.late.GAIN + np.random.random()"
+    )
+    assert_as_if_spawned(counting.fixture("a", body, VARIANTS, "import thing"))
+    assert imports_of(counting, "verify") == ["thing.late"] * (3 if effect else 1)
+
+
+def test_the_daemon_keeps_warm_what_an_edit_leaves_valid(counting):
+    model = f"import base\n\n\ndef forward():\n    return base.GAIN * 1\n\n\n{COUNTED}"
+    counting.write(
+        {"base.py": COUNTED + "GAIN = float(open('gain').read())\n", "model.py": model, "gain": "2"}
+    )
+    counting.fixture("a", "return model.forward()", VARIANTS, "import model").adopt().kit("daemon", "start")
+    counting.kit("verify")
+    for path, old, new, imported in [
+        ("model.py", "* 1", "* 2", ["model"]),
+        ("model.py", "* 2", "* 3", ["model"]),
+        ("baselines/fixtures/a.py", "forward()", "forward() + 1", []),
+        ("gain", "2", "5", ["base", "model"]),
+        ("model.py", "import base\n", "import base\n\nbase.GAIN = 9\n", ["base", "model"]),
+    ]:
+        counting.replace(path, old, new)
+        counting.git("add", "-A")
+        assert imports_of(counting, "check", code=1) == imported
+        warm = counting.results("check", code=1)["cpu/a/n=0"]["tensors"]
+        assert warm == counting.results("verify", "--runner", "spawn", code=1)["cpu/a/n=0"]["tensors"]
+    assert imports_of(counting, "verify", code=1) == ["base", "model"]
+
+
+def test_it_also_keeps_the_imports_that_a_key_makes_as_it_runs(counting):
+    model = "from __future__ import annotations\n\nimport base\n\n\ndef forward(x: Unknown = 1):\n    return 1 / x\n"
+    counting.write({"base.py": COUNTED, "model.py": model})
+    counting.fixture("a", "x = 1\nimport model\nreturn model.forward(x)").adopt().kit("daemon", "start")
+    counting.kit("verify")
+    counting.replace("model.py", "1 / x", "2 / x")
+    assert imports_of(counting, "check", "model.py", code=1) == []
+    counting.replace("model.py", "2 / x", "x / 0")
+    assert "at model.py:7 in forward: return x / 0" in counting.kit("check", "model.py", code=1).stdout
+
+
+@pytest.fixture
+def may_start(empty):
+    for name in ("BASELINEKIT_DAEMON", "CI", "GITHUB_ACTIONS"):
+        empty.env.pop(name, None)
+    yield empty.fixture("a", "return case.randn(3)", "shadow=False")
+    empty.kit("daemon", "stop")
+
+
+def test_the_daemon_starts_by_itself_after_init_and_says_so_once(may_start):
+    repo = may_start
+    repo.kit("record")
+    repo.kit("init")
+    for variables in ({"CI": "true"}, {"BASELINEKIT_DAEMON": "0"}):
+        repo.kit("verify", env=variables)
+    repo.write({"baselinekit.toml": "daemon = false\n"}).kit("verify")
+    assert repo.json("daemon", "status") == {"running": False}
+    assert "Started a daemon" in repo.write({"baselinekit.toml": ""}).kit("verify").stderr
+    repo.kit("daemon", "stop")
+    assert repo.kit("verify").stderr == ""
+    assert repo.json("daemon", "status")["commands"] == 1
+
+
+def test_a_spawned_key_takes_a_spare_interpreter(counting):
+    counting.write({"baselinekit.toml": "runner = 'spawn'\n"})
+    body = "open(os.environ['COUNTER'], 'w').write(str(os.getpid()))\nreturn case.randn(3)"
+    counting.fixture("a", body, "shadow=False").adopt().kit("daemon", "start")
+    daemon = counting.json("daemon", "status")["pid"]
+    wait_until(lambda: len(counting.run("pgrep", "-P", daemon, code=None).stdout.split()) == 2)
+    spares = counting.run("pgrep", "-P", daemon).stdout.split()
+    assert counting.results("verify")["cpu/a/default"]["judged_by"] == "bits"
+    assert counting.read("../counter") in spares
+
+
+@pytest.mark.slow
+def test_a_scripted_function_counts_alone(tmp_path):
+    model = "import torch\n\n\ndef inner(x):\n    return x + 1\n\n\n@torch.jit.script\ndef scripted(x):\n    return inner(x) * 2\n\n\ndef plain(x):\n    return x * 3\n"
+    repo = Repo.new(tmp_path / "repo", {"model.py": model})
+    for name, function in (("a", "scripted"), ("b", "plain")):
+        repo.fixture(name, f"return model.{function}(case.randn(3))", "shadow=False", "import model")
+    repo.adopt()
+    for old, changed, ran in (("* 3", {B}, {B}), ("+ 1", {A}, {A, B}), ("* 2", {A}, {A, B})):
+        repo.write({"model.py": model.replace(old, old + "0")}).git("add", "-A")
+        results = repo.results("check", code=1)
+        assert {key for key, each in results.items() if each["verdict"] == "changed"} == changed
+        assert {key for key, each in results.items() if each["measured"]} == ran
