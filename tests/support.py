@@ -82,6 +82,34 @@ def is_running(pid):
     return bool(state.strip()) and not state.strip().startswith("Z")
 
 
+def ancestors(pid):
+    """The command line of each, the nearest first."""
+    found = {}
+    while (pid := int(subprocess.check_output(["ps", "-o", "ppid=", "-p", str(pid)]))) > 1:
+        found[pid] = subprocess.check_output(["ps", "-o", "args=", "-p", str(pid)], text=True)
+    return found
+
+
+def hanging_once(repo, folder):
+    """Records a key `c` that hangs the next time it runs, and returns a function that waits for that process."""
+    mark, armed = folder / "hanging", folder / "armed"
+    body = f"""
+        if os.path.exists({str(armed)!r}):
+            os.unlink({str(armed)!r})
+            os.system(f"echo {{os.getpid()}} > {mark}")
+            __import__('time').sleep(99)
+        return 1
+    """
+    repo.fixture("c", body).kit("record")
+    armed.touch()
+
+    def wait():
+        wait_until(lambda: mark.exists() and mark.read_text(), 60)
+        return int(mark.read_text())
+
+    return wait
+
+
 class Repo:
     def __init__(self, path):
         self.path = Path(path)

@@ -59,7 +59,11 @@ def bench(session: Session, choice: Choice, options: BenchOptions) -> tuple[list
     untimed = problems.conclude(
         Purpose.INSPECT, (each for each in done.results if each.key not in right), done.problems
     )
-    right = {key: each for key, each in right.items() if not measurer.checkout.is_test_file(done.plan.selection.jobs[key].file)}
+    right = {
+        key: each
+        for key, each in right.items()
+        if not measurer.checkout.is_test_file(done.plan.selection.jobs[key].file)
+    }
     errors = [] if right or untimed.failed else ["no key can be timed here."]
     warnings = [
         f"{key} has no baseline, so its outputs were not checked."

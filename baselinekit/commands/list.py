@@ -1,6 +1,5 @@
 """The keys that the fixture files declare."""
 
-from baselinekit.selection.touched import touched_in_worktree
 from baselinekit.git.trees import WORKTREE
 from baselinekit.model.choice import Choice
 from baselinekit.model.footprints import Declaration
@@ -11,6 +10,7 @@ from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
 from baselinekit.pipeline.problems import Purpose
 from baselinekit.pipeline.run import plan
 from baselinekit.pipeline.session import Session
+from baselinekit.selection.touched import touched_in_worktree
 from baselinekit.store.view import Store
 
 
@@ -21,8 +21,14 @@ def list_keys(session: Session, choice: Choice) -> Listing:
     refs = store.refs(selection.keys)
     notes = {key: each.why for key, each in selection.not_run.items() if isinstance(each, Unmeasured)}
     notes |= dict.fromkeys(selection.removed, "no fixture declares it")
-    has_tried_tests = any(declared[name].declaration.is_test for name in planned.known.footprints.keys() & declared.keys())
-    edited = touched_in_worktree(session.project, session.project.git.head).fixture_files if has_tried_tests else frozenset()
+    has_tried_tests = any(
+        declared[name].declaration.is_test for name in planned.known.footprints.keys() & declared.keys()
+    )
+    edited = (
+        touched_in_worktree(session.project, session.project.git.head).fixture_files
+        if has_tried_tests
+        else frozenset()
+    )
     rows = []
     for key in selection.keys:
         declaration = (

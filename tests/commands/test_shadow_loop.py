@@ -45,9 +45,10 @@ def judged(repo, *words, **options):
 def test_equal_bits_run_no_shadow_and_variants_share_one(repo, tmp_path):
     assert repo.ref(KEY)["format"] == 2
     assert shadow(repo) == shadow(repo, HALF)
-    repo.write({"model.py": f"{MODEL}print(file=open('{tmp_path}/imports', 'a'))\n"})
+    noting = f"def rms_norm(x):\n    print(file=open('{tmp_path}/runs', 'a'))"
+    repo.replace("model.py", "def rms_norm(x):", noting)
     assert judged(repo, KEY) == ("unchanged", None, "bits")
-    assert (tmp_path / "imports").read_text() == "\n" * 2  # To list the keys, and to run one.
+    assert (tmp_path / "runs").read_text() == "\n"
 
 
 def test_a_refactor_that_the_rule_fails_commits_as_rounding(repo):

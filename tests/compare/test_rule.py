@@ -66,7 +66,7 @@ def test_special_values_match_in_place_and_sign_and_do_not_widen_the_scale(speci
         (True, False, "1 -> 0"),
         ("a cat", "a bat", "was 'a cat', is 'a bat'"),
         (f32(1, 1), f32(1), "was float32[2], is float32[1]"),
-        (f32(1), np.ones(1), "is float64[1]"),
+        (f32(1), np.ones(1, np.int64), "is int64[1]"),
         ({"a": 1}, {"a": 1, "b": 1}, "b is added"),
         ({"a": 1, "b": 1}, {"a": 1}, "b is missing"),
     ],
@@ -75,6 +75,12 @@ def test_what_must_be_equal(old, new, said):
     comparison = compare_outputs(old, new, tolerance=Tolerance(atol=9))
     assert not comparison.passed
     assert said in comparison.summary()
+
+
+def test_another_float_dtype_fails_a_key():
+    comparison = compare(flatten(f32(1), "float32"), flatten(np.ones(1), "float32"), Terms())
+    assert not comparison.passed
+    assert "is float64[1]" in comparison.summary()
 
 
 @given(st.lists(st.tuples(st.floats(-9, 9), st.floats(-4e-3, 4e-3)), min_size=1, max_size=5))

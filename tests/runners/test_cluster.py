@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support import A, wait_until
+from tests.support import A, ancestors, hanging_once
 
 pytestmark = pytest.mark.xdist_group("ray")
 
@@ -57,19 +57,10 @@ def test_ray_ships_the_working_tree_and_agrees_with_the_local_runner(repo, clust
 
 
 def test_a_lost_worker_is_retried(repo, cluster, tmp_path):
-    mark, armed = tmp_path / "worker", tmp_path / "armed"
-    body = f"""
-        if os.path.exists({str(armed)!r}):
-            os.unlink({str(armed)!r})
-            os.system(f"ps -o ppid= -p {{os.getppid()}} > {mark}")
-            __import__('time').sleep(99)
-        return 1
-    """
-    repo.fixture("c", body).kit("record")
-    armed.touch()
+    hung_process = hanging_once(repo, tmp_path)
     command = repo.start("baselinekit", "verify", "--runner", "ray", env=cluster)
-    wait_until(lambda: mark.exists() and mark.read_text(), 60)
-    os.kill(int(mark.read_text()), signal.SIGKILL)
+    worker = next(pid for pid, words in ancestors(hung_process()).items() if words.startswith("ray::"))
+    os.kill(worker, signal.SIGKILL)
     assert "3 unchanged" in command.communicate()[0]
     assert command.returncode == 0
 
@@ -82,7 +73,11 @@ def test_shadows_run_on_the_cluster(repo, cluster):
 
 
 def test_tests_run_on_the_cluster(repo, cluster):
-    repo.write({"test_it.py": "import torch\n\n\ndef test_it():\n    torch.nn.Linear(3, 2)(torch.randn(3))\n"})
+    repo.write(
+        {"test_it.py": "import torch\n\n\ndef test_it():\n    torch.nn.Linear(3, 2)(torch.randn(3))\n"}
+    )
     repo.kit("init", "--tests", "test_it.py")
-    assert repo.verdicts("record", "test_it", "--runner", "ray", env=cluster) == {"cpu/test_it/test_it/default": "new"}
+    assert repo.verdicts("record", "test_it", "--runner", "ray", env=cluster) == {
+        "cpu/test_it/test_it/default": "new"
+    }
     assert repo.results("verify", "test_it")["cpu/test_it/test_it/default"]["judged_by"] == "bits"

@@ -1,13 +1,12 @@
 import os
 import signal
 import stat
-from pathlib import Path
 
 import pytest
 
 from baselinekit.project import Project
 from baselinekit.runners.daemon import address_of
-from tests.support import A, B, is_running, wait_until
+from tests.support import A, B, ancestors, hanging_once, is_running, wait_until
 
 
 @pytest.fixture
@@ -21,7 +20,7 @@ def start(repo, *words):
     return repo.json("daemon", "status")["pid"]
 
 
-def test_it_is_private_holds_no_project_code_and_stops(warm):
+def test_it_is_private_follows_edits_and_stops(warm):
     assert warm.json("daemon", "status") == {"running": False}
     pid = start(warm)
     address = address_of(Project.find(warm.path).worktree)
@@ -57,15 +56,10 @@ def test_it_leaves_when_a_package_is_installed(warm, tmp_path):
 
 
 def test_if_it_dies_the_command_goes_on(warm, tmp_path):
-    mark = tmp_path / "running"
-    warm.fixture(
-        "c",
-        f"if os.getppid() == int(os.environ.get('DAEMON', 0)):\n    open({str(mark)!r}, 'w')\n    __import__('time').sleep(99)\nreturn 1",
-    )
-    warm.kit("record")
+    hung_process = hanging_once(warm, tmp_path)
     pid = start(warm)
-    command = warm.start("baselinekit", "verify", env={"DAEMON": str(pid)})
-    wait_until(Path(mark).exists)
+    command = warm.start("baselinekit", "verify")
+    assert pid in ancestors(hung_process())
     os.kill(pid, signal.SIGKILL)
     assert "3 unchanged" in command.communicate()[0]
     warm.kit("verify")

@@ -57,10 +57,7 @@ def test_a_newer_format_is_named_and_never_overwritten(repo, path, old):
     repo.replace(path, old, old[:-1] + "3")
     before = repo.store()
     for words in (["verify", "--store-only"], ["record", "--all"]):
-        assert (
-            f"has format 3, and this baselinekit reads format {2 if path == REF else 1}. Upgrade"
-            in repo.kit(*words, code=1).stderr
-        )
+        assert "has format 3, and this baselinekit reads format 2. Upgrade" in repo.kit(*words, code=1).stderr
     assert repo.store() == before
 
 

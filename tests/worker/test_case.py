@@ -7,8 +7,7 @@ import torch
 from torch import nn
 
 import baselinekit
-from baselinekit.errors import BaselineError
-from baselinekit.worker.case import Case
+from baselinekit import BaselineError, Case, capture, compare_outputs
 from baselinekit.worker.draws import Draws
 from examples.encoder import Encoder
 
