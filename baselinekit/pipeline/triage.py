@@ -102,7 +102,8 @@ def patterns_for(keys: Sequence[Key], others: Collection[Key]) -> tuple[str, ...
     for key in sorted(keys):
         for pattern in _patterns_of(key):
             members[pattern].add(key)
-    taken = {pattern for key in others for pattern in _patterns_of(key)}
+    taken = {name for key in others for name in _names_that_match(key)}
+    taken -= set(keys)  # Nothing names a key more narrowly.
     chosen, remaining = [], set(keys)
     # Of two that match as many, the sort keeps the plainer first.
     for pattern in sorted(
@@ -118,6 +119,13 @@ def patterns_for(keys: Sequence[Key], others: Collection[Key]) -> tuple[str, ...
             chosen.append(pattern)
             remaining -= new
     return tuple(sorted(chosen))
+
+
+def _names_that_match(key: Key) -> Iterator[str]:
+    """The globs without a wildcard."""
+    for name in (key, key.partition("/")[2]):
+        yield name
+        yield from (name[: slash.start()] for slash in re.finditer("/", name))
 
 
 def _patterns_of(key: Key) -> Iterator[str]:

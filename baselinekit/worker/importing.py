@@ -142,9 +142,10 @@ class _SourceLoading:
             _call_with_frames_removed(exec, first_part, namespace)
             if self._is_worth_a_pause(path):
                 self._task.pause(self._unfinished)
-                source = _read(path)
         finally:
             self._unfinished.pop(path, None)
+        # After a pause, here or in any import that the prologue made, this may be a later command.
+        source = _read(path)
         rest = b"\n" * len(prologue.splitlines()) + source[len(prologue) :]
         self._note(path, source)
         flags = first_part.co_flags & __future__.annotations.compiler_flag

@@ -78,7 +78,8 @@ def test_what_must_be_equal(old, new, said):
 
 
 def test_another_float_dtype_fails_a_key():
-    comparison = compare(flatten(f32(1), "float32"), flatten(np.ones(1), "float32"), Terms())
+    old, new = (flatten(side, "float32", allow_nonfinite=False) for side in (f32(1), np.ones(1)))
+    comparison = compare(old, new, Terms())
     assert not comparison.passed
     assert "is float64[1]" in comparison.summary()
 
