@@ -37,13 +37,14 @@ class NextCommit:
     """Whether the hook framework has put unstaged edits aside."""
 
 
-def check(session: Session, commit: NextCommit) -> Outcome:
+def check(session: Session, commit: NextCommit, *, describe_sketches: bool = True) -> Outcome:
     project = session.project
     tree = WORKTREE if commit.names_unstaged_files else INDEX
     store, parents = Store(project, tree), Store.of_next_parents(project)
     head = parents[0]  # The change is one against HEAD, also in a merge.
     measurer = RunnerMeasurer(session, tree, memo=MemoUse.USE)
-    done = run(measurer, Choice(touched=commit.touched, in_hook=True), store, parents=[head])
+    choice = Choice(touched=commit.touched, in_hook=True)
+    done = run(measurer, choice, store, parents=[head], describe_sketches=describe_sketches)
 
     staged_keys = project.keys_of_refs(change.path for change in commit.staged)
     changes = ref_changes(store, parents, staged_keys, may_delete=project.git.is_reverting())

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def run(files: Sequence[str]) -> int:
-    outcome = check_if_touched(files)
+    outcome = check_if_touched(files, describe_sketches=False)  # Only JSON would show it.
     if isinstance(outcome, tuple):
         if outcome:
             print(describe(outcome).encode("ascii", "backslashreplace").decode())
@@ -29,7 +29,7 @@ def run(files: Sequence[str]) -> int:
 
 
 def check_if_touched(
-    files: Sequence[str], options: "RunnerOptions | None" = None
+    files: Sequence[str], options: "RunnerOptions | None" = None, *, describe_sketches: bool = True
 ) -> "Outcome | tuple[Unguarded, ...]":
     """If no key is touched, it returns only the functions that the change alters."""
     project = Project.find()
@@ -61,4 +61,4 @@ def check_if_touched(
         has_stashed_edits=frameworks.has_stashed_edits(),
     )
     with Session(project, options or RunnerOptions(progress=console.progress)) as session:
-        return check(session, commit)
+        return check(session, commit, describe_sketches=describe_sketches)

@@ -40,14 +40,19 @@ def judge(
     refs: Mapping[Key, Ref],
     damaged_refs: Mapping[Key, Damage],
     objects: Objects,
+    *,
+    describe_sketches: bool = True,
 ) -> tuple[Result, ...]:
+    """With `describe_sketches`, a result says what its sketches can see, even if no bit moved."""
     results = []
     for key, measurement in measurements.items():
         if key in damaged_refs:
             ran_now = not isinstance(measurement, Unmeasured) and measurement.ran_now
             results.append(Result(key, Verdict.ERROR, ran_now, detail=str(damaged_refs[key])))
         else:
-            results.append(judge_key(key, measurement, refs.get(key), objects))
+            results.append(
+                judge_key(key, measurement, refs.get(key), objects, describe_sketches=describe_sketches)
+            )
     for key in removed:
         if ref := live(refs.get(key)):
             results.append(Result(key, Verdict.REMOVED, sha256=ref.sha256))
@@ -58,7 +63,9 @@ def held(result: Result, known_failures: Mapping[Key, str]) -> Result:
     return replace(result, held=known_failures.get(result.key)) if result.differs else result
 
 
-def judge_key(key: Key, measurement: Measurement, ref: Ref | None, objects: Objects) -> Result:
+def judge_key(
+    key: Key, measurement: Measurement, ref: Ref | None, objects: Objects, *, describe_sketches: bool = True
+) -> Result:
     baseline = ref.sha256 if ref else None
     if isinstance(measurement, Unmeasured):
         return Result(key, Verdict.UNMEASURED, sha256=baseline, detail=measurement.why)
@@ -68,14 +75,15 @@ def judge_key(key: Key, measurement: Measurement, ref: Ref | None, objects: Obje
     if ref is None or baseline is None:
         return _tuning_points_against_first(result, measurement, objects)
     try:
-        return _against_baseline(result, measurement, ref, baseline, objects)
+        return _against_baseline(result, measurement, ref, objects, describe_sketches=describe_sketches)
     except Damage as damage:
         return replace(result, verdict=Verdict.ERROR, detail=str(damage))
 
 
 def _against_baseline(
-    result: Result, measured: Measured, ref: Ref, baseline: str, objects: Objects
+    result: Result, measured: Measured, ref: Ref, objects: Objects, *, describe_sketches: bool
 ) -> Result:
+    baseline = str(ref.sha256)
     stored = objects.stored(baseline)
     terms = ref.terms(same_machine=environment.is_same_machine(ref.environment, measured.environment))
     terms = with_layers_of(terms, ref.provenance, measured.provenance)
@@ -85,7 +93,7 @@ def _against_baseline(
         measured.sha256 != baseline
         or has_other_shadow(measured, ref)
         or exact_gave_way
-        or headers.has_sketches(stored)
+        or (describe_sketches and headers.has_sketches(stored))
     ):
         result = _compared(result, measured, ref, terms, objects)
     result = replace(

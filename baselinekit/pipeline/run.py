@@ -92,6 +92,7 @@ def run(
     parents: Sequence[Store] = (),
     *,
     repeat_differing: bool = False,
+    describe_sketches: bool = True,
 ) -> Run:
     """Measure the chosen keys, and hold them against `store`.
 
@@ -116,11 +117,16 @@ def run(
     without_ref = [key for keys in agreeing for key in keys if not live(refs.get(key))]
     measurements = shadower.add_confirmed(without_ref, measurements)
     objects = Objects(store.object, measurer.read_object)
-    results = judge(measurements, selection.removed, refs, refs.damaged, objects)
+    store.expect_objects(str(refs[key].sha256) for key in measurements if live(refs.get(key)))
+    results = judge(
+        measurements, selection.removed, refs, refs.damaged, objects, describe_sketches=describe_sketches
+    )
     # An alarm that only the shadow raises must not come from rounding that has newly found a way into it.
     if doubtful := [result.key for result in results if result.fails_by_shadow_alone]:
         measurements = shadower.add_confirmed(doubtful, measurements)
-        results = judge(measurements, selection.removed, refs, refs.damaged, objects)
+        results = judge(
+            measurements, selection.removed, refs, refs.damaged, objects, describe_sketches=describe_sketches
+        )
     known_failures = discovery.known_failures
     results = tuple(held(result, known_failures) for result in results)
     traced = traced_footprints(planned.discovery, measurements)

@@ -22,6 +22,8 @@ from baselinekit.selection import source
 from baselinekit.selection.digests import Digests, with_shadowing
 
 ENTRIES_PER_JOB = 8
+ENTRIES_WORTH_PARSING_FOR = 2
+"""Older ones count only if their sources are the same to the byte, since a long file is slow to compare."""
 _MISSING_OR_DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeError, BaselineError)
 
 Variables = Mapping[str, str]
@@ -35,6 +37,7 @@ class Memo:
         self._folder = checkout.caches.memo
         self._fingerprints: dict[frozenset[tuple[str, str]], str] = {}
         self._has_grown = False
+        self._sound_blobs: set[str] = set()
         self._digests = Digests(checkout)
 
     def forget_digests(self) -> None:
@@ -43,7 +46,7 @@ class Memo:
 
     def recall(self, job: ImportJob | MeasureJob, variables: Variables) -> Imported | Measured | None:
         path = self._path(job, variables)
-        for entry in self._entries(path):
+        for age, entry in enumerate(self._entries(path)):
             with suppress(*_MISSING_OR_DAMAGED):
                 answer: Imported | Measured
                 if isinstance(job, ImportJob):
@@ -52,24 +55,33 @@ class Memo:
                     answer = replace(encoding.convert(entry["answer"], Measured), ran_now=False)
                     if answer.only_in_edition not in (None, job.edition):
                         continue
-                if trace := self._trace_if_valid(entry["digests"], answer.trace, job, variables):
+                changed = self._changed_sources(entry["digests"], job, variables)
+                if changed is None or (changed and age >= ENTRIES_WORTH_PARSING_FOR):
+                    continue
+                if trace := self._trace_despite(changed, answer.trace):
                     for name in _objects_of(answer):
                         (self._objects_folder / name).write_bytes(self._read_blob(name))
                     os.utime(path)
                     return replace(answer, trace=trace)
         return None
 
-    def _trace_if_valid(
-        self, digests: list[list[str]], trace: Trace, job: ImportJob | MeasureJob, variables: Variables
-    ) -> Trace | None:
-        """With its functions on the lines where they are now."""
-        functions = dict(trace.functions)
+    def _changed_sources(
+        self, digests: list[list[str]], job: ImportJob | MeasureJob, variables: Variables
+    ) -> dict[str, str] | None:
+        """The earlier digest of each Python file that has changed. None if anything else has."""
+        changed = {}
         for kind, name, then in digests:
             dependency = Dependency(Kind(kind), name)
-            if self._digests.of(dependency, fixture=_fixture_of(job), variables=variables) == then:
-                continue
-            if not dependency.is_python_source:
-                return None
+            if self._digests.of(dependency, fixture=_fixture_of(job), variables=variables) != then:
+                if not dependency.is_python_source:
+                    return None
+                changed[name] = then
+        return changed
+
+    def _trace_despite(self, changed_sources: Mapping[str, str], trace: Trace) -> Trace | None:
+        """With its functions on the lines where they are now. None if an edit reaches anything that ran."""
+        functions = dict(trace.functions)
+        for name, then in changed_sources.items():
             old, new = self._read_blob(then), (self._checkout.root / name).read_bytes()
             edited = source.edited_functions(old, new)
             # Without the file's calls, any of its functions may have run.
@@ -136,10 +148,13 @@ class Memo:
         return []
 
     def _write_blob(self, digest: str, file: Path) -> None:
+        if digest in self._sound_blobs:
+            return
         try:
             self._read_blob(digest)
         except (OSError, ValueError):
             write_atomically(self._blob_path(digest), file.read_bytes(), durable=False)
+        self._sound_blobs.add(digest)
 
     def _read_blob(self, digest: str) -> bytes:
         data = self._blob_path(digest).read_bytes()

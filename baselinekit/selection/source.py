@@ -61,24 +61,31 @@ def difference(old: bytes, new: bytes) -> Difference | None:
     """None if either does not compile. It outlines no more than it must, which in a long file takes a second."""
     with suppress(*_INVALID):
         before, after = decode_source(old).split("\n"), decode_source(new).split("\n")
-        statements = _parse("\n".join(after))
         # With the statement on either side, since the edit may have belonged to one of them.
-        starts = [_first_line(each) for each in statements if each.col_offset == 0]
+        starts = _starts_of_statements(new)
         same_above, same_below = _common_ends(before, after)
         first = max((line for line in starts if line <= same_above), default=1)
         end = min((line for line in starts if line > len(after) - same_below + 1), default=len(after) + 1)
         shift = len(after) - len(before)
         try:
-            old_part = _parse("\n" * (first - 1) + "\n".join(before[first - 1 : end - 1 - shift]))
+            old_part = _outline_of_lines(old, first, end - shift)
         except SyntaxError:
-            first, end, old_part = 1, len(after) + 1, _parse("\n".join(before))
-        new_part = [each for each in statements if first <= each.lineno < end]
-        # TorchScript reads these comments as code.
-        old_types, new_types = (repr(re.findall(rb"#\s*type:\s*\(.*\S", each)) for each in (old, new))
-        return Difference(
-            _outline(old_part, old_types), _outline(new_part, new_types), range(first, end - shift), shift
-        )
+            first, end = 1, len(after) + 1
+            old_part = _outline_of_lines(old, first, end - shift)
+        return Difference(old_part, _outline_of_lines(new, first, end), range(first, end - shift), shift)
     return None
+
+
+@lru_cache(maxsize=64)
+def _starts_of_statements(source: bytes) -> list[int]:
+    return [_first_line(each) for each in _parse(decode_source(source)) if each.col_offset == 0]
+
+
+@lru_cache(maxsize=64)
+def _outline_of_lines(source: bytes, first: int, end: int) -> Outline:
+    lines = decode_source(source).split("\n")[first - 1 : end - 1]
+    type_comments = re.findall(rb"#\s*type:\s*\(.*\S", source)  # TorchScript reads these as code.
+    return _outline(_parse("\n" * (first - 1) + "\n".join(lines)), repr(type_comments))
 
 
 def _common_ends(one: list[str], other: list[str]) -> tuple[int, int]:

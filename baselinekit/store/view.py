@@ -1,6 +1,6 @@
 """The store as one tree has it: a revision, the index or the working tree."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TypeVar
@@ -14,6 +14,8 @@ from baselinekit.model.refs import Ref
 from baselinekit.project import Project
 from baselinekit.store import footprints, headers, refs
 from baselinekit.wording import first_few, suggestion
+
+OBJECTS_READ_AT_ONCE = 50
 
 Name = TypeVar("Name", bound=str)
 Value = TypeVar("Value")
@@ -40,6 +42,9 @@ class Store:
         self.tree = tree
         self._trees = trees or project.git
         self._refs: dict[Key, Ref | Damage | None] = {}
+        self._expected: dict[str, Sequence[str]] = {}
+        """For an object's path, those to read along with it."""
+        self._read_ahead: dict[str, bytes] = {}
         if tree == WORKTREE:
             project.refuse_sparse_store()
 
@@ -143,10 +148,20 @@ class Store:
                 found.damaged[fixture] = damage
         return found
 
+    def expect_objects(self, names: Iterable[str]) -> None:
+        """Say which will be asked for, and in what order, so that one call of git can read many."""
+        if self.tree != WORKTREE:
+            paths = list(map(self.project.object_path, names))
+            for start in range(0, len(paths), OBJECTS_READ_AT_ONCE):
+                batch = paths[start : start + OBJECTS_READ_AT_ONCE]
+                self._expected |= dict.fromkeys(batch, batch)
+
     def object(self, name: str) -> bytes:
         """The object's bytes in this tree, checked against its name."""
         path = self.project.object_path(name)
-        data = self._trees.read(self.tree, [path]).get(path)
+        if path in self._expected and path not in self._read_ahead:
+            self._read_ahead = self._trees.read(self.tree, self._expected[path])
+        data = self._read_ahead.get(path) or self._trees.read(self.tree, [path]).get(path)
         if data is None and self.tree == INDEX and (self.project.git.root / path).exists():
             raise Damage(
                 f"{path} is not part of the commit. Run `git add -f {self.project.from_here(path)}`."
