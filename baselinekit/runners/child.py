@@ -135,7 +135,7 @@ class _Child(Task):
         earlier, self.request = self.request, _read_request(handover.scratch)
         self.places.add_scratch(handover.scratch)
         _change_variables(earlier.variables, self.request.variables)
-        if self.request.sharing.may_start_warm:
+        if Path(earlier.scratch).parent != Path(handover.scratch).parent:  # It is a later command's job.
             linecache.clearcache()
             importlib.invalidate_caches()
         if self._timeout:
