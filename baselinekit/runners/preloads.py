@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -26,8 +25,8 @@ WORTH_A_STEP = 20
 """Late modules of one package."""
 _ENDINGS = ("/__init__.py", ".py")
 _IMPLIED_BY_OUR_API = {
-    "torch": rb"case\.(rand|init_weights|dtype|tensor)|baselinekit\.capture",
-    "baselinekit.worker.ops": rb"\bop_cases\b",
+    "torch": (b"case.rand", b"case.init_weights", b"case.dtype", b"case.tensor", b"baselinekit.capture"),
+    "baselinekit.worker.ops": (b"op_cases",),
 }
 
 
@@ -89,7 +88,9 @@ class Preloads:
 
     def _scan(self, path: str) -> set[str]:
         source = read_if_present(self._checkout.root / path) or b""
-        implied = {module for module, sign in _IMPLIED_BY_OUR_API.items() if re.search(sign, source)}
+        implied = {
+            module for module, signs in _IMPLIED_BY_OUR_API.items() if any(sign in source for sign in signs)
+        }
         return modules_named_in(source) | implied
 
     def _named_by(self, job: Job) -> set[str]:
