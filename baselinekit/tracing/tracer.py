@@ -206,10 +206,12 @@ class Tracer:
         texts = [text.replace(b"\r\n", b"\n") for text in (*executed, *self._imported_copies)]
         if not texts:
             return
+        # A library may have read thousands of files, and run as many short texts.
+        longest, all_texts = max(map(len, texts)), b"\0".join(texts)
         for path in set().union(*self._source_read_as_text.values()):
             with suppress(OSError), open(path, "rb") as file:
                 source = file.read().replace(b"\r\n", b"\n").strip()
-                if source and any(source in text for text in texts):
+                if 0 < len(source) <= longest and source in all_texts:
                     self.note(Event.SOURCE_USED, path)
 
     def _on_open(self, name: Any, mode: str | None, flags: int) -> None:
