@@ -7,12 +7,14 @@ import select
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from baselinekit.tracing import patching
+from baselinekit.worker import devices
 
 _GPU_DRIVERS = ("/dev/nvidia-uvm", "/dev/kfd", "/dev/dxg")
 
@@ -46,7 +48,7 @@ def holds_a_gpu() -> bool:
 
 def is_safe(own_descriptors: Iterable[int], temporary_paths: Iterable[str]) -> bool:
     """Whether copies of this process would be as separate, and as whole, as processes of their own."""
-    if len(os.listdir("/proc/self/task")) > 1 or _has_children() or signal.getitimer(signal.ITIMER_REAL)[0]:
+    if _has_children() or _has_other_threads() or signal.getitimer(signal.ITIMER_REAL)[0]:
         return False
     own = set(own_descriptors)
     # Copies would share each file's position, and take each other's data out of pipes and sockets.
@@ -58,6 +60,23 @@ def is_safe(own_descriptors: Iterable[int], temporary_paths: Iterable[str]) -> b
     return b" rw-s " not in Path("/proc/self/maps").read_bytes() and not any(
         map(os.path.lexists, temporary_paths)
     )
+
+
+def _has_other_threads() -> bool:
+    """That a copy would miss."""
+
+    def count() -> int:
+        return len(devices.running_threads() - devices.threads_of_torchs_pool)
+
+    if count() > 1 and threading.active_count() == 1:
+        # OpenBLAS ends its threads at any fork, and starts them again when it needs them.
+        with patching.own_fork():
+            pid = os.fork()
+            if not pid:
+                os._exit(0)
+        with suppress(ChildProcessError):
+            os.waitpid(pid, 0)
+    return count() > 1
 
 
 def _has_children() -> bool:

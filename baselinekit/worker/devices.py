@@ -29,11 +29,23 @@ _determinism = "error"
 """torch's mode for operations that have no deterministic form: `error`, `warn` or `default`."""
 
 
+threads_of_torchs_pool: set[str] = set()
+"""Unlike OpenMP's, these are started afresh in a forked child."""
+
+
+def running_threads() -> set[str]:
+    """Native ones too. Only Linux tells."""
+    with tracer.paused():
+        return set(os.listdir("/proc/self/task")) if sys.platform == "linux" else set()
+
+
 def apply_torch_settings(threads: int) -> None:
     """They take effect as soon as torch is there, so that a fixture file can still change them."""
 
     def apply(torch: Any) -> None:
+        before = running_threads()
         torch.set_num_threads(threads)
+        threads_of_torchs_pool.update(running_threads() - before)
         tf32.switch_off(torch)
         # torch 2.1 to 2.3 remember the count, perhaps from the parent, which saw every GPU.
         if hasattr(torch.cuda.device_count, "cache_clear"):

@@ -64,6 +64,20 @@ def test_the_project_and_any_package_are_imported_once_and_credited_to_each_key(
 
 
 @pytest.mark.parametrize(
+    ("at_import", "imports"),
+    [("import scipy.linalg", 1), ("torch.ones(2_000_000).exp()", 4)],
+    ids=["idle pools", "OpenMP at work"],
+)
+def test_keys_with_two_threads_share_imports_unless_those_ran_in_parallel(counting, at_import, imports):
+    counting.write({"baselinekit.toml": "threads = 2\nshadow = false\n"})
+    counting.write({"library.py": f"{COUNTED}import torch\n{at_import}\n"})
+    body = "x = case.randn(600, 600)\nreturn [(x @ x).exp2().log1p().clamp(max=9).sum(), (x.numpy() @ x.numpy()).sum()]"
+    counting.fixture("a", body, VARIANTS, "import library")
+    assert_as_if_spawned(counting)
+    assert imports_of(counting, "verify").count("library") == imports
+
+
+@pytest.mark.parametrize(
     ("at_import", "body"),
     [
         ("import random\nFIRST = random.random()", "library.FIRST + library.random.random()"),
