@@ -44,6 +44,8 @@ class Position:
     """Whether it has only begun the last one."""
     keys: frozenset[Key] | None = None
     """Once it is past its route, the keys for which it would have done the same."""
+    imports_of_key: int = 0
+    """How many it has begun of those that their functions begin with."""
     edition: int | None = None
     """Set once it runs a key's own code."""
 

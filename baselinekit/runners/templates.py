@@ -62,12 +62,12 @@ class Template:
         )
 
     @property
-    def progress(self) -> tuple[int, bool, bool, bool, float]:
+    def progress(self) -> tuple[int, int, bool, bool, float]:
         position = self.pause.position
         is_in_key = position.edition is not None
         return (
             len(position.steps),
-            position.keys is not None,
+            position.imports_of_key,
             is_in_key,
             not position.is_within_step,
             self.pause.seconds,

@@ -128,7 +128,7 @@ class _Job(ExitStack):
                 tracer.note_path(Event.READ, each.case_file or None)
             return Imported(tuple(_declaration(each, task.request, task.places) for each in fixtures))
 
-        fixture = self._loader.prepare_key(task.request.key)
+        fixture = self._loader.prepare_key()
         job = task.request.job
         assert task.position
         # A test has pytest's state around it, such as its temporary folders, which no later command could use.

@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -53,18 +53,18 @@ class Loader:
             self._arrive(Position(steps), is_wanted=is_wanted)
         return fixtures
 
-    def prepare_key(self, key: Key) -> Fixture:
+    def prepare_key(self) -> Fixture:
         """Also makes the imports that its function begins with, after which the task may be for another key."""
-        task, fixture = self._task, self._fixture_of(key)
-        assert task.position
-        imports = self._leading.of(fixture)
-        if imports:
-            alike = [each for each in self._fixtures.values() if self._leading.of(each) == imports]
-            position = Position(
-                task.position.steps, keys=frozenset(key for each in alike for key in each.keys)
-            )
+        task, done = self._task, 0
+        while done < len(imports := self._leading.of(self._fixture_of(task.request.key))):
+            done += 1
+            alike = [
+                each for each in self._fixtures.values() if self._leading.of(each)[:done] == imports[:done]
+            ]
+            keys = frozenset(key for each in alike for key in each.keys)
+            position = Position(task.request.route, keys=keys, imports_of_key=done)
             task.position = replace(position, is_within_step=True)
-            self._import(imports)
+            self._import(imports[done - 1])
             self._arrive(position)
         self._late_imports.note_loaded()
         gc.freeze()
@@ -98,20 +98,19 @@ class Loader:
 
             self._suite = Suite(self._task, step.subject)
         elif step.kind is StepKind.IMPORT:
-            self._import([step.subject])
+            self._import(step.subject)
         else:
             return self._suite.collect(step.subject) if self._suite else self._import_fixtures(step.subject)
         return []
 
-    def _import(self, statements: Iterable[str]) -> None:
-        """The file goes on to make them again, and so meets any error itself."""
-        for statement in statements:
-            named_by_project.add(package_of(statement.split()[1]))
-            with tracer.paused():
-                # Under a name in the project, since the tracer goes by whose import it is.
-                code = compile(statement, f"{self._task.places.root}<leading imports>.py", "exec")
-            with suppress(BaseException):
-                exec(code, {"__name__": "__main__"})
+    def _import(self, statement: str) -> None:
+        """The file goes on to make it again, and so meets any error itself."""
+        named_by_project.add(package_of(statement.split()[1]))
+        with tracer.paused():
+            # Under a name in the project, since the tracer goes by whose import it is.
+            code = compile(statement, f"{self._task.places.root}<leading imports>.py", "exec")
+        with suppress(BaseException):
+            exec(code, {"__name__": "__main__"})
 
     def _import_fixtures(self, file: str) -> list[Fixture]:
         """The fixtures of another fixture file that it imports stay that file's."""

@@ -47,14 +47,21 @@ def leading_imports(body: Sequence[ast.stmt]) -> tuple[str, ...]:
 def _leading_imports(body: Sequence[ast.stmt]) -> Iterator[str]:
     for node in body:
         if isinstance(node, ast.Import):
-            names = [alias.name for alias in node.names]
-            yield from (f"import {name}" for name in names if package_of(name) not in _ALWAYS_THERE)
+            for alias in node.names:
+                yield from _imports_of(alias.name)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             if package_of(node.module) not in _ALWAYS_THERE:
-                yield f"import {node.module}"
+                yield from _imports_of(node.module)
                 yield from (f"from {node.module} import {alias.name}" for alias in node.names)
         elif not _has_no_effect(node):
             return
+
+
+def _imports_of(module: str) -> Iterator[str]:
+    """Its package first, as Python does, so that those who want other modules of it share that much."""
+    if package_of(module) not in _ALWAYS_THERE:
+        yield f"import {package_of(module)}"
+        yield f"import {module}"
 
 
 def _has_no_effect(node: ast.stmt) -> bool:
