@@ -68,6 +68,7 @@ def rows(folder):
         yield "Warm", *against_script(repo, every_key), 0.4
         ours, theirs = daemon_megabytes(repo), script_megabytes(repo)
         yield "The daemon's memory", "", f"{ours:.0f} MB", f"{theirs:.0f} MB", f"{ours / theirs:.2f}", 2
+        repo.git("reset", "-q", "--hard")
         repo.write({"baselinekit.toml": "runner = 'spawn'\n"}).commit_unhooked("Spawn")
         repo.kit("daemon", "start")
         yield "Spawned, warm", *against_script(repo, one_key, rest=6), 0.3

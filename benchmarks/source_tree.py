@@ -53,7 +53,8 @@ def rows(folder):
     try:
         repo.kit("daemon", "start")
         yield "T5's attention, warm", *against_script(repo, attention), 0.25
-        repo.git("reset", "-q", "--hard")
+        repo.kit("check")
+        repo.commit_unhooked("Edit the attention")
         for name, edit in EDITS.items():
             repo.replace(*edit)
             repo.git("add", "-A")

@@ -22,6 +22,7 @@ from typing import NoReturn
 from baselinekit.model.measurements import TimeJob
 from baselinekit.model.routes import Position
 from baselinekit.runners import forking
+from baselinekit.runners.preloads import Preloaded
 from baselinekit.tracing import readers, syscalls, tracer
 from baselinekit.tracing.places import Places
 from baselinekit.worker.execute import execute
@@ -208,17 +209,30 @@ def preload(modules: Iterable[str]) -> None:
     gc.freeze()
 
 
+def _start_again_without_preloads(scratch: str, variables: Mapping[str, str]) -> NoReturn:
+    orders, to_ourselves = os.pipe()
+    os.write(to_ourselves, b"\n" + os.fsencode(scratch))
+    os.dup2(orders, 0)
+    os.execve(sys.executable, sys.orig_argv, variables)
+
+
 def main() -> None:
     """The parent names the modules to import, and then, perhaps much later, the job's scratch folder."""
     gc.disable()
     readers.install()
     to_parent = socket.socket(fileno=int(sys.argv[1]))
     to_parent.set_inheritable(False)
+    variables, preloaded = dict(os.environ), Preloaded()
     preload(sys.stdin.buffer.readline().decode().split())
+    preloaded.note_files()
     if scratch := os.fsdecode(sys.stdin.buffer.read()):
-        with open(os.devnull) as nothing:
-            os.dup2(nothing.fileno(), 0)
         send_output_to(scratch)
         request = _read_request(scratch)
-        run(request, places_of(request), to_parent)
+        places = places_of(request)
+        if preloaded.would_hide_project(request, places):
+            to_parent.set_inheritable(True)
+            _start_again_without_preloads(scratch, variables)
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
+        run(request, places, to_parent)
     os._exit(0)

@@ -162,7 +162,7 @@ class Preloads:
 
 
 class Preloaded:
-    """The parent's side, which knows what it holds."""
+    """The side of a parent or a spare interpreter, which knows what it holds."""
 
     def __init__(self) -> None:
         self._tried: set[str] = set()
@@ -191,15 +191,8 @@ class Preloaded:
             folder = os.path.join(request.checkout.root, root)
             for entry in os.listdir(folder) if os.path.isdir(folder) else ():
                 module = entry.removesuffix(".py")
-                if module in sys.stdlib_module_names or not self._may_hold(module, request):
+                if module in sys.stdlib_module_names or module not in self._files:
                     continue
                 if entry.endswith(".py") or os.path.exists(os.path.join(folder, entry, "__init__.py")):
                     return True
         return False
-
-    def _may_hold(self, module: str, request: Request) -> bool:
-        """What a spare interpreter holds is not known here, so any installed package may be among it."""
-        if request.config.runner == "fork":
-            return module in self._files
-        folders = environment.package_folders()
-        return any(os.path.exists(f"{folder}/{module}{ending}") for folder in folders for ending in _ENDINGS)

@@ -192,15 +192,24 @@ def test_the_daemon_starts_by_itself_after_init_and_says_so_once(may_start):
     assert repo.json("daemon", "status")["commands"] == 1
 
 
-def test_a_spawned_key_takes_a_spare_interpreter(counting):
-    counting.write({"baselinekit.toml": "runner = 'spawn'\n"})
-    body = "open(os.environ['COUNTER'], 'w').write(str(os.getpid()))\nreturn case.randn(3)"
-    counting.fixture("a", body, "shadow=False").adopt().kit("daemon", "start")
+@pytest.mark.parametrize(
+    ("module", "starts_with_torch"), [("model", True), ("pytest", True), ("tqdm", False)]
+)
+def test_a_spawned_key_takes_a_spare_interpreter_and_the_projects_module(counting, module, starts_with_torch):
+    """pytest and tqdm are installed too, and torch imports tqdm."""
+    counting.write({"baselinekit.toml": "runner = 'spawn'\n", f"{module}.py": "SCALE = 2\ntqdm = None\n"})
+    body = f"""\
+open(os.environ['COUNTER'], 'w').write(f"{{os.getpid()}} {{'torch' in sys.modules}}")
+import {module}
+return case.randn(3) * {module}.SCALE"""
+    counting.fixture("a", body, "shadow=False", "import sys").adopt().kit("daemon", "start")
     daemon = counting.json("daemon", "status")["pid"]
     wait_until(lambda: len(counting.run("pgrep", "-P", daemon, code=None).stdout.split()) == 2)
     spares = counting.run("pgrep", "-P", daemon).stdout.split()
     assert counting.results("verify")["cpu/a/default"]["judged_by"] == "bits"
-    assert counting.read("../counter") in spares
+    pid, had_torch = counting.read("../counter").split()
+    assert pid in spares
+    assert had_torch == str(starts_with_torch)
 
 
 @pytest.mark.slow
