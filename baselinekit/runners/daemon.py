@@ -1,4 +1,4 @@
-"""A parent that stays warm between commands, behind a socket that only its user can reach."""
+"""Starting, reaching and stopping the daemon, whose socket only its user can reach."""
 
 import json
 import os
@@ -6,7 +6,6 @@ import socket
 import stat
 import subprocess
 import sys
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -143,7 +142,7 @@ def start(checkout: Checkout, idle: float) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Settings:
+class Settings:
     address: str
     worktree: str
     idle_seconds: float
@@ -160,7 +159,7 @@ def _launch(
     if not _is_private(address.parent):
         raise BaselineError(f"{address.parent} is not a folder of yours alone. Remove it, and start again.")
     address.unlink(missing_ok=True)
-    settings = _Settings(
+    settings = Settings(
         address=str(address),
         worktree=str(checkout.worktree),
         idle_seconds=idle,
@@ -173,7 +172,7 @@ def _launch(
         address.chmod(0o600)
         listener.listen()
         process = subprocess.Popen(
-            launch.command("daemon", listener.fileno()),
+            launch.command("daemon_server", listener.fileno()),
             env=variables,
             cwd="/",
             pass_fds=[listener.fileno()],
@@ -186,81 +185,3 @@ def _launch(
     with suppress(BrokenPipeError), process.stdin:
         process.stdin.write(json.dumps(vars(settings)).encode())
     return process
-
-
-class _Server:
-    """A client says `status`, `stop`, `make room` or its fingerprint, and is told the status."""
-
-    def __init__(self, listener: socket.socket, settings: _Settings) -> None:
-        from baselinekit.runners.parent import Parent
-
-        self._listener = listener
-        self._settings = settings
-        self._variables = dict(os.environ)
-        self._fingerprint = environment.fingerprint(self._variables)
-        self._commands_served = 0
-        self._dismissed_by: object = None
-        """The connection after which it leaves. That stays open, so that the client can wait for the end."""
-        self.parent = Parent()
-
-    def serve(self) -> None:
-        parent, settings = self.parent, self._settings
-        if settings.spawns:
-            parent.spares.modules = settings.preloads
-            parent.spares.refill()
-        else:
-            parent.preload(settings.preloads)
-        parent.when_readable[self._listener.fileno()] = self._accept
-        deadline = time.monotonic() + settings.idle_seconds
-        while not self._dismissed_by and time.monotonic() < deadline and os.path.isdir(settings.worktree):
-            was_in_use = bool(parent.clients)
-            parent.step(min(deadline - time.monotonic(), 10))
-            if was_in_use or parent.clients:
-                deadline = time.monotonic() + settings.idle_seconds
-            if was_in_use and not parent.clients:
-                parent.spares.refill()
-
-    def _accept(self) -> None:
-        client = Connection(self._listener.accept()[0].detach())
-        with suppress(OSError, EOFError):
-            question = client.recv_bytes().decode() if client.poll(1) else ""
-            may_give_way = self._settings.is_automatic and not self.parent.clients
-            if question == "stop" or (question == "make room" and may_give_way):
-                self._dismissed_by = client
-            elif question != self._fingerprint and self._is_outdated():
-                self._dismissed_by = client
-                return
-            client.send_bytes(json.dumps(self._status()).encode())
-            if question == self._fingerprint:
-                self.parent.add_client(client)
-                self._commands_served += 1
-                os.utime(self._settings.address)
-
-    def _is_outdated(self) -> bool:
-        """Whether what it holds is no longer what is installed. An import cannot be taken back."""
-        return environment.fingerprint(self._variables) != self._fingerprint
-
-    def _status(self) -> dict[str, Any]:
-        return {
-            "pid": os.getpid(),
-            "modules": len(sys.modules),
-            "templates": len(list(self.parent.templates)),
-            "commands": self._commands_served,
-            "idle": self._settings.idle_seconds,
-            "fingerprint": self._fingerprint,
-        }
-
-
-def main() -> None:
-    settings = _Settings(**json.load(sys.stdin))
-    address = Path(settings.address)
-    own_socket = address.stat().st_ino
-    server = _Server(socket.socket(fileno=int(sys.argv[1])), settings)
-    try:
-        server.serve()
-    finally:
-        server.parent.close()
-        with suppress(OSError):
-            if address.stat().st_ino == own_socket:  # A newer daemon may have taken the address.
-                address.unlink()
-        os._exit(0)
