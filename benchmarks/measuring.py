@@ -78,12 +78,13 @@ class Edits:
 
 
 def against_script(repo, edit, *, rounds=5, rest=0.5):
-    """The keys that ran, the hooks' time, the script's, and their ratio. A first round fills the caches.
+    """The keys that ran, the hooks' time, the script's, and their ratio. Two rounds fill the caches first.
 
     `rest` is the time between two commits, in which the daemon gets ready.
     """
-    edit()
-    keys = sorted(repo.ran("check"))
+    for _ in range(2):
+        edit()
+        keys = sorted(repo.ran("check"))
     ours, theirs = [], []
     for _ in range(rounds):
         edit()

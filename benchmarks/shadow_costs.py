@@ -13,16 +13,19 @@ def store_size(repo):
 
 
 def compared(label, repo, *globs):
-    figures = {}
-    for setting in ("false", "true"):
-        repo.write({"baselinekit.toml": f"shadow = {setting}\n"})
+    clones, recording = [], []
+    for setting in ("true", "false"):
+        clone = repo.clone(f"{repo.path.name}-{setting}")
+        clone.write({"baselinekit.toml": f"shadow = {setting}\n"})
         for folder in ("refs", "objects"):
-            shutil.rmtree(repo.path / "baselines" / folder)
-        repo.commit_unhooked("Start again")
-        recording = seconds(repo.kit, "record", *globs)
-        verifying = median(seconds(repo.kit, "verify", *globs) for _ in range(5))
-        figures[setting] = recording, verifying, store_size(repo)
-    return label, *(f"{on / off:.2f}" for on, off in zip(figures["true"], figures["false"], strict=True))
+            shutil.rmtree(clone.path / "baselines" / folder)
+        clone.commit_unhooked("Start again")
+        clones.append(clone)
+        recording.append(seconds(clone.kit, "record", *globs))
+    rounds = [[seconds(clone.kit, "verify", *globs) for clone in clones] for _ in range(7)]
+    verifying = median(on / off for on, off in rounds)
+    sizes = list(map(store_size, clones))
+    return label, f"{recording[0] / recording[1]:.2f}", f"{verifying:.2f}", f"{sizes[0] / sizes[1]:.2f}"
 
 
 def rows(folder):

@@ -1,7 +1,6 @@
 """Following a job's route up to its fixtures, and pausing wherever other jobs could go on from."""
 
 import gc
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -22,7 +21,9 @@ if TYPE_CHECKING:
     from baselinekit.worker.suites.collecting import Suite
 
 WORTH_A_PAUSE = 0.02
-"""Seconds of work. A pause costs about half as much."""
+"""Seconds of work. A pause costs about as much."""
+MANY_KEYS = 8
+"""Of one file. Together they repay a pause, however quickly it loads."""
 
 
 class Loader:
@@ -32,7 +33,6 @@ class Loader:
         self._begin = begin
         self._suite: Suite | None = None
         self._leading = LeadingImports()
-        self._modules_at_pause = len(sys.modules)
         self._fixtures: dict[str, Fixture] = {}
 
     def load(self) -> list[Fixture]:
@@ -44,13 +44,8 @@ class Loader:
             steps = task.request.route[:done]
             task.position = Position(steps, is_within_step=True)
             fixtures = self._take(steps[-1])
-            if steps[-1].kind is StepKind.LOAD:
-                self._fixtures = {each.name: each for each in fixtures}
-                is_wanted = sum(len(each.keys) for each in fixtures) > 1
-            else:
-                ends_imports = task.request.route[done].kind is StepKind.LOAD
-                is_wanted = ends_imports and len(sys.modules) > self._modules_at_pause
-            self._arrive(Position(steps), is_wanted=is_wanted)
+            self._fixtures = {each.name: each for each in fixtures}
+            self._arrive(Position(steps), has_many_keys=sum(len(each.keys) for each in fixtures) >= MANY_KEYS)
         return fixtures
 
     def prepare_key(self) -> Fixture:
@@ -80,11 +75,10 @@ class Loader:
             )
         return fixture
 
-    def _arrive(self, position: Position, *, is_wanted: bool = False) -> None:
+    def _arrive(self, position: Position, *, has_many_keys: bool = False) -> None:
         task = self._task
         task.position = position
-        if is_wanted or task.seconds_since_pause() > WORTH_A_PAUSE:
-            self._modules_at_pause = len(sys.modules)
+        if has_many_keys or task.seconds_since_pause() > WORTH_A_PAUSE:
             task.pause()
         task.report_progress()
 
