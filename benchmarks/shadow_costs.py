@@ -15,7 +15,7 @@ def store_size(repo):
 def compared(label, repo, *globs):
     clones, recording = [], []
     for setting in ("true", "false"):
-        clone = repo.clone(f"{repo.path.name}-{setting}")
+        clone = Repo(shutil.copytree(repo.path, repo.path.with_name(f"{repo.path.name}-{setting}")))
         clone.write({"baselinekit.toml": f"shadow = {setting}\n"})
         for folder in ("refs", "objects"):
             shutil.rmtree(clone.path / "baselines" / folder)
