@@ -8,13 +8,13 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from baselinekit.api import Baseline, compare_outputs, read_baseline
+    from baselinekit.authoring.capturing import capture
+    from baselinekit.authoring.case import Case
+    from baselinekit.authoring.converters import converter
+    from baselinekit.authoring.declare import fixture, matrix
+    from baselinekit.authoring.ops import op_cases
     from baselinekit.errors import BaselineError
     from baselinekit.model.tolerance import Tolerance
-    from baselinekit.worker.capturing import capture
-    from baselinekit.worker.case import Case
-    from baselinekit.worker.converters import converter
-    from baselinekit.worker.declare import fixture, matrix
-    from baselinekit.worker.ops import op_cases
 
 __all__ = [
     "Baseline",
@@ -33,14 +33,14 @@ __all__ = [
 _HOMES = {
     "Baseline": "api",
     "BaselineError": "errors",
-    "Case": "worker.case",
+    "Case": "authoring.case",
     "Tolerance": "model.tolerance",
-    "capture": "worker.capturing",
+    "capture": "authoring.capturing",
     "compare_outputs": "api",
-    "converter": "worker.converters",
-    "fixture": "worker.declare",
-    "matrix": "worker.declare",
-    "op_cases": "worker.ops",
+    "converter": "authoring.converters",
+    "fixture": "authoring.declare",
+    "matrix": "authoring.declare",
+    "op_cases": "authoring.ops",
     "read_baseline": "api",
 }
 

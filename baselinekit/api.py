@@ -6,6 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from baselinekit.authoring.case import precision_of
+from baselinekit.authoring.leaves import leaves
+from baselinekit.authoring.outputs import flatten
 from baselinekit.commands.show import open_baseline
 from baselinekit.compare.across_dtypes import in_one_dtype
 from baselinekit.compare.rule import compare
@@ -17,9 +20,6 @@ from baselinekit.model.refs import Ref
 from baselinekit.model.tolerance import Terms, Tolerance, Tolerances, normalise
 from baselinekit.project import Project
 from baselinekit.worker import editions
-from baselinekit.worker.case import precision_of
-from baselinekit.worker.leaves import leaves
-from baselinekit.worker.outputs import flatten
 
 
 def read_baseline(

@@ -31,9 +31,9 @@ class Caches:
         """A copy of the last such config that had none in this stage. The script of the stage reads it."""
         return self._folder / f"hook-config-{stage}"
 
-    def trail_of(self, shadow: str) -> Path:
+    def operation_log_of(self, shadow: str) -> Path:
         """The first operations of the run that gave this object. It is trimmed with the memo."""
-        return self.memo / f"{shadow}.trail"
+        return self.memo / f"{shadow}.operations"
 
 
 class WorktreeState:

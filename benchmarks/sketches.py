@@ -4,11 +4,11 @@ import torch
 import transformers
 
 from baselinekit import Case, capture
+from baselinekit.authoring.outputs import flatten
 from baselinekit.compare.rule import compare
 from baselinekit.compare.sketches import within_budget
 from baselinekit.model.tolerance import Terms
 from baselinekit.store import objects
-from baselinekit.worker.outputs import flatten
 from benchmarks.measuring import megabytes
 from tests.support import Repo
 

@@ -10,7 +10,8 @@ SMALL = "baselinekit.capture(case.init_weights(torch.nn.Linear(16, 16)), case.ra
 # The least that a process for each key can cost: no import of a fixture file, no tracing, nothing kept.
 BARE_FORKS = f"""
 import gc, os, time, torch, baselinekit
-from baselinekit.worker import capturing, draws
+from baselinekit.authoring import capturing
+from baselinekit.authoring import draws
 from baselinekit.runners.hardware import cores
 case = baselinekit.Case("cpu/m/default", "cpu", {{}})
 draws.quantiles()

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from baselinekit import environment
 from baselinekit.errors import BaselineError
+from baselinekit.explain import sameness
+from baselinekit.explain.locating import Locator
 from baselinekit.files import read_if_present, sha256
 from baselinekit.git.trees import Commit
 from baselinekit.model import hub
@@ -25,13 +27,11 @@ from baselinekit.model.measurements import (
     Pass,
     why_no_outputs,
 )
+from baselinekit.model.operation_logs import OperationLog
 from baselinekit.model.results import MOST_GROUPS, Group
-from baselinekit.model.trails import Trail
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline import sameness
 from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
 from baselinekit.pipeline.judge import Stored, compare_runs, with_layers_of
-from baselinekit.pipeline.locating import Locator
 from baselinekit.pipeline.measure import measure
 from baselinekit.pipeline.run import Run, plan, run
 from baselinekit.pipeline.select import Selection
@@ -226,19 +226,19 @@ class _Explainer:
         ]
         by_code = [each.key for each in failing if "code" in each.causes]
         by_environment = [each.key for each in failing if list(each.causes) == ["environment"]]
-        olds = self._old.measurer.measure([self._trail_job(self._old, key) for key in by_code])
-        jobs = [self._trail_job(self._new, key) for key in by_environment]
-        for key in filter(lambda key: _has_trail(olds[key]), by_code):
+        olds = self._old.measurer.measure([self._logging_job(self._old, key) for key in by_code])
+        jobs = [self._logging_job(self._new, key) for key in by_environment]
+        for key in filter(lambda key: _has_log(olds[key]), by_code):
             jobs.append(
                 replace(
-                    self._trail_job(self._new, key), earlier_trail_file=str(self._trail_file(self._old, key))
+                    self._logging_job(self._new, key), earlier_log_file=str(self._log_file(self._old, key))
                 )
             )
         news = self._new.measurer.measure(jobs)
         located = []
         for each in explanations:
             old, new = olds.get(each.key), news.get(each.key)
-            if isinstance(new, Measured) and _has_trail(new):
+            if isinstance(new, Measured) and _has_log(new):
                 each = (
                     self._in_code(each, old, new) if isinstance(old, Measured) else self._in_libraries(each)
                 )
@@ -250,41 +250,41 @@ class _Explainer:
     def _is_widened(self, key: Key) -> bool:
         return bool(self._refs[key].shadow and self._new.measured(key).shadow)
 
-    def _trail_file(self, side: _Revision, key: Key) -> Path:
+    def _log_file(self, side: _Revision, key: Key) -> Path:
         return self._session.scratch / f"{sha256(key)}.{'old' if side is self._old else 'new'}"
 
-    def _trail_job(self, side: _Revision, key: Key) -> MeasureJob:
+    def _logging_job(self, side: _Revision, key: Key) -> MeasureJob:
         run_as = Pass.WIDENED_TRAIL if self._is_widened(key) else Pass.TRAIL
-        return replace(side.selection.jobs[key], run=run_as, trail_file=str(self._trail_file(side, key)))
+        return replace(side.selection.jobs[key], run=run_as, log_file=str(self._log_file(side, key)))
 
     def _in_code(self, explanation: Explanation, old: Measured, new: Measured) -> Explanation:
         key = explanation.key
-        old_trail, new_trail = (
-            pickle.loads(self._trail_file(side, key).read_bytes()) for side in (self._old, self._new)
+        old_log, new_log = (
+            pickle.loads(self._log_file(side, key).read_bytes()) for side in (self._old, self._new)
         )
         has_layers = LAYERS_FIELD in self._new.measured(key).provenance
         is_same = sameness.same_function(
-            old, new, new_trail, self._session.read_object, without_layers=has_layers
+            old, new, new_log, self._session.read_object, without_layers=has_layers
         )
-        if (
-            is_same and "compiled" in self._new.measured(key).no_shadow
-        ):  # A trail is not of the compiled code.
+        if is_same and "compiled" in self._new.measured(key).no_shadow:  # A log is not of the compiled code.
             is_same = None
         if is_same:
-            return replace(explanation, same_function=True, reason=sameness.reason_for(new_trail))
-        operation = self._locator.in_code(old_trail, new_trail, is_widened=self._is_widened(key))
+            return replace(explanation, same_function=True, reason=sameness.reason_for(new_log))
+        operation = self._locator.in_code(old_log, new_log, is_widened=self._is_widened(key))
         return replace(explanation, same_function=is_same, first_operation=operation)
 
     def _in_libraries(self, explanation: Explanation) -> Explanation:
         key, shadow = explanation.key, self._refs[explanation.key].shadow
-        kept = read_if_present(self._session.project.caches.trail_of(shadow.sha256)) if shadow else None
-        recorded: Trail | None = pickle.loads(kept) if kept and self._is_widened(key) else None
+        kept = (
+            read_if_present(self._session.project.caches.operation_log_of(shadow.sha256)) if shadow else None
+        )
+        recorded: OperationLog | None = pickle.loads(kept) if kept and self._is_widened(key) else None
         libraries = {change.partition(" ")[0] for change in explanation.environment_changes}
-        trail = pickle.loads(self._trail_file(self._new, key).read_bytes())
-        return replace(explanation, first_operation=self._locator.in_libraries(recorded, trail, libraries))
+        log = pickle.loads(self._log_file(self._new, key).read_bytes())
+        return replace(explanation, first_operation=self._locator.in_libraries(recorded, log, libraries))
 
 
-def _has_trail(measurement: Measurement) -> bool:
+def _has_log(measurement: Measurement) -> bool:
     return isinstance(measurement, Measured) and bool(measurement.sha256)
 
 

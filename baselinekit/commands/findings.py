@@ -77,14 +77,14 @@ def unguarded_by(
     for result in done.results if edited else ():
         each = done.measurements.get(result.key)
         if isinstance(each, Measured):
-            read = {name for _, name in each.trace.dependencies if name in edited}
+            read = {name for _, name in each.files_read.dependencies if name in edited}
         elif result.sha256:
             read = edited & done.plan.known.footprint(result.key.fixture).python_sources
         else:
             continue
         for path in read:
             lines, so_far = (
-                each.trace.functions.get(path) if isinstance(each, Measured) else None,
+                each.files_read.functions.get(path) if isinstance(each, Measured) else None,
                 ran.get(path, set()),
             )
             ran[path] = None if lines is None or so_far is None else so_far.union(lines)

@@ -21,7 +21,7 @@ class Kind(str, Enum):
     """A file or folder outside the repository, by its absolute path."""
     OUTSIDE_PROBE = "outside probe"
     """Likewise, of which only the existence was tested."""
-    SHADOWING = "shadowing"
+    HIDING_MODULES = "hiding modules"
     """Which of the files exist that could take the import of this one over."""
 
     def __str__(self) -> str:

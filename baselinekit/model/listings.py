@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from baselinekit.model.comparison import Comparison
 from baselinekit.model.entries import Entry
 from baselinekit.model.keys import Key
-from baselinekit.model.results import Operation
+from baselinekit.model.results import FirstDifference
 from baselinekit.model.unguarded import Unguarded
 
 
@@ -73,7 +73,7 @@ class Explanation:
     within_tolerance: bool = False
     files: Sequence[str] = ()
     environment_changes: Sequence[str] = ()
-    first_operation: Operation | None = None
+    first_operation: FirstDifference | None = None
     same_function: bool | None = None
     reason: str | None = None
     """One that fits, if the function is the same."""

@@ -34,9 +34,9 @@ class Pass(Enum):
     SHADOW_AGAIN = "shadow again"
     """Under other kernels, and with a replay that is wrong on purpose."""
     COVERAGE = "coverage"
-    TRAIL = "trail"
+    TRAIL = "log"
     """It notes each operation, and keeps its outputs whole."""
-    WIDENED_TRAIL = "widened trail"
+    WIDENED_TRAIL = "widened log"
 
     @property
     def is_widened(self) -> bool:
@@ -50,9 +50,9 @@ class MeasureJob:
     expected_sources: frozenset[str] = frozenset()
     edition: int = editions.CURRENT
     run: Pass = Pass.REAL
-    trail_file: str = ""
-    """Where a pass that notes a trail leaves it."""
-    earlier_trail_file: str = ""
+    log_file: str = ""
+    """Where a pass that notes a log leaves it."""
+    earlier_log_file: str = ""
     """That of the run whose weights this one is to have."""
 
 
@@ -74,7 +74,7 @@ def pass_of(job: Job) -> Pass:
 
 
 @dataclass(frozen=True)
-class Trace:
+class FilesRead:
     """What a process was seen to read and run."""
 
     dependencies: frozenset[Dependency] = frozenset()
@@ -91,7 +91,7 @@ class Imported:
     """A fixture file was imported."""
 
     declarations: tuple[Declaration, ...]
-    trace: Trace = Trace()
+    files_read: FilesRead = FilesRead()
     is_skipped: bool = False
     """Whether pytest skipped the whole file, so that its tests are unknown here."""
 
@@ -106,7 +106,7 @@ class Measured:
     tolerance: Tolerances = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
     provenance: Mapping[str, Any] = field(default_factory=dict)
-    trace: Trace = Trace()
+    files_read: FilesRead = FilesRead()
     shadow: Shadow | None = None
     no_shadow: str = ""
     """Why it can have none. Both are empty until a shadow is asked for."""

@@ -69,7 +69,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Operation:
+class FirstDifference:
     """Where two runs of a key first give other values."""
 
     file: str
@@ -95,7 +95,7 @@ class Group:
     """The worst first."""
     patterns: tuple[str, ...]
     """Globs for them, which take in no other key that may fail."""
-    first_operation: Operation | None = None
+    first_operation: FirstDifference | None = None
 
     @property
     def name(self) -> str:

@@ -194,7 +194,7 @@ def _read_imports(imports: Mapping[str, Imported | Failed]) -> tuple[dict[str, F
             continue
         # Importing reads whole case files, and each fixture depends on its own case alone.
         case_files = {Dependency(Kind.FILE, path) for each in answer.declarations for path in each.case_files}
-        dependencies = answer.trace.dependencies - case_files
+        dependencies = answer.files_read.dependencies - case_files
         for declaration in answer.declarations:
             name = declaration.fixture
             if name in declared:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from baselinekit.checkout import Checkout
 from baselinekit.model.dependencies import Kind
-from baselinekit.model.measurements import Trace
+from baselinekit.model.measurements import FilesRead
 from baselinekit.pipeline.snapshots import OnDisk
 from baselinekit.project import Project
 from baselinekit.wording import first_few
@@ -13,16 +13,16 @@ from baselinekit.wording import first_few
 _ON_PATHS = (Kind.FILE, Kind.FOLDER, Kind.PROBE, Kind.CASE)
 
 
-def why_unfaithful(trace: Trace, on_disk: OnDisk, project: Project) -> str:
+def why_unfaithful(files_read: FilesRead, on_disk: OnDisk, project: Project) -> str:
     """Empty unless the process got past the checkout, to other content."""
-    paths = [name for kind, name in trace.dependencies if kind in _ON_PATHS]
+    paths = [name for kind, name in files_read.dependencies if kind in _ON_PATHS]
     for submodule in on_disk.stale_submodules:
         if any(f"{path}/".startswith(f"{submodule}/") for path in paths):
             return (
                 f"it reads the submodule {submodule}, whose commit this clone lacks. Run `git submodule update "
                 "--init --recursive`, then `baselinekit verify`"
             )
-    if strays := sorted(trace.strays - project.git.ignored_among(trace.strays)):
+    if strays := sorted(files_read.strays - project.git.ignored_among(files_read.strays)):
         return (
             f"it reads {first_few(strays)} from the working tree or another one, and not as it is in the code being "
             "measured. Have the fixture find its files from __file__ or the current directory"
@@ -30,9 +30,9 @@ def why_unfaithful(trace: Trace, on_disk: OnDisk, project: Project) -> str:
     return ""
 
 
-def files_written_since(moment_ns: int, trace: Trace, checkout: Checkout) -> Iterator[str]:
+def files_written_since(moment_ns: int, files_read: FilesRead, checkout: Checkout) -> Iterator[str]:
     """Of those that the process read."""
-    for kind, name in trace.dependencies:
+    for kind, name in files_read.dependencies:
         if kind in (Kind.FILE, Kind.CASE):
             with suppress(OSError):
                 if (checkout.root / name).lstat().st_ctime_ns < moment_ns:

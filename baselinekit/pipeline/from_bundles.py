@@ -14,12 +14,12 @@ from baselinekit.model.footprints import Declaration
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import (
     Failed,
+    FilesRead,
     Imported,
     ImportJob,
     Measured,
     MeasureJob,
     Measurement,
-    Trace,
 )
 from baselinekit.model.tolerance import Terms
 from baselinekit.pipeline.judge import Stored, compare_runs
@@ -77,7 +77,7 @@ class BundleMeasurer:
             measured = bundle.measurements.get(key)
             if measured and footprint:
                 self._refuse_wrong_image(key, measured, footprint.declaration, path)
-                measured = replace(measured, trace=Trace(footprint.dependencies))
+                measured = replace(measured, files_read=FilesRead(footprint.dependencies))
             if key not in self._measurements:
                 self._measurements[key], self._sources[key] = measured, path
             elif not self._agree(self._measurements[key], measured):

@@ -115,7 +115,7 @@ class RunnerMeasurer:
         )
 
     def remember(self, job: ImportJob | MeasureJob, answer: Imported | Measured) -> None:
-        if self._memo_use is not MemoUse.IGNORE and not answer.trace.strays:
+        if self._memo_use is not MemoUse.IGNORE and not answer.files_read.strays:
             self._memo.keep(job, variables_for(self.checkout.config, job), answer, self._began_ns)
 
     def _recall_or_run(self, jobs: Sequence[MemoJob], label: str, *, recall: bool) -> dict[MemoJob, Any]:
@@ -150,11 +150,11 @@ class RunnerMeasurer:
             yield from elsewhere._run(overtaken, label, start)
 
     def _why_unfaithful(self, answer: Imported | Measured) -> str:
-        return faithful.why_unfaithful(answer.trace, self._on_disk, self._session.project)
+        return faithful.why_unfaithful(answer.files_read, self._on_disk, self._session.project)
 
     def _is_overtaken(self, answer: Imported | Measured) -> bool:
         """Whether the working tree stood in for the tree, and was edited meanwhile."""
         if self.tree == WORKTREE or self.checkout.is_snapshot:
             return False
-        written = list(faithful.files_written_since(self._began_ns, answer.trace, self.checkout))
+        written = list(faithful.files_written_since(self._began_ns, answer.files_read, self.checkout))
         return bool(written and self._session.project.git.entries(self.tree, *written))

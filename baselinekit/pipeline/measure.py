@@ -83,6 +83,6 @@ def _confirm(first: Measured, second: Measurement, measurer: Measurer) -> Measur
                 f"it does not repeat in a fresh process: {comparison.summary()}. "
                 "Seed what it draws (case.randn does), avoid the order of sets, or state a Tolerance."
             )
-    # Of a trace from the memo, only the outermost functions are where they were.
-    trace = first.trace if first.ran_now else second.trace
-    return replace(first, repeated=True, ran_now=True, trace=trace)
+    # In an answer from the memo, only the outermost functions are where they were.
+    files_read = first.files_read if first.ran_now else second.files_read
+    return replace(first, repeated=True, ran_now=True, files_read=files_read)

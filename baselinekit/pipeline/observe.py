@@ -49,7 +49,7 @@ def traced_footprints(discovery: Discovery, measurements: Mapping[Key, Measureme
     read = {name: set(footprint.dependencies) for name, footprint in discovery.declared.items()}
     for key, measurement in measurements.items():
         if isinstance(measurement, Measured):
-            read[key.fixture] |= measurement.trace.dependencies
+            read[key.fixture] |= measurement.files_read.dependencies
     return {
         name: footprint._replace(
             dependencies=frozenset(each for each in read[name] if each.kind in IN_FOOTPRINTS)

@@ -68,7 +68,9 @@ def _origin(result: Result, measurement: Measurement | None, edits_of: EditsOf) 
     if not (result.comparison and not result.comparison.passed):
         return "their tolerance has changed"
     edits = edits_of(result.key)
-    names = {each.path: _edited_names(each, measurement.trace.functions.get(each.path)) for each in edits}
+    names = {
+        each.path: _edited_names(each, measurement.files_read.functions.get(each.path)) for each in edits
+    }
     if places := [f"{first_few(each)} in {path}" for path, each in names.items() if each]:
         return f"after edits to {first_few(places)}"
     layer = result.comparison.first_divergence

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from baselinekit.worker.suites.named import Named
+    from baselinekit.worker.tests.named import Named
 
 _GIVEN: "pytest.StashKey[Named]" = pytest.StashKey()
 COLLECTED: pytest.StashKey[list[pytest.Item]] = pytest.StashKey()
@@ -30,8 +30,8 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def baseline(request: pytest.FixtureRequest) -> Iterator["Named"]:
     """Call it with the values to keep: `baseline(logits=model(x))`. It also seeds the test's random draws."""
-    from baselinekit.worker.suites.named import Named, being_measured
-    from baselinekit.worker.suites.seeding import seeded
+    from baselinekit.worker.tests.named import Named, being_measured
+    from baselinekit.worker.tests.seeding import seeded
 
     if being_measured:
         yield being_measured[0]

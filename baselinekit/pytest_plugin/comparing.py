@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import pytest
 
+from baselinekit.authoring import outputs
 from baselinekit.commands.verify import outcome_of
 from baselinekit.compare import sketches
 from baselinekit.errors import BaselineError
@@ -24,9 +25,8 @@ from baselinekit.project import Project
 from baselinekit.reports import terminal, text
 from baselinekit.store import objects
 from baselinekit.store.view import Store
-from baselinekit.worker import outputs
-from baselinekit.worker.suites import naming
-from baselinekit.worker.suites.named import Named
+from baselinekit.worker.tests import naming
+from baselinekit.worker.tests.named import Named
 
 
 def hold_against_store(item: pytest.Item, given: Named, siblings: Sequence[pytest.Item]) -> None:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from baselinekit.model.comparison import Drift, number, transition
-from baselinekit.model.results import MOST_GROUPS, Group, Operation, Outcome, Result
+from baselinekit.model.results import MOST_GROUPS, FirstDifference, Group, Outcome, Result
 from baselinekit.model.shadows import Cause
 from baselinekit.model.verdict import Verdict
 from baselinekit.wording import counted, first_few
@@ -123,7 +123,7 @@ def heading(group: Group) -> str:
     return f"{counted(len(group.keys), 'key')}: {words}" if words else counted(len(group.keys), "key")
 
 
-def operation_lines(operation: Operation | None) -> list[str]:
+def operation_lines(operation: FirstDifference | None) -> list[str]:
     if operation is None:
         return []
     op = operation.op.removeprefix("aten.")

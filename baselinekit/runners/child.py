@@ -25,13 +25,13 @@ from baselinekit.runners import forking
 from baselinekit.runners.preloads import Preloaded
 from baselinekit.tracing import readers, syscalls, tracer
 from baselinekit.tracing.places import Places
+from baselinekit.worker.assignment import Assignment
 from baselinekit.worker.execute import execute
-from baselinekit.worker.request import Request
-from baselinekit.worker.task import Task
+from baselinekit.worker.process import JobProcess
 
 # Each message to the parent is one of these, and then a number.
 HELLO, WATCH_MY_SYSCALLS, START_MY_TIMEOUT, STEPS_DONE, LEFT_A_TEMPLATE = b"h", b"w", b"s", b"d", b"t"
-REQUEST_FILE = "request"
+ASSIGNMENT_FILE = "assignment"
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _LIBC = ctypes.CDLL(None)
@@ -44,35 +44,35 @@ class Pause:
     position: Position
     seconds: float
     seconds_since_last: float
-    journal: bytes
+    event_file: bytes
     current_folder: os.stat_result
     unfinished: Mapping[str, str]
     read_as_text: frozenset[str]
-    """Source files, which the journal names only if they turn out to matter."""
+    """Source files, which the event file names only if they turn out to matter."""
 
 
 def pause_file(scratch: str, session: int) -> Path:
     return Path(scratch, f"pause-{session}")
 
 
-def places_of(request: Request) -> Places:
+def places_of(assignment: Assignment) -> Places:
     return Places(
-        root=str(request.checkout.root),
-        worktree=str(request.checkout.worktree),
-        scratch=request.scratch,
-        other_worktrees=tuple(map(str, request.checkout.other_worktrees)),
+        root=str(assignment.checkout.root),
+        worktree=str(assignment.checkout.worktree),
+        scratch=assignment.scratch,
+        other_worktrees=tuple(map(str, assignment.checkout.other_worktrees)),
     )
 
 
-class _Child(Task):
-    def __init__(self, request: Request, places: Places, to_parent: socket.socket) -> None:
-        super().__init__(request, places)
+class _Child(JobProcess):
+    def __init__(self, assignment: Assignment, places: Places, to_parent: socket.socket) -> None:
+        super().__init__(assignment, places)
         self._to_parent = to_parent
         self._began = time.monotonic()
         self._paused_after = 0.0
         self._template_made_ns: int | None = None
         self._timeout: float | None = None
-        self._inherited_files = list(forking.open_files()) if request.sharing.family else []
+        self._inherited_files = list(forking.open_files()) if assignment.sharing.family else []
 
     def start_timeout(self, seconds: float) -> None:
         self._timeout = seconds
@@ -88,23 +88,23 @@ class _Child(Task):
         return self._template_made_ns is not None and os.stat(path).st_ctime_ns > self._template_made_ns
 
     def report_progress(self) -> None:
-        if self.position and self.request.sharing.family:
+        if self.position and self.assignment.sharing.family:
             self._to_parent.send(STEPS_DONE + b"%d" % self.position.steps_done)
 
     def pause(self, unfinished: Mapping[str, str] = {}) -> None:
         watcher = tracer.current()
-        if not (self.position and watcher and self.request.sharing.family):
+        if not (self.position and watcher and self.assignment.sharing.family):
             return
         seconds, since_last = self.seconds(), self.seconds_since_pause()
         with tracer.paused():
-            own_files = [*self._inherited_files, self._to_parent.fileno(), watcher.journal.fileno()]
+            own_files = [*self._inherited_files, self._to_parent.fileno(), watcher.event_file.fileno()]
             if forking.is_safe(own_files, watcher.temporary_paths):
                 watcher.note_calls_so_far()
                 pause = Pause(
                     position=self.position,
                     seconds=seconds,
                     seconds_since_last=since_last,
-                    journal=watcher.journal.contents(),
+                    event_file=watcher.event_file.contents(),
                     current_folder=os.stat(os.curdir),
                     unfinished=dict(unfinished),
                     read_as_text=watcher.sources_read_as_text(),
@@ -116,14 +116,14 @@ class _Child(Task):
         made_ns = time.time_ns()
         outcome = forking.leave_template(self._to_parent)
         if isinstance(outcome, forking.Template):
-            pause_file(self.request.scratch, outcome.session).write_bytes(pickle.dumps(pause))
+            pause_file(self.assignment.scratch, outcome.session).write_bytes(pickle.dumps(pause))
             with outcome.line:
                 message = LEFT_A_TEMPLATE + b"%d" % outcome.session
                 socket.send_fds(self._to_parent, [message], [outcome.line.fileno()])
             return
         self._template_made_ns = made_ns
         self._take_over(outcome)
-        watcher.journal.move_to(outcome.scratch)
+        watcher.event_file.move_to(outcome.scratch)
 
     def _take_over(self, handover: forking.Handover) -> None:
         os.setsid()
@@ -133,9 +133,9 @@ class _Child(Task):
         self._to_parent.send(HELLO + b"%d" % self.pid)
         self._to_parent.recv(1)
         send_output_to(handover.scratch)
-        earlier, self.request = self.request, _read_request(handover.scratch)
+        earlier, self.assignment = self.assignment, _read_assignment(handover.scratch)
         self.places.add_scratch(handover.scratch)
-        _change_variables(earlier.variables, self.request.variables)
+        _change_variables(earlier.variables, self.assignment.variables)
         if Path(earlier.scratch).parent != Path(handover.scratch).parent:  # It is a later command's job.
             linecache.clearcache()
             importlib.invalidate_caches()
@@ -143,15 +143,15 @@ class _Child(Task):
             self.start_timeout(self._timeout)
 
 
-def run(request: Request, places: Places, to_parent: socket.socket) -> NoReturn:
+def run(assignment: Assignment, places: Places, to_parent: socket.socket) -> NoReturn:
     try:
         _die_with_parent()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         faulthandler.enable()
-        _change_variables(dict(os.environ), request.variables)
-        if request.config.trace_native and not isinstance(request.job, TimeJob):
+        _change_variables(dict(os.environ), assignment.variables)
+        if assignment.config.trace_native and not isinstance(assignment.job, TimeJob):
             _have_syscalls_watched(to_parent)
-        execute(_Child(request, places, to_parent))
+        execute(_Child(assignment, places, to_parent))
         sys.stdout.flush()
     except BaseException as error:
         print(*traceback.format_exception_only(error), end="", file=sys.stderr, flush=True)
@@ -178,9 +178,9 @@ def send_output_to(scratch: str) -> None:
     os.close(output)
 
 
-def _read_request(scratch: str) -> Request:
-    request: Request = pickle.loads(Path(scratch, REQUEST_FILE).read_bytes())
-    return request
+def _read_assignment(scratch: str) -> Assignment:
+    assignment: Assignment = pickle.loads(Path(scratch, ASSIGNMENT_FILE).read_bytes())
+    return assignment
 
 
 def _change_variables(old: Mapping[str, str], new: Mapping[str, str]) -> None:
@@ -227,12 +227,12 @@ def main() -> None:
     preloaded.note_files()
     if scratch := os.fsdecode(sys.stdin.buffer.read()):
         send_output_to(scratch)
-        request = _read_request(scratch)
-        places = places_of(request)
-        if preloaded.would_hide_project(request, places):
+        assignment = _read_assignment(scratch)
+        places = places_of(assignment)
+        if preloaded.would_hide_project(assignment, places):
             to_parent.set_inheritable(True)
             _start_again_without_preloads(scratch, variables)
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
-        run(request, places, to_parent)
+        run(assignment, places, to_parent)
     os._exit(0)

@@ -22,7 +22,7 @@ from baselinekit.runners.local import LocalRunner
 from baselinekit.scratch import scratch_folder
 from baselinekit.state import Caches
 from baselinekit.store.view import Store
-from baselinekit.worker.request import platform_for
+from baselinekit.worker.assignment import platform_for
 
 RETRIES = 3
 

@@ -67,7 +67,7 @@ def _ask_at(address: Path, question: str) -> _Reply | None:
 
 
 def attach(checkout: Checkout, variables: Mapping[str, str], *, may_start: bool) -> Any:
-    """A connection that takes requests, if a daemon is running in the same environment or may start."""
+    """A connection that takes assignments, if a daemon is running in the same environment or may start."""
     may_start = may_start and _starts_by_itself(checkout)
     if not (may_start or address_of(checkout).exists()):
         return None

@@ -23,17 +23,17 @@ from baselinekit.model import hub
 from baselinekit.model.measurements import (
     Answer,
     Failed,
+    FilesRead,
     Imported,
     Job,
     Measured,
     Pass,
-    Trace,
     Unmeasured,
     pass_of,
 )
 from baselinekit.runners import Start, daemon, hardware, launch, routes
 from baselinekit.runners.preloads import Preloads
-from baselinekit.worker.request import Ending, Request, Sharing, platform_for
+from baselinekit.worker.assignment import Assignment, Ending, Sharing, platform_for
 
 
 def variables_for(config: Config, job: Job, start: Start = Start.COLD) -> dict[str, str]:
@@ -77,7 +77,7 @@ class _Parent:
     process: subprocess.Popen[bytes] | None
     """None for the daemon."""
     variables: Mapping[str, str]
-    running: dict[str, tuple[Request, _Slot]] = field(default_factory=dict)
+    running: dict[str, tuple[Assignment, _Slot]] = field(default_factory=dict)
     """By scratch folder."""
     has_started_warm: bool = False
 
@@ -132,23 +132,23 @@ class LocalRunner:
                         waiting[platform_for(self._config, job).device].append(job)
                     continue
                 parent.has_started_warm |= ending.started_warm
-                request, slot = parent.running.pop(ending.scratch)
-                answer = self._collect(request, ending.trace_or_crash)
+                assignment, slot = parent.running.pop(ending.scratch)
+                answer = self._collect(assignment, ending.files_read_or_crash)
                 # An error must not come from something that tracing failed to find outdated.
                 if (
                     start is Start.WARM
                     and isinstance(answer, Failed)
                     and parent.has_started_warm
-                    and request.job not in to_start_cold
+                    and assignment.job not in to_start_cold
                 ):
-                    to_start_cold.add(request.job)
+                    to_start_cold.add(assignment.job)
                     answer = None
                 if answer is None or (
-                    isinstance(answer, Unmeasured) and self._may_run_on_another_gpu(request.job, slot)
+                    isinstance(answer, Unmeasured) and self._may_run_on_another_gpu(assignment.job, slot)
                 ):
-                    waiting[slot.device].append(request.job)
+                    waiting[slot.device].append(assignment.job)
                 else:
-                    yield request.job, answer
+                    yield assignment.job, answer
 
     def _busy_slots(self) -> list[_Slot]:
         return [slot for parent in self._parents.values() for _, slot in parent.running.values()]
@@ -193,7 +193,7 @@ class LocalRunner:
         family = routes.family_of(job, checkout, own_variables, self._preloads.late_modules)
         packages = self._preloads.late_packages_for(job) if family else []
         scratch = tempfile.mkdtemp(dir=self._scratch)
-        request = Request(
+        assignment = Assignment(
             job=job,
             checkout=checkout,
             scratch=scratch,
@@ -207,25 +207,25 @@ class LocalRunner:
                 may_start_warm=parent.process is None and start is Start.WARM,
             ),
         )
-        parent.running[request.scratch] = request, slot
+        parent.running[assignment.scratch] = assignment, slot
         with suppress(OSError):  # A parent that has died is noticed when its answer is due.
-            parent.connection.send(request)
+            parent.connection.send(assignment)
 
-    def _collect(self, request: Request, trace_or_crash: Trace | Failed) -> Answer | None:
+    def _collect(self, assignment: Assignment, files_read_or_crash: FilesRead | Failed) -> Answer | None:
         """None if the job has to run again."""
-        if isinstance(trace_or_crash, Failed):
-            return trace_or_crash
-        answer, imports = request.read_answer()
-        self._preloads.learn(request.job, imports)
+        if isinstance(files_read_or_crash, Failed):
+            return files_read_or_crash
+        answer, imports = assignment.read_answer()
+        self._preloads.learn(assignment.job, imports)
         if imports.unshareable:
             return None
         if isinstance(answer, Measured):
             for name in answer.objects:
-                shutil.move(Path(request.scratch, name), self._objects_folder / name)
-            if revisions := hub.revisions(trace_or_crash.dependencies):
+                shutil.move(Path(assignment.scratch, name), self._objects_folder / name)
+            if revisions := hub.revisions(files_read_or_crash.dependencies):
                 answer = replace(answer, provenance={**answer.provenance, hub.FIELD: revisions})
         if isinstance(answer, (Imported, Measured)):
-            return replace(answer, trace=trace_or_crash)
+            return replace(answer, files_read=files_read_or_crash)
         return answer
 
     def _connect(self, kind: _ParentKind, variables: Mapping[str, str]) -> _Parent:
@@ -258,7 +258,7 @@ class LocalRunner:
                 'Check that `python -c "import numpy, torch"` works, or try `--runner spawn`.'
             )
         self._may_use_daemon = False
-        return [request.job for request, _ in parent.running.values()]
+        return [assignment.job for assignment, _ in parent.running.values()]
 
     def close(self) -> None:
         for parent in self._parents.values():

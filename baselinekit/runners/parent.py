@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from baselinekit import environment
+from baselinekit.authoring import draws
 from baselinekit.model.measurements import Failed
 from baselinekit.model.routes import Route, shared_steps
 from baselinekit.runners import child, forking
@@ -25,8 +26,7 @@ from baselinekit.runners.process import Process
 from baselinekit.runners.spares import Interpreter, Spares
 from baselinekit.runners.templates import Command, Template, Templates
 from baselinekit.tracing import readers, syscalls
-from baselinekit.worker import draws
-from baselinekit.worker.request import Ending, Request, platform_for
+from baselinekit.worker.assignment import Assignment, Ending, platform_for
 
 Client = Any
 """A `multiprocessing.connection.Connection`, which is generic only to type checkers."""
@@ -48,7 +48,7 @@ class Parent:
         self.templates = Templates()
         self._processes: dict[str, Process] = {}
         """By scratch folder."""
-        self._waiting: list[tuple[Request, Command]] = []
+        self._waiting: list[tuple[Assignment, Command]] = []
         self._passed: set[tuple[Command, str, Route]] = set()
         """The starts of routes that some process of a family has been through."""
         self._listeners: set[int] = set()
@@ -110,11 +110,11 @@ class Parent:
 
     def _hear_command(self, command: Command) -> None:
         try:
-            request = self.clients[command].recv()
+            assignment = self.clients[command].recv()
         except (EOFError, OSError):
             self.drop(command)
         else:
-            self._waiting.append((request, command))
+            self._waiting.append((assignment, command))
 
     def _hear_process(self, process: Process) -> None:
         received = process.receive()
@@ -122,8 +122,8 @@ class Parent:
             self.templates.add(received)
         elif received is not None:
             self._listeners.add(received)
-        request = process.request
-        self._passed.add((process.command, request.sharing.family, request.route[: process.steps_done]))
+        assignment = process.assignment
+        self._passed.add((process.command, assignment.sharing.family, assignment.route[: process.steps_done]))
 
     def _hear_template(self, template: Template) -> None:
         message = b""
@@ -139,56 +139,56 @@ class Parent:
 
     def _start_jobs(self) -> None:
         waiting, self._waiting = self._waiting, []
-        for request, command in waiting:
-            template = self.templates.best_for(request, command)
-            if self._gains_by_waiting(request, command, template):
-                self._waiting.append((request, command))
+        for assignment, command in waiting:
+            template = self.templates.best_for(assignment, command)
+            if self._gains_by_waiting(assignment, command, template):
+                self._waiting.append((assignment, command))
                 continue
             try:
-                process = Process(request, command)
+                process = Process(assignment, command)
                 self._start(process, template)
             except OSError as error:
                 self._tell(
-                    command, Ending(request.scratch, Failed(f"its process could not be started: {error}."))
+                    command, Ending(assignment.scratch, Failed(f"its process could not be started: {error}."))
                 )
             else:
-                self._processes[request.scratch] = process
+                self._processes[assignment.scratch] = process
 
-    def _gains_by_waiting(self, request: Request, command: Command, template: Template | None) -> bool:
+    def _gains_by_waiting(self, assignment: Assignment, command: Command, template: Template | None) -> bool:
         """Whether another process is taking its next step. Once that has left no template, nobody waits again."""
-        family, done = request.sharing.family, template.pause.position.steps_done if template else 0
+        family, done = assignment.sharing.family, template.pause.position.steps_done if template else 0
         for process in self._processes.values():
-            if family and process.command is command and process.request.sharing.family == family:
-                shared = shared_steps(request.route, process.request.route)
+            if family and process.command is command and process.assignment.sharing.family == family:
+                shared = shared_steps(assignment.route, process.assignment.route)
                 if (
                     shared > max(done, process.steps_done)
-                    and (command, family, request.route[:shared]) not in self._passed
+                    and (command, family, assignment.route[:shared]) not in self._passed
                 ):
                     return True
         return False
 
     def _start(self, process: Process, template: Template | None) -> None:
-        request = process.request
+        assignment = process.assignment
         if template:
             process.resume(template)
             return
-        if request.config.runner == "fork":
-            self.preload(request.sharing.preloads)
-        would_hide_project = self._preloaded.would_hide_project(request, process.places)
-        if request.config.runner == "fork" and not would_hide_project and _can_fork(request):
+        if assignment.config.runner == "fork":
+            self.preload(assignment.sharing.preloads)
+        would_hide_project = self._preloaded.would_hide_project(assignment, process.places)
+        if assignment.config.runner == "fork" and not would_hide_project and _can_fork(assignment):
             process.fork(self._descriptors())
             return
-        wants_spare = bool(request.sharing.preloads) and not would_hide_project
-        process.spawn((self.spares.take() if wants_spare else None) or Interpreter(request.variables))
+        wants_spare = bool(assignment.sharing.preloads) and not would_hide_project
+        process.spawn((self.spares.take() if wants_spare else None) or Interpreter(assignment.variables))
         if wants_spare:
-            self.spares.modules = request.sharing.preloads
+            self.spares.modules = assignment.sharing.preloads
             # An accelerator takes one job at a time, which leaves cores free. Otherwise they are all busy.
-            if platform_for(request.config, request.job).device != "cpu":
+            if platform_for(assignment.config, assignment.job).device != "cpu":
                 self.spares.refill()
 
     def _descriptors(self) -> list[int]:
-        journals = [process.journal.fileno() for process in self._processes.values()]
-        return [*self._actions(), *self._listeners, *journals, *self.spares.descriptors(), self._waker]
+        event_files = [process.event_file.fileno() for process in self._processes.values()]
+        return [*self._actions(), *self._listeners, *event_files, *self.spares.descriptors(), self._waker]
 
     def _reap(self) -> None:
         os.read(self._wakeup, 4096)
@@ -200,10 +200,10 @@ class Parent:
                     self._finish(process, status)
 
     def _finish(self, process: Process, status: int) -> None:
-        del self._processes[process.request.scratch]
+        del self._processes[process.assignment.scratch]
         process.release()
         started_warm = process.template is not None and process.template.maker is None
-        self._tell(process.command, Ending(process.request.scratch, process.ending(status), started_warm))
+        self._tell(process.command, Ending(process.assignment.scratch, process.ending(status), started_warm))
 
     def _tell(self, command: Command, ending: Ending) -> None:
         with suppress(OSError):
@@ -211,7 +211,7 @@ class Parent:
 
     def drop(self, command: Command) -> None:
         for process in [each for each in self._processes.values() if each.command is command]:
-            del self._processes[process.request.scratch]
+            del self._processes[process.assignment.scratch]
             process.signal(signal.SIGKILL)
             process.release()
         self._waiting = [each for each in self._waiting if each[1] is not command]
@@ -226,11 +226,13 @@ class Parent:
             self.drop(command)
 
 
-def _can_fork(request: Request) -> bool:
+def _can_fork(assignment: Assignment) -> bool:
     if threading.active_count() > 1 or forking.holds_a_gpu():
         return False
     # Any import may have asked whether there is an XPU, after which no forked child can use one.
-    return not ("torch" in sys.modules and platform_for(request.config, request.job).device.startswith("xpu"))
+    return not (
+        "torch" in sys.modules and platform_for(assignment.config, assignment.job).device.startswith("xpu")
+    )
 
 
 def _sessions_above(thread: int) -> Iterator[int]:

@@ -16,8 +16,8 @@ from baselinekit.errors import BaselineError
 from baselinekit.files import read_if_present, write_atomically
 from baselinekit.model.measurements import Job, pass_of
 from baselinekit.tracing.places import Places
-from baselinekit.worker.request import Imports, Request
-from baselinekit.worker.sources import modules_named_in, package_of
+from baselinekit.worker.assignment import Assignment, Imports
+from baselinekit.worker.loading.sources import modules_named_in, package_of
 
 WORTH_NEW_TEMPLATES = 100
 """Late imports, summed over the keys that made them. Templates are made again to take them in."""
@@ -26,7 +26,7 @@ WORTH_A_STEP = 20
 _ENDINGS = ("/__init__.py", ".py")
 _IMPLIED_BY_OUR_API = {
     "torch": (b"case.rand", b"case.init_weights", b"case.dtype", b"case.tensor", b"baselinekit.capture"),
-    "baselinekit.worker.ops": (b"op_cases",),
+    "baselinekit.authoring.ops": (b"op_cases",),
 }
 
 
@@ -121,9 +121,9 @@ class Preloads:
     def for_job(self, job: Job) -> list[str]:
         named, learnt = self._named_by(job), self._learnt
         is_test = self._checkout.is_test_file(job.file)
-        ours = sorted(named & {"baselinekit.worker.ops"})
+        ours = sorted(named & {"baselinekit.authoring.ops"})
         if pass_of(job).is_widened and "torch" in self._shareable:
-            ours.append("baselinekit.worker.shadow.running")
+            ours.append("baselinekit.worker.instruments.shadow.running")
         uses_torch = "torch" in named or job.file in learnt.files_that_use_torch
         if uses_torch or is_test or pass_of(job).is_widened:
             return self.all_known() + ours
@@ -183,12 +183,12 @@ class Preloaded:
                 if isinstance(file, str):
                     self._files[name] = file
 
-    def would_hide_project(self, request: Request, places: Places) -> bool:
+    def would_hide_project(self, assignment: Assignment, places: Places) -> bool:
         """Whether a preloaded module is the project's, or has the name of one that is."""
         if any(os.path.isabs(file) and not places.is_system(file) for file in self._files.values()):
             return True
-        for root in request.checkout.import_roots:
-            folder = os.path.join(request.checkout.root, root)
+        for root in assignment.checkout.import_roots:
+            folder = os.path.join(assignment.checkout.root, root)
             for entry in os.listdir(folder) if os.path.isdir(folder) else ():
                 module = entry.removesuffix(".py")
                 if module in sys.stdlib_module_names or module not in self._files:

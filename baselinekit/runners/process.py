@@ -10,13 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from baselinekit.files import read_if_present
-from baselinekit.model.measurements import Failed, ImportJob, Trace
+from baselinekit.model.measurements import Failed, FilesRead, ImportJob
 from baselinekit.runners import child
 from baselinekit.runners.spares import Interpreter
 from baselinekit.runners.templates import Command, Template
-from baselinekit.tracing import traces
-from baselinekit.tracing.journal import Event, Journal
-from baselinekit.worker.request import Request
+from baselinekit.tracing import summary
+from baselinekit.tracing.events import Event, EventFile
+from baselinekit.worker.assignment import Assignment
 
 IMPORT_SECONDS = 60.0
 """The least time that importing a fixture file again is given, however short the config's timeout."""
@@ -27,20 +27,20 @@ class Process:
 
     to_child: socket.socket
 
-    def __init__(self, request: Request, command: Command) -> None:
-        self.request = request
+    def __init__(self, assignment: Assignment, command: Command) -> None:
+        self.assignment = assignment
         self.command = command
-        self.folder = Path(request.scratch)
-        self.places = child.places_of(request)
-        self.journal = Journal(request.scratch)
+        self.folder = Path(assignment.scratch)
+        self.places = child.places_of(assignment)
+        self.event_file = EventFile(assignment.scratch)
         self.pid = 0
         """Also its session. A template's child says it later."""
         self.template: Template | None = None
         self.steps_done = 0
         self.timed_out = False
         self.hears_child = True
-        first_import = isinstance(request.job, ImportJob)
-        self._set_timeout(max(request.config.timeout, 0 if first_import else IMPORT_SECONDS))
+        first_import = isinstance(assignment.job, ImportJob)
+        self._set_timeout(max(assignment.config.timeout, 0 if first_import else IMPORT_SECONDS))
 
     def _set_timeout(self, seconds: float) -> None:
         self.timeout, self.deadline = seconds, time.monotonic() + seconds
@@ -56,30 +56,30 @@ class Process:
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGCHLD, signal.SIGTERM):
                 signal.signal(number, signal.SIG_DFL)
-            for descriptor in (*inherited, self.to_child.fileno(), self.journal.fileno()):
+            for descriptor in (*inherited, self.to_child.fileno(), self.event_file.fileno()):
                 os.close(descriptor)
-            child.send_output_to(self.request.scratch)
-            child.run(self.request, self.places, to_parent)
+            child.send_output_to(self.assignment.scratch)
+            child.run(self.assignment, self.places, to_parent)
         finally:
             os._exit(1)
 
     def spawn(self, interpreter: Interpreter) -> None:
-        self._write_request()
+        self._write_assignment()
         self.pid, self.to_child = interpreter.pid, interpreter.to_child
-        interpreter.give_job(self.request.scratch)
+        interpreter.give_job(self.assignment.scratch)
 
     def resume(self, template: Template) -> None:
-        self._write_request()
-        self.journal.inherit(template.pause.journal)
+        self._write_assignment()
+        self.event_file.inherit(template.pause.event_file)
         self.places.add_scratch(*template.places.scratch_folders)
         self.template, self.steps_done = template, template.pause.position.steps_done
         template.children += 1
         self.to_child, to_parent = socket.socketpair(type=socket.SOCK_DGRAM)
         with to_parent, suppress(OSError):  # The parent sees that the template has ended.
-            socket.send_fds(template.line, [os.fsencode(self.request.scratch)], [to_parent.fileno()])
+            socket.send_fds(template.line, [os.fsencode(self.assignment.scratch)], [to_parent.fileno()])
 
-    def _write_request(self) -> None:
-        (self.folder / child.REQUEST_FILE).write_bytes(pickle.dumps(self.request))
+    def _write_assignment(self) -> None:
+        (self.folder / child.ASSIGNMENT_FILE).write_bytes(pickle.dumps(self.assignment))
 
     def receive(self) -> Template | int | None:
         """Take one message. It may bring a template, or a descriptor on which to answer system calls."""
@@ -98,14 +98,14 @@ class Process:
         elif kind == child.STEPS_DONE:
             self.steps_done = int(number)
         elif kind == child.WATCH_MY_SYSCALLS:
-            self.journal.note(Event.SYSCALLS_WATCHED)
+            self.event_file.note(Event.SYSCALLS_WATCHED)
             return descriptors[0]
         elif kind == child.LEFT_A_TEMPLATE:
             return Template(
                 line=socket.socket(fileno=descriptors[0]),
                 session=int(number),
-                pause=pickle.loads(child.pause_file(self.request.scratch, int(number)).read_bytes()),
-                request=self.request,
+                pause=pickle.loads(child.pause_file(self.assignment.scratch, int(number)).read_bytes()),
+                assignment=self.assignment,
                 places=self.places,
                 maker=self.command,
             )
@@ -130,15 +130,15 @@ class Process:
         if self.template:
             self.template.children -= 1
         self.to_child.close()
-        self.journal.close()
+        self.event_file.close()
 
-    def ending(self, status: int) -> Trace | Failed:
+    def ending(self, status: int) -> FilesRead | Failed:
         """What the process read if it left an answer, or else why it did not."""
-        if status or not self.request.answer_file.exists():
+        if status or not self.assignment.answer_file.exists():
             return Failed(
                 "\n".join([self._cause_of_death(os.waitstatus_to_exitcode(status)), *self._last_output()])
             )
-        return traces.trace_of(self.request.scratch, self.places)
+        return summary.files_read_by(self.assignment.scratch, self.places)
 
     def _cause_of_death(self, code: int) -> str:
         if self.timed_out:

@@ -8,8 +8,8 @@ from baselinekit.config import Config
 from baselinekit.files import read_if_present, sha256
 from baselinekit.model.measurements import Job, TimeJob, pass_of
 from baselinekit.model.routes import Route, Step, StepKind
-from baselinekit.worker.request import platform_for
-from baselinekit.worker.sources import leading_imports, prologue_of, statements_of
+from baselinekit.worker.assignment import platform_for
+from baselinekit.worker.loading.sources import leading_imports, prologue_of, statements_of
 
 
 def steps_to_load(file: str, checkout: Checkout) -> Route:

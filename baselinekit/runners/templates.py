@@ -13,11 +13,11 @@ from baselinekit.model.dependencies import Dependency, Kind
 from baselinekit.model.measurements import ImportJob, Pass, pass_of
 from baselinekit.model.routes import StepKind
 from baselinekit.runners.child import Pause
-from baselinekit.selection.digests import Digests, with_shadowing
-from baselinekit.tracing import traces
+from baselinekit.selection.digests import Digests, with_hiding_modules
+from baselinekit.tracing import summary
 from baselinekit.tracing.places import Places
-from baselinekit.worker.request import Request
-from baselinekit.worker.sources import prologue_of
+from baselinekit.worker.assignment import Assignment
+from baselinekit.worker.loading.sources import prologue_of
 
 MOST_TEMPLATES = 24
 
@@ -36,7 +36,7 @@ class Template:
     line: socket.socket
     session: int
     pause: Pause
-    request: Request
+    assignment: Assignment
     """That of the job which left it."""
     places: Places
     maker: Command | None
@@ -47,11 +47,11 @@ class Template:
     """The last command that found it so."""
     children: int = 0
 
-    def fits(self, request: Request) -> bool:
-        position, job = self.pause.position, request.job
-        if request.sharing.family != self.request.sharing.family:
+    def fits(self, assignment: Assignment) -> bool:
+        position, job = self.pause.position, assignment.job
+        if assignment.sharing.family != self.assignment.sharing.family:
             return False
-        if request.route[: len(position.steps)] != position.steps:
+        if assignment.route[: len(position.steps)] != position.steps:
             return False
         if position.keys is None:
             return True
@@ -93,15 +93,21 @@ class Templates:
         self._all.remove(template)
         template.line.close()
 
-    def best_for(self, request: Request, command: Command) -> Template | None:
-        fitting = [each for each in self._all if each.fits(request)]
+    def best_for(self, assignment: Assignment, command: Command) -> Template | None:
+        fitting = [each for each in self._all if each.fits(assignment)]
         for template in sorted(fitting, key=lambda each: each.progress, reverse=True):
-            if template.maker is None and request.sharing.may_start_warm and template.valid_in is not command:
-                if _is_valid(template, request, command):
+            if (
+                template.maker is None
+                and assignment.sharing.may_start_warm
+                and template.valid_in is not command
+            ):
+                if _is_valid(template, assignment, command):
                     template.valid_in = command
                 elif not template.children:
                     self.remove(template)
-            if template.maker is command or (template.valid_in is command and request.sharing.may_start_warm):
+            if template.maker is command or (
+                template.valid_in is command and assignment.sharing.may_start_warm
+            ):
                 self._all.remove(template)
                 self._all.append(template)
                 return template
@@ -129,63 +135,65 @@ class Templates:
 def _is_worth_keeping(template: Template) -> bool:
     """Shadows are rare, and their templates would double the daemon's memory."""
     has_begun = any(step.kind is StepKind.BEGIN for step in template.pause.position.steps)
-    return template.request.sharing.stays_warm and (
-        pass_of(template.request.job) is Pass.REAL or not has_begun
+    return template.assignment.sharing.stays_warm and (
+        pass_of(template.assignment.job) is Pass.REAL or not has_begun
     )
 
 
 def _is_superseded(older: Template, newer: list[Template]) -> bool:
     for each in newer:
-        if each.request.sharing.late_modules != older.request.sharing.late_modules:
+        if each.assignment.sharing.late_modules != older.assignment.sharing.late_modules:
             return True
-        is_alike = (each.request.sharing.family, each.pause.position) == (
-            older.request.sharing.family,
+        is_alike = (each.assignment.sharing.family, each.pause.position) == (
+            older.assignment.sharing.family,
             older.pause.position,
         )
-        if is_alike and not each.request.sharing.may_start_warm:
+        if is_alike and not each.assignment.sharing.may_start_warm:
             return True
     return False
 
 
-def _digests_in(command: Command, request: Request) -> Digests:
-    return command.digests.setdefault(request.checkout.root, Digests(request.checkout))
+def _digests_in(command: Command, assignment: Assignment) -> Digests:
+    return command.digests.setdefault(assignment.checkout.root, Digests(assignment.checkout))
 
 
-def _digest(dependency: Dependency, request: Request, command: Command) -> str:
-    variables = request.variables
+def _digest(dependency: Dependency, assignment: Assignment, command: Command) -> str:
+    variables = assignment.variables
     if dependency.name == "*":
         variables = {name: variables[name] for name in variables.keys() - environment.fresh_caches("").keys()}
-    return _digests_in(command, request).of(dependency, fixture="", variables=variables)
+    return _digests_in(command, assignment).of(dependency, fixture="", variables=variables)
 
 
 def _note_digests(template: Template, maker: Command) -> bool:
     """Returns False if what it read may not be what is there now."""
-    pause, request = template.pause, template.request
+    pause, assignment = template.pause, template.assignment
     with suppress(OSError):
-        trace = traces.trace_so_far(pause.journal, template.places, pause.read_as_text, pause.unfinished)
-        dependencies = with_shadowing(trace.dependencies)
+        files_read = summary.files_read_so_far(
+            pause.event_file, template.places, pause.read_as_text, pause.unfinished
+        )
+        dependencies = with_hiding_modules(files_read.dependencies)
         dependencies += [
-            Dependency(Kind.SHADOWING, name)
+            Dependency(Kind.HIDING_MODULES, name)
             for name in map(template.places.in_repository, pause.unfinished)
             if name
         ]
-        template.digests = {each: _digest(each, request, maker) for each in dependencies}
+        template.digests = {each: _digest(each, assignment, maker) for each in dependencies}
         was_edited = any(
-            _digests_in(maker, request).changed_since(each, maker.began_ns) for each in dependencies
+            _digests_in(maker, assignment).changed_since(each, maker.began_ns) for each in dependencies
         )
-        return trace.is_complete and not trace.strays and not was_edited
+        return files_read.is_complete and not files_read.strays and not was_edited
     return False
 
 
-def _is_valid(template: Template, request: Request, command: Command) -> bool:
+def _is_valid(template: Template, assignment: Assignment, command: Command) -> bool:
     with suppress(OSError):
         # A clone that was made again in the same place is another folder than the one that it works in.
         if not os.path.samestat(
-            template.pause.current_folder, os.stat(request.checkout.root / request.checkout.prefix)
+            template.pause.current_folder, os.stat(assignment.checkout.root / assignment.checkout.prefix)
         ):
             return False
         return all(
             sha256(prologue_of(read_if_present(Path(path)) or b"")) == digest
             for path, digest in template.pause.unfinished.items()
-        ) and all(_digest(each, request, command) == digest for each, digest in template.digests.items())
+        ) and all(_digest(each, assignment, command) == digest for each, digest in template.digests.items())
     return False

@@ -12,7 +12,7 @@ from baselinekit.checkout import Checkout
 from baselinekit.errors import BaselineError
 from baselinekit.files import read_if_present, sha256, sha256_of_file, write_atomically
 from baselinekit.model.dependencies import Dependency, Kind
-from baselinekit.selection import shadowing
+from baselinekit.selection import hiding_modules
 
 LARGE_FILE_BYTES = 4 << 20
 """From this size, a file's hash is kept for as long as its times stay the same."""
@@ -42,7 +42,7 @@ class Digests:
 
     def changed_since(self, dependency: Dependency, moment_ns: int) -> bool:
         kind, name = dependency
-        if kind in (Kind.VARIABLE, Kind.SHADOWING):
+        if kind in (Kind.VARIABLE, Kind.HIDING_MODULES):
             return False
         if kind is Kind.OUTSIDE_PROBE and os.path.isdir(name):  # Such as /tmp, which others write to.
             return False
@@ -58,8 +58,8 @@ class Digests:
         try:
             if kind in (Kind.PROBE, Kind.OUTSIDE_PROBE):
                 return _type_of(path)
-            if kind is Kind.SHADOWING:
-                candidates = shadowing.shadowing_files(name, self._checkout.import_roots)
+            if kind is Kind.HIDING_MODULES:
+                candidates = hiding_modules.that_could_hide(name, self._checkout.import_roots)
                 return " ".join(sorted(filter(self._exists, candidates)))
             if kind is Kind.FOLDER:
                 return sha256(repr(sorted(set(os.listdir(path)) - {"__pycache__", ".git"})))
@@ -94,12 +94,12 @@ class Digests:
         return digest
 
 
-def with_shadowing(dependencies: Collection[Dependency]) -> list[Dependency]:
+def with_hiding_modules(dependencies: Collection[Dependency]) -> list[Dependency]:
     """Each imported file also depends on there being no other that would take its import over."""
     return sorted(
         {
             *dependencies,
-            *(Dependency(Kind.SHADOWING, each.name) for each in dependencies if each.is_python_source),
+            *(Dependency(Kind.HIDING_MODULES, each.name) for each in dependencies if each.is_python_source),
         }
     )
 

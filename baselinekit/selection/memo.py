@@ -17,9 +17,9 @@ from baselinekit.checkout import Checkout
 from baselinekit.errors import BaselineError
 from baselinekit.files import sha256, write_atomically
 from baselinekit.model.dependencies import Dependency, Kind
-from baselinekit.model.measurements import Imported, ImportJob, Measured, MeasureJob, Trace
+from baselinekit.model.measurements import FilesRead, Imported, ImportJob, Measured, MeasureJob
 from baselinekit.selection import source
-from baselinekit.selection.digests import Digests, with_shadowing
+from baselinekit.selection.digests import Digests, with_hiding_modules
 
 ENTRIES_PER_JOB = 8
 ENTRIES_WORTH_PARSING_FOR = 2
@@ -58,11 +58,11 @@ class Memo:
                 changed = self._changed_sources(entry["digests"], job, variables)
                 if changed is None or (changed and age >= ENTRIES_WORTH_PARSING_FOR):
                     continue
-                if trace := self._trace_despite(changed, answer.trace):
+                if files_read := self._files_read_despite(changed, answer.files_read):
                     for name in _objects_of(answer):
                         (self._objects_folder / name).write_bytes(self._read_blob(name))
                     os.utime(path)
-                    return replace(answer, trace=trace)
+                    return replace(answer, files_read=files_read)
         return None
 
     def _changed_sources(
@@ -78,9 +78,11 @@ class Memo:
                 changed[name] = then
         return changed
 
-    def _trace_despite(self, changed_sources: Mapping[str, str], trace: Trace) -> Trace | None:
+    def _files_read_despite(
+        self, changed_sources: Mapping[str, str], files_read: FilesRead
+    ) -> FilesRead | None:
         """With its functions on the lines where they are now. None if an edit reaches anything that ran."""
-        functions = dict(trace.functions)
+        functions = dict(files_read.functions)
         for name, then in changed_sources.items():
             old, new = self._read_blob(then), (self._checkout.root / name).read_bytes()
             edited = source.edited_functions(old, new)
@@ -91,16 +93,16 @@ class Memo:
                 return None
             if name in functions:
                 functions[name] = source.moved_lines(old, new, functions[name])
-        return replace(trace, functions=functions)
+        return replace(files_read, functions=functions)
 
     def keep(
         self, job: ImportJob | MeasureJob, variables: Variables, answer: Imported | Measured, started_ns: int
     ) -> None:
         """Remember an answer, unless something that it depends on has changed since the command started."""
-        if not answer.trace.is_complete:
+        if not answer.files_read.is_complete:
             return
-        sources = [each for each in answer.trace.dependencies if each.is_python_source]
-        dependencies = with_shadowing(answer.trace.dependencies)
+        sources = [each for each in answer.files_read.dependencies if each.is_python_source]
+        dependencies = with_hiding_modules(answer.files_read.dependencies)
         with suppress(*_MISSING_OR_DAMAGED):
             digests = [
                 [*each, self._digests.of(each, fixture=_fixture_of(job), variables=variables)]

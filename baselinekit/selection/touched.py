@@ -12,7 +12,7 @@ from baselinekit.model.choice import Touched
 from baselinekit.model.dependencies import Dependency, Kind
 from baselinekit.model.footprints import Footprint, declaring_files
 from baselinekit.project import Project
-from baselinekit.selection import settings, shadowing, watchlist
+from baselinekit.selection import hiding_modules, settings, watchlist
 from baselinekit.selection.watchlist import Watchlist
 
 
@@ -123,7 +123,7 @@ class _Diff:
         if not change.is_edit:
             yield from self._hit_by_existence(change.path, watched)
             if change.new and change.path.endswith(".py"):
-                for file in shadowing.shadowed_by(
+                for file in hiding_modules.hidden_by(
                     change.path, watched.files, self._project.worktree.import_roots
                 ):
                     yield Dependency(Kind.FILE, file)

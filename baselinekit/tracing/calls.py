@@ -26,10 +26,11 @@ class Calls:
                 return monitoring.DISABLE
 
             # Debuggers, coverage and profilers have 0 to 2.
-            tool = next(tool for tool in (4, 3, 5) if monitoring.get_tool(tool) is None)
+            self._tool = tool = next(tool for tool in (4, 3, 5) if monitoring.get_tool(tool) is None)
             monitoring.use_tool_id(tool, "baselinekit")
             monitoring.register_callback(tool, monitoring.events.PY_START, started)
             monitoring.set_events(tool, monitoring.events.PY_START)
+            monitoring.restart_events()  # An earlier key has disabled those of the functions that it ran.
         else:
             self._first_thread = _next_thread_number()
             self._profile = cProfile.Profile(subcalls=False, builtins=False)
@@ -62,6 +63,12 @@ class Calls:
         else:
             self._profile.disable()
             return [entry.code for entry in self._profile.getstats() if isinstance(entry.code, CodeType)]
+
+    def close(self) -> None:
+        if sys.version_info >= (3, 12):
+            sys.monitoring.set_events(self._tool, sys.monitoring.events.NO_EVENTS)
+            sys.monitoring.register_callback(self._tool, sys.monitoring.events.PY_START, None)
+            sys.monitoring.free_tool_id(self._tool)
 
     def take(self) -> list[CodeType]:
         """Those since the last time, which each copy of this process would otherwise go through again."""

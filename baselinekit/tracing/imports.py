@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from baselinekit.tracing import tracer
-from baselinekit.tracing.journal import Event
+from baselinekit.tracing.events import Event
 from baselinekit.tracing.tracer import Caller
 
 

@@ -1,24 +1,53 @@
-"""Running our code when a function is called or a module is imported."""
+"""Running our code when a function is called or a module is imported, until that is undone."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import wraps
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+_INHERITED = object()
 
-def call_before(owner: Any, name: str, observer: Callable[..., object]) -> None:
-    """Have `observer` see the arguments of each call to `owner.name`."""
-    original = getattr(owner, name)
 
-    @wraps(original, updated=())
-    def observed(*args: Any, **kwargs: Any) -> Any:
-        observer(*args, **kwargs)
-        return original(*args, **kwargs)
+class Patches(ExitStack):
+    """Changes to other people's modules and classes. Closing it undoes them, the latest first."""
 
-    setattr(owner, name, observed)
+    def replace(self, owner: Any, name: str, value: object) -> None:
+        original = vars(owner).get(name, _INHERITED)
+        setattr(owner, name, value)
+        if original is _INHERITED:
+            self.callback(delattr, owner, name)
+        else:
+            self.callback(setattr, owner, name, original)
+
+    def call_before(self, owner: Any, name: str, observer: Callable[..., object]) -> None:
+        """Have `observer` see the arguments of each call to `owner.name`."""
+        original = getattr(owner, name)
+
+        @wraps(original, updated=())
+        def observed(*args: Any, **kwargs: Any) -> Any:
+            observer(*args, **kwargs)
+            return original(*args, **kwargs)
+
+        self.replace(owner, name, observed)
+
+    def add_finder(self, finder: Any) -> None:
+        """Have each import ask `finder` first."""
+        sys.meta_path.insert(0, finder)
+        self.callback(_remove_finder, finder)
+
+    def when_imported(self, name: str, callback: Callable[[ModuleType], None]) -> None:
+        """Call back as soon as the module is there, which may be now."""
+        if name in sys.modules:
+            callback(sys.modules[name])
+        else:
+            self.add_finder(_CallbackFinder(name, callback))
+
+
+def _remove_finder(finder: object) -> None:
+    sys.meta_path[:] = [other for other in sys.meta_path if other is not finder]
 
 
 is_own_fork = False
@@ -47,13 +76,14 @@ def ask_later_finders(
 
 
 class _CallbackFinder:
-    def __init__(self) -> None:
-        self.callbacks: dict[str, list[Callable[[ModuleType], None]]] = {}
+    def __init__(self, module: str, callback: Callable[[ModuleType], None]) -> None:
+        self._module = module
+        self._callback = callback
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in self.callbacks:
+        if name != self._module:
             return None
         spec = ask_later_finders(self, name, path, target)
         if spec and spec.loader:
@@ -61,20 +91,7 @@ class _CallbackFinder:
 
             def execute_and_call_back(module: ModuleType) -> None:
                 execute(module)
-                for callback in self.callbacks[name]:
-                    callback(module)
+                self._callback(module)
 
             spec.loader.exec_module = execute_and_call_back  # type: ignore[method-assign]
         return spec
-
-
-_finder = _CallbackFinder()
-
-
-def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
-    """Call back as soon as the module is there, which may be now."""
-    if name in sys.modules:
-        callback(sys.modules[name])
-        return
-    _finder.callbacks.setdefault(name, []).append(callback)
-    sys.meta_path[:] = [_finder, *(other for other in sys.meta_path if other is not _finder)]

@@ -5,8 +5,8 @@ from functools import partial, reduce
 from types import ModuleType
 
 from baselinekit.tracing import tracer
-from baselinekit.tracing.journal import Event
-from baselinekit.tracing.patching import when_imported
+from baselinekit.tracing.events import Event
+from baselinekit.tracing.patching import Patches
 
 _READERS = {
     "safetensors": "safe_open",
@@ -19,14 +19,15 @@ _READERS = {
 
 def install() -> None:
     """Call before anything imports these libraries, since their users copy the names."""
+    patches = Patches()  # They stay for as long as the process, and do nothing while no tracer runs.
     for library, function in _READERS.items():
-        when_imported(library, partial(_observe, function))
+        patches.when_imported(library, partial(_observe, patches, function))
 
 
-def _observe(function: str, module: ModuleType) -> None:
+def _observe(patches: Patches, function: str, module: ModuleType) -> None:
     *owners, name = function.split(".")
     with suppress(AttributeError, TypeError):  # Another version of the library.
-        tracer.observe(reduce(getattr, owners, module), name, _on_read)
+        tracer.observe(patches, reduce(getattr, owners, module), name, _on_read)
 
 
 def _on_read(*args: object, **kwargs: object) -> None:

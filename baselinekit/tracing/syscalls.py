@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any, NamedTuple, Protocol
 
-from baselinekit.tracing.journal import Event, Journal, kind_of_open
+from baselinekit.tracing.events import Event, EventFile, kind_of_open
 from baselinekit.tracing.places import Places
 
 
@@ -92,7 +92,7 @@ def _restart_interrupted_opens() -> None:
 class Watched(Protocol):
     pid: int
     places: Places
-    journal: Journal
+    event_file: EventFile
 
 
 def answer(listener: int, process_of: Callable[[int], Watched | None]) -> None:
@@ -113,30 +113,33 @@ def answer(listener: int, process_of: Callable[[int], Watched | None]) -> None:
 
 
 def _note_call(process: Watched, thread: int, number: int, args: list[int]) -> None:
-    journal = process.journal
+    event_file = process.event_file
     try:
         path, flags = _path_and_flags(thread, number, args)
-        path = journal.absolute(path)
+        path = event_file.absolute(path)
         if not process.places.is_system(path):
             _note(
-                journal, path, flags, by_subprocess=not os.path.exists(f"/proc/{process.pid}/task/{thread}")
+                event_file,
+                path,
+                flags,
+                by_subprocess=not os.path.exists(f"/proc/{process.pid}/task/{thread}"),
             )
     except PermissionError:
-        journal.note(Event.SYSCALL_UNREADABLE)
+        event_file.note(Event.SYSCALL_UNREADABLE)
     except (OSError, OverflowError):
         pass  # A bad pointer or descriptor, which the call itself will now report.
 
 
-def _note(journal: Journal, path: str, flags: int, *, by_subprocess: bool) -> None:
+def _note(event_file: EventFile, path: str, flags: int, *, by_subprocess: bool) -> None:
     event = kind_of_open(path, flags)
     is_listing = flags & os.O_DIRECTORY
     if event is not Event.READ:
-        journal.note(event, path)
+        event_file.note(event, path)
     elif by_subprocess:
-        journal.note(Event.LISTED if is_listing else Event.OPENED_BY_SUBPROCESS, path)
+        event_file.note(Event.LISTED if is_listing else Event.OPENED_BY_SUBPROCESS, path)
     elif not is_listing and not path.endswith((".py", ".pyc")):
         # Of the process's own listings and source files, the tracer inside it knows which count.
-        journal.note(Event.OPENED, path)
+        event_file.note(Event.OPENED, path)
 
 
 def _path_and_flags(thread: int, number: int, args: list[int]) -> tuple[str, int]:

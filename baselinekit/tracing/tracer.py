@@ -13,8 +13,8 @@ from types import CodeType, FrameType
 from typing import Any
 
 from baselinekit.tracing import calls
-from baselinekit.tracing.journal import Event, Journal, kind_of_open
-from baselinekit.tracing.patching import call_before
+from baselinekit.tracing.events import Event, EventFile, kind_of_open
+from baselinekit.tracing.patching import Patches
 from baselinekit.tracing.places import BASELINEKIT, STDLIB, Places
 
 _IMPORT_MACHINERY = (
@@ -56,8 +56,9 @@ class Caller(Enum):
 class Tracer:
     def __init__(self, places: Places, folder: str) -> None:
         self.places = places
-        self.journal = Journal(folder)
-        self.note, self._absolute = self.journal.note, self.journal.absolute
+        self._patches = Patches()
+        self.event_file = EventFile(folder)
+        self.note, self._absolute = self.event_file.note, self.event_file.absolute
         self.temporary_paths: list[str] = []
         """The files and folders that the project had `tempfile` make."""
         self._source_read_as_text: dict[Caller, set[str]] = {caller: set() for caller in Caller}
@@ -71,6 +72,7 @@ class Tracer:
     def watch_calls(self) -> None:
         """Without this, each source file counts whole."""
         self._calls = calls.Calls()
+        self._patches.callback(self._calls.close)
 
     def seeing_calls(self, is_on: bool) -> AbstractContextManager[None]:
         return self._calls.switched(is_on) if self._calls else nullcontext()
@@ -79,10 +81,15 @@ class Tracer:
         global _running
         self._listen_to_audit_events()
         self._watch_unaudited_calls()
-        observe(type(os.environ), "__getitem__", lambda _, name: self._on_variable(os.fsdecode(name)))
-        observe(type(os.environ), "__iter__", lambda _: self._on_variable("*"))
+        observe(
+            self._patches,
+            type(os.environ),
+            "__getitem__",
+            lambda _, name: self._on_variable(os.fsdecode(name)),
+        )
+        observe(self._patches, type(os.environ), "__iter__", lambda _: self._on_variable("*"))
         # TorchScript, Triton and their like read a function's source and never call it.
-        observe(inspect, "findsource", self._on_source_lookup)
+        observe(self._patches, inspect, "findsource", self._on_source_lookup)
         _running = self
 
     def _listen_to_audit_events(self) -> None:
@@ -107,11 +114,12 @@ class Tracer:
             handlers["sys.setprofile"] = self._on_profiler
 
         def audit(event: str, args: tuple[Any, ...]) -> None:
-            if event in handlers and current():
+            if event in handlers and current() is self:
                 with _harmlessly():
                     handlers[event](*args)
 
-        sys.addaudithook(audit)
+        sys.addaudithook(audit)  # Python cannot take one away again.
+        self._patches.callback(handlers.clear)
 
     def _watch_unaudited_calls(self) -> None:
         """These raise no audit event, or one that leaves `dir_fd` out."""
@@ -122,12 +130,13 @@ class Tracer:
         }
         for name, observer in observers.items():
             original = getattr(os, name)
-            observe(os, name, observer)
+            observe(self._patches, os, name, observer)
             for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
                 if original in functions:
                     functions.add(getattr(os, name))
+                    self._patches.callback(functions.discard, getattr(os, name))
         if accessor := getattr(pathlib, "_NormalAccessor", None):  # Python 3.10 keeps its own copy.
-            accessor.stat = staticmethod(os.stat)
+            self._patches.replace(accessor, "stat", staticmethod(os.stat))
 
     def stop(self) -> None:
         global _running
@@ -137,6 +146,7 @@ class Tracer:
             self.note(Event.CALLS_HIDDEN)
         self._note_text_that_was_data()
         self._note_text_that_ran()
+        self._patches.close()
 
     def note_calls_so_far(self) -> None:
         """Call while paused."""
@@ -220,7 +230,7 @@ class Tracer:
             return
         if self.places.is_system(path) and self.caller() is not Caller.PROJECT:
             return
-        # A link outside the repository may be gone by the time the journal is read.
+        # A link outside the repository may be gone by the time the event file is read.
         if not self.places.in_repository(path) and self.places.in_repository(os.path.realpath(path)):
             path = os.path.realpath(path)
         event = kind_of_open(path, flags)
@@ -352,7 +362,7 @@ def _harmlessly() -> Iterator[None]:
         yield
 
 
-def observe(owner: Any, name: str, observer: Callable[..., object]) -> None:
+def observe(patches: Patches, owner: Any, name: str, observer: Callable[..., object]) -> None:
     """Have `observer` see the arguments of each call to `owner.name` that is being traced."""
 
     def if_tracing(*args: Any, **kwargs: Any) -> None:
@@ -360,7 +370,7 @@ def observe(owner: Any, name: str, observer: Callable[..., object]) -> None:
             with _harmlessly():
                 observer(*args, **kwargs)
 
-    call_before(owner, name, if_tracing)
+    patches.call_before(owner, name, if_tracing)
 
 
 def note_path(event: Event, name: object) -> None:

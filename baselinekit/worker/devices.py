@@ -17,10 +17,10 @@ from baselinekit import environment
 from baselinekit.config import DEVICES, Platform
 from baselinekit.errors import BaselineError
 from baselinekit.tracing import tracer
-from baselinekit.tracing.patching import when_imported
+from baselinekit.tracing.patching import Patches
 from baselinekit.tracing.places import Places
 from baselinekit.worker import tf32
-from baselinekit.worker.sources import named_by_project
+from baselinekit.worker.loading.sources import named_by_project
 
 SEED = 0
 
@@ -54,8 +54,8 @@ def apply_torch_settings(threads: int) -> None:
         set_determinism(_determinism)
         torch.default_generator.manual_seed(SEED)
 
-    when_imported("torch", apply)
-    when_imported("torch._inductor.config", lambda _: _set_determinism_of_inductor())
+    Patches().when_imported("torch", apply)
+    Patches().when_imported("torch._inductor.config", lambda _: _set_determinism_of_inductor())
 
 
 def set_determinism(mode: str) -> None:

@@ -8,6 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from baselinekit.authoring import outputs
+from baselinekit.authoring.case import Case, Timer
+from baselinekit.authoring.declare import Fixture, point_name
 from baselinekit.compare import sketches
 from baselinekit.compare.tensors import Outputs
 from baselinekit.config import Platform
@@ -28,15 +31,14 @@ from baselinekit.model.shadows import SWITCHED_OFF, WITHOUT_TORCH, Shadow
 from baselinekit.model.tolerance import Tolerances
 from baselinekit.store import objects
 from baselinekit.tracing import tracer
-from baselinekit.tracing.journal import Event
+from baselinekit.tracing.events import Event
 from baselinekit.wording import first_few
-from baselinekit.worker import arithmetic, devices, editions, importing, notes, outputs, timing
-from baselinekit.worker.case import Case, Timer
-from baselinekit.worker.declare import Fixture, point_name
-from baselinekit.worker.task import Task
+from baselinekit.worker import arithmetic, devices, editions, notes, timing
+from baselinekit.worker.loading import importing
+from baselinekit.worker.process import JobProcess
 
 if TYPE_CHECKING:
-    from baselinekit.worker.shadow.tally import Tally
+    from baselinekit.worker.instruments.shadow.evidence import Evidence
 
 Params = Mapping[str, Any]
 
@@ -49,20 +51,20 @@ class KeyRun:
         job: MeasureJob | TimeJob,
         fixture: Fixture,
         platform: Platform,
-        task: Task,
+        process: JobProcess,
     ) -> None:
         self._key = key = job.key
         self._edition = job.edition
         self._fixture = fixture
         self._device = platform.device
-        self._task = task
-        self._config = task.request.config
-        self._places = task.places
+        self._process = process
+        self._config = process.assignment.config
+        self._places = process.places
         self._params = {**(fixture.op.params if fixture.op else {}), **fixture.variants[key.variant]}
         self._points = fixture.op.points if fixture.op else ({},)
         """Those of the tuning space. A fixture that has none has one empty point."""
         self._is_in_float64 = True
-        self._keeps_whole = isinstance(job, MeasureJob) and bool(job.trail_file)
+        self._keeps_whole = isinstance(job, MeasureJob) and bool(job.log_file)
         self._has_only_captured_layers = False
         self.on_result: Callable[[object], object] = lambda _: None
         self.timeout = fixture.timeout or self._config.timeout
@@ -70,7 +72,7 @@ class KeyRun:
     def measure(self, platform_facts: Mapping[str, str]) -> Measured:
         fixture = self._fixture
         self._prepare()
-        began = self._task.seconds()
+        began = self._process.seconds()
         with editions.using(self._edition) as use:
             objects_by_point = {point_name(point): self._write_object(point) for point in self._points}
         first = next(iter(objects_by_point.values()))
@@ -86,7 +88,7 @@ class KeyRun:
             provenance[KEPT_FIELD] = "what the test's modules return"
         return Measured(
             first,
-            seconds=self._task.seconds() - began,
+            seconds=self._process.seconds() - began,
             points={point: name for point, name in objects_by_point.items() if name != first},
             tolerance=self._tolerance,
             environment=environment,
@@ -97,14 +99,14 @@ class KeyRun:
             warnings=tuple(dict.fromkeys(notes.warnings)),
         )
 
-    def measure_shadow(self, tally: "Tally") -> Measured:
+    def measure_shadow(self, evidence: "Evidence") -> Measured:
         """Of the first tuning point."""
-        from baselinekit.worker.shadow.running import finish
+        from baselinekit.worker.instruments.shadow.running import finish
 
         self._prepare()
         with editions.using(self._edition) as use:
             case, result = self._run(self._points[0])
-            replay, shadow, precision = finish(result, case.precision, tally)
+            replay, shadow, precision = finish(result, case.precision, evidence)
             replay, shadow = (_with_notes(each, case) for each in (replay, shadow))
             if self._fixture.store != "full" and not self._keeps_whole:
                 replay, shadow = (
@@ -122,7 +124,7 @@ class KeyRun:
         if not fixture.deterministic:
             devices.set_determinism("warn")
         for pattern in fixture.depends:
-            tracer.note(Event.GLOB_DECLARED, self._task.request.checkout.from_project(pattern))
+            tracer.note(Event.GLOB_DECLARED, self._process.assignment.checkout.from_project(pattern))
         tracer.note_path(Event.CASE_USED, fixture.case_file or None)
 
     def _why_no_shadow(self, environment: Mapping[str, str]) -> str:
@@ -180,7 +182,7 @@ class KeyRun:
             allow_infinity=self._fixture.allow_infinity,
         )
         if self._fixture.op:
-            from baselinekit.worker.ops import check_outputs
+            from baselinekit.authoring.ops import check_outputs
 
             check_outputs(self._fixture.op, kept.tensors, self._fixture.case_file)
         self._is_in_float64 &= "dtype" not in case.params and arithmetic.is_float64_throughout(
@@ -218,7 +220,7 @@ class KeyRun:
                 "keep sketches, return less, or raise max_object_mb in the config, with lfs = true for Git LFS."
             )
         with tracer.paused():
-            return objects.write(kept, Path(self._task.request.scratch))
+            return objects.write(kept, Path(self._process.assignment.scratch))
 
     @cached_property
     def _tolerance(self) -> Tolerances:

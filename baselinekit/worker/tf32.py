@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from baselinekit.tracing.patching import call_before
+from baselinekit.tracing.patching import Patches
 
 _NEWER_SETTER = "_set_fp32_precision_setter"
 
@@ -27,7 +27,7 @@ def switch_off(torch: Any) -> None:
                 set_precision("cuda", "conv", "none")
                 set_precision("cuda", "rnn", "none")
 
-    call_before(torch._C, _NEWER_SETTER, keep_old_flag_in_step)
+    Patches().call_before(torch._C, _NEWER_SETTER, keep_old_flag_in_step)
 
 
 def _matmul_uses_it(torch: Any) -> bool:

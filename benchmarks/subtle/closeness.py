@@ -7,7 +7,7 @@ import torch
 from subtle import edits
 
 from baselinekit import Case
-from baselinekit.worker.leaves import leaves
+from baselinekit.authoring.leaves import leaves
 
 SAVED = "../clean.pt"
 

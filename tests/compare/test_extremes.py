@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from baselinekit import Tolerance, compare_outputs
+from baselinekit.authoring.draws import Draws
+from baselinekit.authoring.outputs import flatten
 from baselinekit.compare.rule import compare
 from baselinekit.compare.sketches import within_budget
 from baselinekit.compare.strength import weaknesses
 from baselinekit.model.tolerance import Terms
 from baselinekit.store import objects
-from baselinekit.worker.draws import Draws
-from baselinekit.worker.outputs import flatten
 
 SIZES = pytest.mark.parametrize("size", [8, 1024], ids=["whole", "sketch"])
 

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from baselinekit import BaselineError, Tolerance, compare_outputs
+from baselinekit.authoring.outputs import flatten
 from baselinekit.compare.rule import compare
 from baselinekit.compare.strength import weaknesses
 from baselinekit.model.tolerance import Terms
-from baselinekit.worker.outputs import flatten
 
 EPS = 2.0**-23
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from baselinekit import Tolerance
+from baselinekit.authoring.outputs import flatten
 from baselinekit.compare.shadows import Side, compare_with_shadows
 from baselinekit.model.shadows import Precision
 from baselinekit.model.tolerance import Terms
-from baselinekit.worker.outputs import flatten
 
 VALUES = np.linspace(1, 2, 32, dtype="float32")
 

@@ -3,12 +3,12 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from baselinekit.authoring.draws import Draws
+from baselinekit.authoring.outputs import flatten
 from baselinekit.compare.rule import compare
 from baselinekit.compare.sketches import within_budget
 from baselinekit.model.tolerance import Terms
 from baselinekit.store import objects
-from baselinekit.worker.draws import Draws
-from baselinekit.worker.outputs import flatten
 
 SHAPE = (8, 512, 1536)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from baselinekit.model.choice import Choice, Touched
-from baselinekit.model.measurements import Failed, Imported, Trace
+from baselinekit.model.measurements import Failed, FilesRead, Imported
 from baselinekit.pipeline.discover import discover
 from tests.pipeline.values import A, declaration, dependencies, known, runs_anywhere
 
@@ -70,7 +70,7 @@ def test_a_touched_fixture_that_cannot_run_here_is_not_imported_unless_its_file_
 
 def test_a_fixture_depends_on_what_its_import_read_but_not_on_a_whole_case_file():
     answer = Imported(
-        (declaration("a", case_files=("a.json",)),), Trace(dependencies("file a.json", "file model.py"))
+        (declaration("a", case_files=("a.json",)),), FilesRead(dependencies("file a.json", "file model.py"))
     )
     discovery, _ = discovered(TOUCHING_A, {"a.py": answer})
     assert discovery.declared["a"].dependencies == dependencies("file model.py")

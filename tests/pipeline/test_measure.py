@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from baselinekit.model.measurements import Failed, MeasureJob, Trace, Unmeasured
+from baselinekit.model.measurements import Failed, FilesRead, MeasureJob, Unmeasured
 from baselinekit.pipeline.measure import measure, repeat
 from baselinekit.pipeline.select import Selection
 from tests.pipeline.values import GPU, OBJECTS, A, measured
@@ -55,6 +55,6 @@ def test_what_was_repeated_before_does_not_run_again():
 
 
 def test_a_measurement_from_the_memo_takes_the_second_runs_line_numbers():
-    first = measured(1.0, ran_now=False, trace=Trace(functions={"a.py": [1]}))
-    second = replace(first, ran_now=True, trace=Trace(functions={"a.py": [51]}))
-    assert repeat([A], SELECTION, {A: first}, Answering(second))[A].trace == second.trace
+    first = measured(1.0, ran_now=False, files_read=FilesRead(functions={"a.py": [1]}))
+    second = replace(first, ran_now=True, files_read=FilesRead(functions={"a.py": [51]}))
+    assert repeat([A], SELECTION, {A: first}, Answering(second))[A].files_read == second.files_read

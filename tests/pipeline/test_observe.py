@@ -1,5 +1,5 @@
 from baselinekit.model.footprints import Footprint
-from baselinekit.model.measurements import Failed, Trace
+from baselinekit.model.measurements import Failed, FilesRead
 from baselinekit.pipeline.discover import Discovery
 from baselinekit.pipeline.observe import PathFacts, observe, traced_footprints
 from tests.pipeline.values import GPU, A, declaration, dependencies, measured
@@ -11,7 +11,7 @@ def footprint(*lines):
 
 def test_a_fixture_reads_what_its_import_and_its_keys_do_less_what_only_the_memo_needs():
     measurements = {
-        A: measured(1.0, trace=Trace(dependencies("file data", "variable HOME", "outside /w"))),
+        A: measured(1.0, files_read=FilesRead(dependencies("file data", "variable HOME", "outside /w"))),
         GPU: Failed("no good"),
     }
     assert traced_footprints(Discovery(footprint("file a.py")), measurements) == footprint(

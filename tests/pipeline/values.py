@@ -1,5 +1,6 @@
 """Values for the stages' tests, which need neither git nor a process."""
 
+from baselinekit.authoring.outputs import flatten
 from baselinekit.errors import Damage
 from baselinekit.files import sha256
 from baselinekit.model.dependencies import Dependency, Kind
@@ -11,7 +12,6 @@ from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline.discover import Known
 from baselinekit.pipeline.judge import Objects
 from baselinekit.store import objects
-from baselinekit.worker.outputs import flatten
 
 A, B, GPU = Key("cpu/a/default"), Key("cpu/b/default"), Key("cuda/a/default")
 HERE = {"device": "cpu", "machine": "x86_64", "numpy": "2.0"}

@@ -78,7 +78,8 @@ def test_apple_chips_are_told_apart_and_a_ref_without_the_name_stays_exact():
 
 SETTINGS = """
 import json
-from baselinekit.worker import devices, tf32
+from baselinekit.worker import devices
+from baselinekit.worker import tf32
 devices.apply_torch_settings(1)
 import torch, torch._inductor.config as inductor
 def state():

@@ -1,0 +1,1 @@
+"""What users import: fixtures, their case, `capture`, converters, case files and weights."""

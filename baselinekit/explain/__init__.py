@@ -1,0 +1,1 @@
+"""Why a key moved: lining up the operations of two runs, and telling a refactor from a change."""

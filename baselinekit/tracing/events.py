@@ -1,0 +1,113 @@
+"""The file to which each event is appended as it happens, so that forked workers are heard too."""
+
+import json
+import os
+from collections.abc import Iterator
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from baselinekit.files import read_if_present
+
+
+class Event(str, Enum):
+    # These name a path.
+    READ = "read"
+    WRITTEN = "written"
+    """The file holds only what the process put there."""
+    APPENDED = "appended"
+    LISTED = "listed"
+    PROBED = "probed"
+    """The project tested for its existence."""
+    PROBED_BY_LIBRARY = "probed by a library"
+    LINKS_FOLLOWED = "links followed"
+    """Only the links on the way to it count."""
+    IMPORTED = "imported"
+    """Python source, of which only the functions that ran count."""
+    SOURCE_USED = "source used"
+    """Python source that counts whole, since it ran in a way that hides its calls."""
+    OPENED = "opened"
+    """A system call opened it. That may be a READ as well, or native code's doing."""
+    OPENED_BY_SUBPROCESS = "opened by a subprocess"
+    NAMED_IN_COMMAND = "named in a command"
+    CASE_FILE_PARSED = "case file parsed"
+    CASE_USED = "case used"
+    """The key is one of this file's cases."""
+    FUNCTIONS_RAN = "functions ran"
+    """Comes with their first lines."""
+
+    # These name a glob or a variable.
+    GLOB_DECLARED = "glob declared"
+    VARIABLE_READ = "variable read"
+
+    # These name nothing.
+    SUBPROCESS_STARTED = "subprocess started"
+    CALLS_HIDDEN = "calls hidden"
+    """Functions may have run unseen: in another thread, a forked worker or compiled code."""
+    SYSCALLS_WATCHED = "system calls watched"
+    SYSCALL_UNREADABLE = "system call unreadable"
+
+
+def kind_of_open(path: str, flags: int) -> Event:
+    if flags & (os.O_TRUNC | os.O_EXCL) or (flags & os.O_CREAT and not os.path.lexists(path)):
+        return Event.WRITTEN
+    return Event.APPENDED if flags & os.O_ACCMODE == os.O_WRONLY else Event.READ
+
+
+class EventFile:
+    def __init__(self, folder: str) -> None:
+        self._file = _open(folder)
+        self._noted: set[tuple[object, ...]] = set()
+
+    def note(self, event: Event, name: str = "", lines: tuple[int, ...] = ()) -> None:
+        row = (event, name, lines)
+        if row not in self._noted:
+            self._noted.add(row)
+            os.write(self._file, json.dumps(row).encode() + b"\n")
+
+    def absolute(self, path: str) -> str:
+        """As the system resolves it, for which `link/..` is the parent of the link's target."""
+        if ".." not in path:
+            return os.path.abspath(path)
+        walked = "/" if path.startswith("/") else os.getcwd()
+        for part in path.split("/"):
+            if part == ".." and os.path.islink(walked):
+                self.note(Event.LINKS_FOLLOWED, walked)
+                walked = os.path.realpath(walked)
+            walked = os.path.normpath(os.path.join(walked, part))
+        return walked
+
+    def fileno(self) -> int:
+        return self._file
+
+    def contents(self) -> bytes:
+        return os.pread(self._file, os.fstat(self._file).st_size, 0)
+
+    def inherit(self, contents: bytes) -> None:
+        """Begin with what a template has noted."""
+        os.write(self._file, contents)
+
+    def move_to(self, folder: str) -> None:
+        """Go on in the event file that has inherited this one."""
+        os.close(self._file)
+        self._file = _open(folder)
+
+    def close(self) -> None:
+        os.close(self._file)
+
+
+def read_events(folder: str) -> bytes:
+    return read_if_present(_path(folder)) or b""
+
+
+def rows(contents: bytes) -> Iterator[tuple[Event, str, Any]]:
+    for event, name, lines in json.loads(b"[%s]" % b",".join(contents.split(b"\n")[:-1])):
+        yield Event(event), name, lines
+
+
+def _open(folder: str) -> int:
+    return os.open(_path(folder), os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+
+
+def _path(folder: str) -> Path:
+    return Path(folder, "events")

@@ -1,0 +1,203 @@
+"""Summing a finished process's event file up as what it read."""
+
+import filecmp
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache
+
+from baselinekit.model.dependencies import Dependency, Kind
+from baselinekit.model.measurements import FilesRead
+from baselinekit.tracing.events import Event, read_events, rows
+from baselinekit.tracing.places import Places
+
+NATIVE_SOURCES = "**/*.{c,cc,cpp,cxx,cu,cuh,h,hpp,hip,metal,mm,pyx,pxd,rs}"
+_NATIVE_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib)$")
+_PACKAGE_RECORD = re.compile(r"\.(egg|dist)-info(/|$)")
+_MOST_LINKS = 40
+_READING = {
+    Event.READ,
+    Event.OPENED,
+    Event.OPENED_BY_SUBPROCESS,
+    Event.LISTED,
+    Event.IMPORTED,
+    Event.SOURCE_USED,
+}
+
+Events = Mapping[Event, set[str]]
+"""The names that each kind of event came with."""
+
+
+def files_read_by(folder: str, places: Places) -> FilesRead:
+    return _summed_up(*_by_kind(read_events(folder)), places)
+
+
+def files_read_so_far(
+    contents: bytes, places: Places, read_as_text: Collection[str], unfinished: Collection[str]
+) -> FilesRead:
+    """Of a template. It leaves out the `unfinished` files, unless they were also used in another way."""
+    events, first_lines = _by_kind(contents)
+    events[Event.READ].update(read_as_text, events.pop(Event.CASE_FILE_PARSED, ()))
+    for event in (Event.IMPORTED, Event.FUNCTIONS_RAN):
+        events[event].difference_update(unfinished)
+    return _summed_up(events, first_lines, places)
+
+
+def paths_in_repository(folder: str, places: Places) -> set[str]:
+    """The files and folders that a running process has read so far."""
+    events, _ = _by_kind(read_events(folder))
+    paths = (path for event in _READING for path in events[event])
+    return {path for path in paths if places.in_repository(path) and os.path.exists(path)}
+
+
+def _summed_up(events: Events, first_lines: Mapping[str, list[int]], places: Places) -> FilesRead:
+    _real_folder.cache_clear()
+    files = _files_read(events)
+    folders = {
+        path for path in events[Event.LISTED] if os.path.isdir(path) and not path.endswith("__pycache__")
+    }
+    paths_by_kind = {
+        Kind.FILE: files,
+        Kind.FOLDER: folders,
+        Kind.PROBE: _paths_probed(events, files, folders, places),
+        Kind.CASE: events[Event.CASE_USED],
+    }
+    dependencies = {Dependency(Kind.VARIABLE, name) for name in events[Event.VARIABLE_READ]}
+    dependencies |= {Dependency(Kind.GLOB, pattern) for pattern in events[Event.GLOB_DECLARED]}
+    for kind, paths in paths_by_kind.items():
+        for path in paths:
+            dependencies.update(_dependencies_on(kind, path, places))
+    for path in events[Event.LINKS_FOLLOWED]:
+        dependencies.update(_dependencies_on_links(path, places))
+    if any(kind is Kind.FILE and _NATIVE_LIBRARY.search(name) for kind, name in dependencies):
+        dependencies.add(Dependency(Kind.VARIABLE, "*"))
+        if not events[Event.GLOB_DECLARED]:
+            dependencies.add(Dependency(Kind.GLOB, NATIVE_SOURCES))
+    strays = (_name_if_stray(kind, path, places) for kind, paths in paths_by_kind.items() for path in paths)
+    return FilesRead(
+        frozenset(dependencies),
+        functions=_functions_by_file(events, first_lines, places),
+        is_complete=_saw_syscalls(events) or not events[Event.SUBPROCESS_STARTED],
+        strays=frozenset(filter(None, strays)),
+    )
+
+
+def _by_kind(contents: bytes) -> tuple[dict[Event, set[str]], dict[str, list[int]]]:
+    events: dict[Event, set[str]] = defaultdict(set)
+    first_lines: dict[str, list[int]] = defaultdict(list)
+    for event, name, lines in rows(contents):
+        if event in _READING and name in events[Event.WRITTEN]:
+            continue  # What the process wrote before it read it is no input.
+        events[event].add(name)
+        if event is Event.FUNCTIONS_RAN:
+            first_lines[name] = sorted({*first_lines[name], *lines})
+    return events, first_lines
+
+
+def _saw_syscalls(events: Events) -> bool:
+    return bool(events[Event.SYSCALLS_WATCHED]) and not events[Event.SYSCALL_UNREADABLE]
+
+
+def _counted_whole(events: Events) -> set[str]:
+    paths = events[Event.SOURCE_USED] | events[Event.OPENED_BY_SUBPROCESS]
+    return {re.sub(r"__pycache__/([^/.]+)\.[^/]*pyc$", r"\1.py", path) for path in paths}
+
+
+def _files_read(events: Events) -> set[str]:
+    paths = events[Event.READ] | events[Event.IMPORTED] | events[Event.FUNCTIONS_RAN] | _counted_whole(events)
+    # op_cases hides its reads, so that each case counts alone. The system calls show them all the same.
+    paths |= events[Event.OPENED] - events[Event.CASE_FILE_PARSED]
+    if not _saw_syscalls(events):
+        # A library that tests for a data file, or a command that names one, is about to read it.
+        paths |= {path for path in events[Event.PROBED_BY_LIBRARY] if not path.endswith(".py")}
+        paths |= events[Event.NAMED_IN_COMMAND]
+    only_written = events[Event.WRITTEN] - events[Event.READ] - events[Event.OPENED]
+    return set(filter(os.path.isfile, paths - only_written))
+
+
+def _paths_probed(events: Events, files: set[str], folders: set[str], places: Places) -> set[str]:
+    """Less those whose existence the files and folders already imply."""
+    # Libraries test for many things. Only their tests beside a data file that was read are likely to matter.
+    data_folders = {os.path.dirname(path) for path in files if not path.endswith(".py")} - {places.root[:-1]}
+    by_libraries = events[Event.PROBED_BY_LIBRARY] | events[Event.OPENED]
+    paths = events[Event.PROBED] | events[Event.LISTED]
+    paths |= {path for path in by_libraries if os.path.dirname(path) in data_folders}
+    paths -= files | folders | events[Event.WRITTEN] | events[Event.CASE_FILE_PARSED]
+    return {
+        path
+        for path in paths
+        if os.path.dirname(path) not in folders and not any(file.startswith(path + "/") for file in files)
+    }
+
+
+def _functions_by_file(
+    events: Events, first_lines: Mapping[str, list[int]], places: Places
+) -> dict[str, list[int]]:
+    if events[Event.CALLS_HIDDEN]:
+        return {}
+    only_imported = events[Event.IMPORTED] - _counted_whole(events) - events[Event.READ]
+    names = {path: places.in_repository(_real(path)) for path in only_imported}
+    # A file that was imported under two paths has its calls split between them.
+    imports = Counter(names.values())
+    return {name: first_lines.get(path, []) for path, name in names.items() if name and imports[name] == 1}
+
+
+def _dependencies_on(kind: Kind, path: str, places: Places) -> Iterator[Dependency]:
+    """On the path itself, and on each of the repository's links on the way to it."""
+    if _PACKAGE_RECORD.search(path) or "\n" in path:
+        return
+    real = _real(path)
+    if real != path:
+        yield from _dependencies_on_links(path, places)
+    if name := places.in_repository(real):
+        yield Dependency(kind, name)
+    if places.tree_of(real) not in (places.root, places.worktree) and not places.is_never_traced(real):
+        # A link in the repository is a dependency of its own. One outside has to be followed each time.
+        outside = real if places.in_repository(path) else path
+        yield Dependency(Kind.OUTSIDE_PROBE if kind is Kind.PROBE else Kind.OUTSIDE, outside)
+
+
+def _dependencies_on_links(path: str, places: Places) -> Iterator[Dependency]:
+    for link in _links_on_the_way(path):
+        name = places.in_repository(link)
+        # A snapshot's link to the same name in the working tree is ours, not the project's.
+        if name and name != places.in_repository(os.path.realpath(link)):
+            yield Dependency(Kind.FILE, name)
+
+
+def _real(path: str) -> str:
+    """As `realpath`, which is slow for the hundreds of files that a library has in a few folders."""
+    folder, name = os.path.split(path)
+    return os.path.realpath(path) if os.path.islink(path) else os.path.join(_real_folder(folder), name)
+
+
+_real_folder = cache(os.path.realpath)
+
+
+def _name_if_stray(kind: Kind, path: str, places: Places) -> str | None:
+    real = _real(path)
+    name = places.in_repository(real)
+    if name is None or places.tree_of(real) == places.root or _PACKAGE_RECORD.search(path):
+        return None
+    ours = places.root + name
+    try:
+        if kind is Kind.PROBE:
+            is_alike = os.path.exists(real) == os.path.exists(ours)
+        elif kind is Kind.FOLDER:
+            is_alike = {*os.listdir(real)} ^ {*os.listdir(ours)} <= {"__pycache__", ".git"}
+        else:
+            is_alike = os.path.samefile(real, ours) or filecmp.cmp(real, ours, shallow=False)
+    except OSError:
+        is_alike = False
+    return None if is_alike else name
+
+
+def _links_on_the_way(path: str, depth: int = 0) -> Iterator[str]:
+    walked = "/"
+    for part in path.split("/"):
+        step = os.path.join(walked, part)
+        if os.path.islink(step) and depth < _MOST_LINKS:
+            yield step
+            yield from _links_on_the_way(os.path.normpath(os.path.join(walked, os.readlink(step))), depth + 1)
+        walked = os.path.realpath(step)

@@ -1,0 +1,89 @@
+"""What a job's process is given, and what it leaves in its scratch folder."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+from baselinekit import encoding
+from baselinekit.checkout import Checkout
+from baselinekit.config import Config, Platform
+from baselinekit.model.keys import Key
+from baselinekit.model.measurements import Answer, Failed, FilesRead, ImportJob, Job
+from baselinekit.model.routes import Route
+
+_ANSWERS = {kind.__name__: kind for kind in get_args(Answer)}
+
+
+def platform_for(config: Config, job: Job) -> Platform:
+    return Platform("cpu") if isinstance(job, ImportJob) else config.platform(job.key.platform)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sharing:
+    """How a job shares work with others."""
+
+    family: str = ""
+    """Jobs share a process only if this is the same, and not empty."""
+    preloads: Sequence[str] = ()
+    """The modules that may be imported before anything of the project's."""
+    late_modules: Sequence[str] = ()
+    """Installed modules that keys were seen to import only as they ran."""
+    stays_warm: bool = False
+    """Whether later commands may use what it leaves behind."""
+    may_start_warm: bool = False
+    """Whether it may use what earlier commands left, which is only as sound as tracing is."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imports:
+    """What a process learnt about the modules that it imported."""
+
+    of_torch: Sequence[str] = ()
+    late: Sequence[str] = ()
+    unshareable: str = ""
+    """A package that must not be imported ahead of time. If there is one, the answer is void."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    job: Job
+    checkout: Checkout
+    scratch: str
+    """A folder for this job alone."""
+    variables: Mapping[str, str]
+    route: Route
+    sharing: Sharing
+
+    @property
+    def config(self) -> Config:
+        return self.checkout.config
+
+    @property
+    def key(self) -> Key:
+        assert not isinstance(self.job, ImportJob)
+        return self.job.key
+
+    @property
+    def answer_file(self) -> Path:
+        return Path(self.scratch, "answer.json")
+
+    def write_answer(self, answer: Answer, imports: Imports) -> None:
+        """Each object that it names is in the scratch folder under its sha256."""
+        document = {"kind": type(answer).__name__, "answer": answer, "imports": imports}
+        self.answer_file.write_bytes(encoding.to_json(document))
+
+    def read_answer(self) -> tuple[Answer, Imports]:
+        document = json.loads(self.answer_file.read_bytes())
+        return encoding.convert(document["answer"], _ANSWERS[document["kind"]]), Imports(
+            **document["imports"]
+        )
+
+
+class Ending(NamedTuple):
+    """What the parent tells a command of each job."""
+
+    scratch: str
+    files_read_or_crash: FilesRead | Failed
+    started_warm: bool = False

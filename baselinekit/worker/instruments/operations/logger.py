@@ -1,0 +1,158 @@
+"""Noting a run's log."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from functools import cache
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from baselinekit.model.operation_logs import Fingerprint, LogEntry, OperationLog, Place
+from baselinekit.tracing.places import BASELINEKIT, Places
+from baselinekit.worker.instruments.shadow import twins
+from baselinekit.worker.instruments.shadow.mode import tensors_in
+from baselinekit.worker.unwidened import unwidened
+
+MOST_MARKS = 500_000
+MOST_MARKS_WHEN_RECORDING = 3000
+LARGEST_WHEN_RECORDING = 1 << 18
+_ROW = 4096
+_HUGE = 1e4
+_KEEP_THE_ORDER = {"detach", "alias", "view", "_unsafe_view", "unsqueeze", "squeeze", "lift_fresh"}
+_TORCH = os.path.dirname(torch.__file__) + "/"
+
+Site = tuple[tuple[Place, ...], str]
+"""The project's frames, and the library that the innermost called."""
+
+
+class OperationLogger(TorchDispatchMode):
+    def __init__(self, places: Places, *, is_widened: bool, is_brief: bool) -> None:
+        """A brief log has only the first values. `record` keeps it for the day when a library has changed."""
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.log = OperationLog()
+        self.before_draw: Callable[[str], object] = lambda _: None
+        self._is_widened = is_widened
+        self._is_brief = is_brief
+        self._name_of = cache(
+            lambda file: None if file.startswith("<") or "<leading" in file else places.in_repository(file)
+        )
+        self._makers: dict[object, int] = {}
+        """The last entry of each tensor, and the last that wrote to each storage."""
+        self._forward_sites: dict[int, Site] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if len(self.log.entries) >= (MOST_MARKS_WHEN_RECORDING if self._is_brief else MOST_MARKS):
+            self.log.is_whole = False
+            return function(*args, **kwargs)
+        inputs = list(filter(_has_storage, tensors_in([*args, *kwargs.values()])))
+        sources = tuple(sorted(self.positions_of(inputs)))
+        name = str(getattr(function, "overloadpacket", function))
+        if torch.Tag.nondeterministic_seeded in getattr(function, "tags", ()) and not kwargs.get("generator"):
+            self.before_draw(f"{name} {inputs[0].shape if inputs else args[:3]}")
+        result = function(*args, **kwargs)
+        if isinstance(result, (bool, int, float)):
+            self.log.outputs.update(sources)
+        outputs = list(filter(_has_storage, tensors_in([args[0] if result is None and args else result])))
+        if outputs:
+            with unwidened(), torch.no_grad():
+                self._mark(name, outputs, inputs, sources)
+        return result
+
+    def positions_of(self, tensors: Iterable[torch.Tensor]) -> set[int]:
+        keys = (key for each in filter(_has_storage, tensors) for key in (_identity(each), _storage(each)))
+        return {self._makers[key] for key in keys if key in self._makers}
+
+    def _mark(
+        self, name: str, outputs: list[torch.Tensor], inputs: list[torch.Tensor], sources: tuple[int, ...]
+    ) -> None:
+        node = torch._C._current_autograd_node()
+        stack, library = ((), "") if self._is_brief else self._site(node)
+        kind, entries = name.partition(".")[2], self.log.entries
+        for tensor in outputs:
+            is_view = not kind.endswith("_") and any(_storage(each) == _storage(tensor) for each in inputs)
+            viewed = self._makers.get(_identity(inputs[0])) if is_view and kind in _KEEP_THE_ORDER else None
+            if viewed is not None and self._makers.get(_storage(tensor), 0) <= viewed:
+                value = entries[viewed].value
+            elif "empty" in kind or (self._is_brief and tensor.numel() > LARGEST_WHEN_RECORDING):
+                value = None
+            else:
+                value = _fingerprint(
+                    twins.wide(tensor) if self._is_widened and twins.is_narrow(tensor) else tensor
+                )
+            self._makers[_identity(tensor)] = len(entries)
+            if not is_view:
+                self._makers[_storage(tensor)] = len(entries)
+            entries.append(
+                LogEntry(name, value, str(tensor.dtype), sources, stack, library, node is not None)
+            )
+
+    def _site(self, node: Any) -> Site:
+        stack: list[Place] = []
+        library = ""
+        frame: FrameType | None = sys._getframe(3)
+        while frame and not (node and frame.f_code.co_filename.startswith(_TORCH + "autograd/graph")):
+            file = frame.f_code.co_filename
+            if name := self._name_of(file):
+                stack.append(Place(name, frame.f_lineno))
+            elif not stack and not file.startswith((_TORCH, BASELINEKIT, "<")):
+                library = str(frame.f_globals.get("__name__")).partition(".")[0]
+            frame = frame.f_back
+        site = tuple(stack), library
+        if node is None:
+            # Autograd has just made the operation's node, if it has one.
+            self._forward_sites.setdefault(torch._C._autograd._get_sequence_nr() - 1, site)
+        elif not stack:
+            return self._forward_sites.get(node._sequence_nr(), site)
+        return site
+
+
+def _has_storage(tensor: torch.Tensor) -> bool:
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and twins.is_plain(tensor)
+    return is_plain and not tensor.is_meta and not tensor.is_quantized and not tensor._is_zerotensor()
+
+
+def _storage(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _identity(tensor: torch.Tensor) -> object:
+    return tensor.data_ptr(), tensor.shape, tensor.stride()
+
+
+@cache
+def _weights(device: torch.device) -> torch.Tensor:
+    return (torch.arange(1, _ROW + 1, dtype=torch.float64, device=device).square() * 0.7548776662466927).sin()
+
+
+def _fingerprint(tensor: torch.Tensor) -> Fingerprint | None:
+    try:
+        values = (
+            (torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor)
+            .double()
+            .reshape(-1)
+        )
+    except (RuntimeError, TypeError):  # Its dtype or its device has no float64.
+        return None
+    norm, of_huge = float(torch.linalg.vector_norm(values)), 0.0
+    if not norm < _HUGE:
+        is_ordinary = values.abs() < _HUGE
+        of_huge = _weighted_sum(values.where(~is_ordinary, 0).asinh().nan_to_num(1000, 800, -800))
+        values = values.where(is_ordinary, 0)
+        norm = float(torch.linalg.vector_norm(values))
+    return Fingerprint(len(values), _weighted_sum(values), norm, of_huge)
+
+
+def _weighted_sum(values: torch.Tensor) -> float:
+    weights = _weights(values.device)
+    if len(values) > _ROW:
+        rows = torch.nn.functional.pad(values, (0, -len(values) % _ROW)).view(-1, _ROW)
+        return _weighted_sum(rows @ weights)
+    return float(values @ weights[: len(values)])

@@ -1,0 +1,148 @@
+"""What the shadow has to know of each torch operation."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cache
+from typing import Any
+
+import torch
+
+from baselinekit.worker.failures import CannotVouch
+
+_OWN_NAMESPACES = ("aten", "prims", "prim", "profiler", "mkldnn")
+# fmt: off
+_MOVES = {
+    "copy", "_to_copy", "clone", "zero", "lift_fresh_copy",
+}
+_FILLS = {
+    "empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided", "zeros",
+    "zeros_like", "new_zeros", "ones", "ones_like", "new_ones",
+}
+_DRAWS = {
+    "normal", "randn", "randn_like", "uniform", "rand", "rand_like", "bernoulli", "multinomial",
+    "exponential", "cauchy", "log_normal", "geometric", "poisson", "binomial", "random", "randint",
+    "randint_like", "randperm", "_standard_gamma", "_sample_dirichlet",
+}
+_STEPS = {
+    "floor", "ceil", "round", "trunc", "frac", "sign", "sgn", "heaviside", "floor_divide", "remainder",
+    "fmod", "histc", "fake_quantize_per_tensor_affine_cachemask",
+}
+_BRANCH_ON_INPUT = {
+    "threshold", "threshold_backward", "hardtanh_backward", "leaky_relu_backward", "hardshrink",
+    "hardshrink_backward", "softshrink_backward", "hardswish_backward", "hardsigmoid_backward",
+    "elu_backward", "_prelu_kernel_backward",
+}
+_CHOICES = {
+    "argmax", "argmin", "max", "min", "topk", "sort", "kthvalue", "median", "gt", "ge", "lt", "le",
+    "_to_copy", "bucketize", "searchsorted", "_local_scalar_dense",
+}
+# fmt: on
+
+
+class Role(Enum):
+    COMPUTES = auto()
+    VIEWS = auto()
+    """It changes no value."""
+    MOVES = auto()
+    """Its result is exact if its input is, unless it narrows."""
+    DRAWS = auto()
+    STEPS = auto()
+    """Its result jumps at some inputs, so the replay takes it from the twin."""
+
+
+@dataclass(frozen=True)
+class OperationFacts:
+    kind: str
+    """Its name, whether or not it works in place."""
+    role: Role
+    argument_names: tuple[str, ...]
+    written: frozenset[str]
+    """The names of the arguments that it writes to."""
+    branches_on: str
+    """The argument whose sign or range chooses a branch inside it, if any."""
+    chooses: bool
+    """Whether it turns floats into a choice or a Python number."""
+    is_composite: bool
+    is_seeded: bool
+    in_float64: Callable[..., Any]
+
+
+@cache
+def describe(function: Any) -> OperationFacts:
+    schema = function._schema
+    namespace, _, name = schema.name.partition("::")
+    # Libraries have some that only tell a version.
+    has_tensors = any(
+        "Tensor" in str(each.type) or "torch.classes" in str(each.type)
+        for each in (*schema.arguments, *schema.returns)
+    )
+    if namespace not in _OWN_NAMESPACES and has_tensors:
+        raise CannotVouch(f"it runs the custom operation {schema.name}, which cannot be widened")
+    kind = name.removeprefix("_foreach_").removesuffix("_")
+    names = tuple(argument.name for argument in schema.arguments)
+    written = {each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write}
+    return OperationFacts(
+        kind,
+        _role(function, kind, is_view=not written and any(each.alias_info for each in schema.returns)),
+        names,
+        frozenset(written),
+        branches_on=next(each for each in names if each.startswith("self"))
+        if kind in _BRANCH_ON_INPUT
+        else "",
+        chooses=kind in _CHOICES,
+        is_composite=_has_kernel(function, "CompositeImplicitAutograd") and not _has_kernel(function, "CPU"),
+        is_seeded=torch.Tag.nondeterministic_seeded in function.tags,
+        in_float64=_WITHOUT_FLOAT64_KERNEL.get(kind, function),
+    )
+
+
+def _role(function: Any, kind: str, *, is_view: bool) -> Role:
+    if is_view or torch.Tag.inplace_view in function.tags or kind in ("set", "resize", "_unsafe_view"):
+        return Role.VIEWS
+    if kind in _MOVES or kind in _FILLS:
+        return Role.MOVES
+    if kind in _DRAWS:
+        return Role.DRAWS
+    is_rounded_division = kind == "div" and "mode" in function._schema.overload_name
+    return Role.STEPS if kind in _STEPS or is_rounded_division else Role.COMPUTES
+
+
+def written_by(operation: OperationFacts, arguments: Mapping[str, Any]) -> frozenset[str]:
+    """The schemas of batch norms leave out that they update their statistics."""
+    updates_statistics = operation.kind.endswith("batch_norm") and arguments.get("training")
+    return operation.written | {"running_mean", "running_var"} if updates_statistics else operation.written
+
+
+def reads_no_values(operation: OperationFacts) -> bool:
+    return operation.kind in _FILLS or operation.kind == "zero"
+
+
+def _has_kernel(function: Any, key: str) -> bool:
+    name = function.name()
+    return bool(
+        torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
+    )
+
+
+def _grouped_product(a: Any, b: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None) -> Any:
+    ends = [] if offs is None else offs.tolist()
+    groups = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+    if a.dim() == b.dim() == 3:
+        return a @ b
+    if a.dim() == b.dim() == 2:
+        return torch.stack([a[:, group] @ b[group] for group in groups])
+    product = a.new_zeros(a.shape[-2], b.shape[-1])
+    for index, group in enumerate(groups):
+        if a.dim() == 2:
+            product[group] = a[group] @ b[index]
+        else:
+            product[:, group] = a[index] @ b[:, group]
+    return product
+
+
+_WITHOUT_FLOAT64_KERNEL: dict[str, Callable[..., Any]] = {
+    "_grouped_mm": _grouped_product,
+    "_softmax": lambda values, dim, half_to_float: values.softmax(dim),
+    "_log_softmax": lambda values, dim, half_to_float: values.log_softmax(dim),
+}

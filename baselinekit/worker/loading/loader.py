@@ -1,0 +1,120 @@
+"""Following a job's route up to its fixtures, and pausing wherever other jobs could go on from."""
+
+import gc
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from baselinekit.authoring import declare
+from baselinekit.authoring.declare import Fixture
+from baselinekit.errors import BaselineError
+from baselinekit.model.keys import Key
+from baselinekit.model.routes import Position, Step, StepKind
+from baselinekit.tracing import tracer
+from baselinekit.worker.loading import importing
+from baselinekit.worker.loading.late_imports import LateImports
+from baselinekit.worker.loading.leading import LeadingImports
+from baselinekit.worker.loading.sources import named_by_project, package_of
+from baselinekit.worker.process import JobProcess
+
+if TYPE_CHECKING:
+    from baselinekit.worker.tests.collecting import Suite
+
+WORTH_A_PAUSE = 0.02
+"""Seconds of work. A pause costs about as much."""
+MANY_KEYS = 8
+"""Of one file. Together they repay a pause, however quickly it loads."""
+
+
+class Loader:
+    def __init__(self, process: JobProcess, late_imports: LateImports, begin: Callable[[], object]) -> None:
+        self._process = process
+        self._late_imports = late_imports
+        self._begin = begin
+        self._suite: Suite | None = None
+        self._leading = LeadingImports()
+        self._fixtures: dict[str, Fixture] = {}
+
+    def load(self) -> list[Fixture]:
+        process, done = self._process, 0
+        fixtures: list[Fixture] = []
+        gc.disable()  # Imports make many objects, and hardly any garbage.
+        while done < len(process.assignment.route):
+            done += 1
+            steps = process.assignment.route[:done]
+            process.position = Position(steps, is_within_step=True)
+            fixtures = self._take(steps[-1])
+            self._fixtures = {each.name: each for each in fixtures}
+            self._arrive(Position(steps), has_many_keys=sum(len(each.keys) for each in fixtures) >= MANY_KEYS)
+        return fixtures
+
+    def prepare_key(self) -> Fixture:
+        """Also makes the imports that its function begins with, after which the task may be for another key."""
+        process, done = self._process, 0
+        while done < len(imports := self._leading.of(self._fixture_of(process.assignment.key))):
+            done += 1
+            alike = [
+                each for each in self._fixtures.values() if self._leading.of(each)[:done] == imports[:done]
+            ]
+            keys = frozenset(key for each in alike for key in each.keys)
+            position = Position(process.assignment.route, keys=keys, imports_of_key=done)
+            process.position = replace(position, is_within_step=True)
+            self._import(imports[done - 1])
+            self._arrive(position)
+        self._late_imports.note_loaded()
+        gc.freeze()
+        gc.enable()
+        return self._fixture_of(process.assignment.key)
+
+    def _fixture_of(self, key: Key) -> Fixture:
+        fixture = self._fixtures.get(key.fixture)
+        if fixture is None or key not in fixture.keys:
+            raise BaselineError(
+                f"{self._process.assignment.job.file} did not declare this key on a second import. "
+                "Declare the same keys each time."
+            )
+        return fixture
+
+    def _arrive(self, position: Position, *, has_many_keys: bool = False) -> None:
+        process = self._process
+        process.position = position
+        if has_many_keys or process.seconds_since_pause() > WORTH_A_PAUSE:
+            process.pause()
+        process.report_progress()
+
+    def _take(self, step: Step) -> list[Fixture]:
+        if step.kind is StepKind.PRELOAD:
+            self._late_imports.bring_forward(step.subject)
+        elif step.kind is StepKind.BEGIN:
+            self._begin()
+        elif step.kind is StepKind.START_PYTEST:
+            from baselinekit.worker.tests.collecting import Suite
+
+            self._suite = Suite(self._process, step.subject)
+        elif step.kind is StepKind.IMPORT:
+            self._import(step.subject)
+        else:
+            return self._suite.collect(step.subject) if self._suite else self._import_fixtures(step.subject)
+        return []
+
+    def _import(self, statement: str) -> None:
+        """The file goes on to make it again, and so meets any error itself."""
+        named_by_project.add(package_of(statement.split()[1]))
+        with tracer.paused():
+            # Under a name in the project, since the tracer goes by whose import it is.
+            code = compile(statement, f"{self._process.places.root}<leading imports>.py", "exec")
+        with suppress(BaseException):
+            exec(code, {"__name__": "__main__"})
+
+    def _import_fixtures(self, file: str) -> list[Fixture]:
+        """The fixtures of another fixture file that it imports stay that file's."""
+        checkout = self._process.assignment.checkout
+        module = file.removeprefix(checkout.prefix).removesuffix(".py").replace("/", ".")
+        importing.import_file(str(checkout.root / file), module)
+
+        def belongs_to_another_file(fixture: Fixture) -> bool:
+            home = self._process.places.in_repository(fixture.module_file) or ""
+            return home != file and checkout.is_fixture_file(home)
+
+        return [fixture for fixture in declare.declared if not belongs_to_another_file(fixture)]

@@ -1,0 +1,46 @@
+"""A job's process, as the worker sees it."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from baselinekit.model.routes import Position
+from baselinekit.tracing.places import Places
+from baselinekit.worker.assignment import Assignment
+
+
+class JobProcess(ABC):
+    """Mind that `pause` may return in another process, with another `assignment`."""
+
+    def __init__(self, assignment: Assignment, places: Places) -> None:
+        self.assignment = assignment
+        self.places = places
+        self.pid = os.getpid()
+        self.position: Position | None = Position()
+        """None while it does what no other job could take over."""
+
+    @abstractmethod
+    def start_timeout(self, seconds: float) -> None:
+        """Say that the imports are done, and how long the key may take from now."""
+
+    @abstractmethod
+    def seconds(self) -> float:
+        """How long it has worked, counting what it inherited."""
+
+    @abstractmethod
+    def seconds_since_pause(self) -> float: ...
+
+    @abstractmethod
+    def pause(self, unfinished: Mapping[str, str] = {}) -> None:
+        """Leave a copy of this process behind for other jobs to start from, if that is safe.
+
+        `unfinished` has the files of which only the prologue has run, each with the digest of that.
+        """
+
+    @abstractmethod
+    def is_newly_edited(self, path: str) -> bool:
+        """Whether the file was written after the copy was made that this process started from."""
+
+    @abstractmethod
+    def report_progress(self) -> None:
+        """Let the jobs start that wait for this position."""

@@ -1,0 +1,188 @@
+"""Keeping what an unedited test's outermost modules return, and their gradients."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, wraps
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import torch
+
+from baselinekit.authoring.leaves import leaves
+from baselinekit.compare.dtypes import DTYPES
+from baselinekit.errors import BaselineError
+
+MOST_BYTES = 2 << 30
+_DEPTH_IN_OBJECTS = 3
+_RUNNERS_OF_TESTS = ("/_pytest/", "/unittest/")
+
+Values = dict[str, Any]
+
+
+class Keeper:
+    def __init__(self) -> None:
+        self.calls: list[Values] = []
+        self.backward_passes: list[Values] = []
+        self.precision = "float32"
+        """The coarsest dtype that a module computed in."""
+        self.error: BaselineError | None = None
+        """Raised afterwards, since the test would take it for its own."""
+        self._models: dict[int, torch.nn.Module] = {}
+        self._inputs: list[torch.Tensor] = []
+        self._in_method: list[Values] | None = None
+        """The calls of a method such as `generate`, while one runs."""
+        self._bytes = 0
+        self._is_watching = False
+
+    def install(self) -> None:
+        """Once for all the keys that share a process, since it touches every class of module."""
+        torchs_call, torchs_backward = torch.nn.Module.__call__, torch.autograd.backward
+
+        @wraps(torchs_call)
+        def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling() or not self._is_watching or _is_only_tracing():
+                return torchs_call(module, *args, **kwargs)
+            return self._call(
+                module, partial(torchs_call, module, *args, **kwargs), [*args, *kwargs.values()]
+            )
+
+        @wraps(torchs_backward)
+        def backward(*args: Any, **kwargs: Any) -> None:
+            with self.watching(False):  # Checkpointing calls modules again.
+                torchs_backward(*args, **kwargs)
+            if self._is_watching:
+                self.backward_passes.append(self._copies(self._gradients()))
+
+        setattr(torch.nn.Module, "__call__", call)  # noqa: B010 (a method, to mypy)
+        torch.autograd.backward = backward
+
+    @contextmanager
+    def watching(self, is_on: bool) -> Iterator[None]:
+        was_on, self._is_watching = self._is_watching, is_on
+        try:
+            yield
+        finally:
+            self._is_watching = was_on
+
+    def _call(self, module: torch.nn.Module, run: Callable[[], Any], arguments: list[Any]) -> Any:
+        if self._in_method is None:
+            method = _outermost_method()
+            if method and method.f_code.co_name == "__init__":  # It is only finding out its sizes.
+                return run()
+            if method and sys.gettrace() is None:
+                self._await_return(method)
+            self._note_model(method.f_locals["self"] if method else module, arguments)
+        with self.watching(False):
+            result = run()
+        if values := self._copies(result):
+            (self.calls if self._in_method is None else self._in_method).append(values)
+        return result
+
+    def _await_return(self, method: FrameType) -> None:
+        """Its result is kept in place of its calls, which a refactor may change, unless it holds no floats."""
+        calls: list[Values] = []
+        self._in_method = calls
+
+        def on_event(_: FrameType, event: str, result: object) -> Any:
+            if event == "return":
+                sys.settrace(None)
+                self._in_method = None
+                values = self._copies(result)
+                has_floats = any(_is_float(value) for value in values.values())
+                self.calls += [values] if has_floats else filter(None, [*calls, values])
+            return on_event
+
+        sys.settrace(lambda *_: None)
+        method.f_trace, method.f_trace_lines = on_event, False
+
+    def _note_model(self, model: torch.nn.Module, arguments: list[Any]) -> None:
+        self._models[id(model)] = model
+        for each in arguments:
+            is_learnt = isinstance(each, torch.Tensor) and each.requires_grad and each.is_leaf
+            if is_learnt and not any(each is other for other in self._inputs):
+                self._inputs.append(each)
+        dtypes = {each.dtype for each in model.parameters()}
+        if torch.is_autocast_enabled("cpu"):
+            dtypes.add(torch.get_autocast_dtype("cpu"))
+        if torch.bfloat16 in dtypes:
+            self.precision = "bfloat16"
+        elif torch.float16 in dtypes and self.precision == "float32":
+            self.precision = "float16"
+
+    def _gradients(self) -> Values:
+        named: dict[int, tuple[str, torch.Tensor]] = {}
+        with_parameters = [model for model in self._models.values() if any(True for _ in model.parameters())]
+        for number, model in enumerate(with_parameters, 1):
+            for name, parameter in model.named_parameters("" if number == 1 else f"model{number}"):
+                named.setdefault(id(parameter), (name, parameter))
+        for number, tensor in enumerate(self._inputs):
+            named.setdefault(id(tensor), (f"input.{number}", tensor))
+        return {name: tensor.grad for name, tensor in named.values() if tensor.is_leaf}
+
+    def _copies(self, result: object) -> Values:
+        """Empty unless it holds a tensor."""
+        values: Values = {}
+        try:
+            with torch.no_grad():
+                for name, value in _storable(result, (), _DEPTH_IN_OBJECTS):
+                    self._bytes += getattr(value, "nbytes", 0)
+                    if self._bytes > MOST_BYTES:
+                        raise BaselineError(
+                            "its modules return more than 2 GiB. Name what to keep with baseline(...)."
+                        )
+                    values[name] = (
+                        value.detach().to("cpu", copy=True) if isinstance(value, torch.Tensor) else value
+                    )
+        except BaselineError as error:
+            self.error = error
+        return (
+            values if any(isinstance(value, (torch.Tensor, np.ndarray)) for value in values.values()) else {}
+        )
+
+
+def _is_only_tracing() -> bool:
+    return bool(torch._C._is_tracing() or torch._C._are_functorch_transforms_active())
+
+
+def _is_float(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def _outermost_method() -> FrameType | None:
+    """That of a module, if the test has called one other than through `__call__`."""
+    found = None
+    frame: FrameType | None = sys._getframe(3)
+    while frame and not any(part in frame.f_code.co_filename for part in _RUNNERS_OF_TESTS):
+        if frame.f_code.co_varnames[:1] == ("self",) and isinstance(
+            frame.f_locals.get("self"), torch.nn.Module
+        ):
+            found = frame
+        frame = frame.f_back
+    return found
+
+
+def _storable(result: object, path: tuple[str, ...], depth: int) -> Iterator[tuple[str, Any]]:
+    """An object of a type that has no converter gives the tensors among its attributes."""
+    for name, value in leaves(result, path):
+        if isinstance(value, torch.Tensor):
+            has_own_values = (
+                type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__ and not value.is_meta
+            )
+            if has_own_values and str(value.dtype).removeprefix("torch.") in DTYPES:
+                yield name, value
+        elif isinstance(value, np.ndarray):
+            yield name, value.copy()
+        elif isinstance(value, (bool, float, str, np.number)) or (
+            isinstance(value, int) and abs(value) < 2**63
+        ):
+            if depth == _DEPTH_IN_OBJECTS:
+                yield name, value
+        elif (
+            depth
+            and hasattr(value, "__dict__")
+            and not callable(value)
+            and not type(value).__module__.startswith("torch.")
+        ):
+            yield from _storable(vars(value), (name,), depth - 1)
