@@ -40,7 +40,7 @@ def test_the_first_commit(repo):
     repo.kit("audit")
 
 
-@pytest.entry.parametrize(
+@pytest.mark.parametrize(
     "words",
     [
         ["-m", "Triple"],
@@ -63,7 +63,7 @@ def test_ways_to_give_a_message(recorded, words):
     recorded.kit("audit")
 
 
-@pytest.entry.parametrize("words", [["-m", ""], [], ["-v"], ["-s"], ["--no-verify", "-m", ""]], ids=" ".join)
+@pytest.mark.parametrize("words", [["-m", ""], [], ["-v"], ["-s"], ["--no-verify", "-m", ""]], ids=" ".join)
 def test_an_empty_message_still_aborts(recorded, words):
     assert "empty commit message" in recorded.run("git", "commit", *words, code=1).stderr
 
@@ -108,7 +108,7 @@ def test_amend_with_the_old_message_in_a_file(repo):
     repo.kit("audit")
 
 
-@pytest.entry.parametrize("buried", [False, True])
+@pytest.mark.parametrize("buried", [False, True])
 def test_amend_with_a_new_message_is_caught_before_the_push(repo, buried):
     repo.git("init", "-q", "--bare", "../remote")
     repo.git("remote", "add", "origin", "../remote")
@@ -124,7 +124,7 @@ def test_amend_with_a_new_message_is_caught_before_the_push(repo, buried):
     assert repo.block("HEAD~" if buried else "HEAD") == {A: ("changed", "three")}
 
 
-@pytest.entry.parametrize("action", ["fixup", "squash", "reword"])
+@pytest.mark.parametrize("action", ["fixup", "squash", "reword"])
 def test_interactive_rebase(repo, action):
     repo.change("a", 3, "three")
     repo.scale("b", 7)
@@ -145,7 +145,7 @@ def test_autosquash_keeps_the_entries_of_both(repo):
     repo.kit("audit")
 
 
-@pytest.entry.parametrize("words", [["rebase", "main", "side"], ["cherry-pick", "-x", "side"]], ids=" ".join)
+@pytest.mark.parametrize("words", [["rebase", "main", "side"], ["cherry-pick", "-x", "side"]], ids=" ".join)
 def test_replaying_a_commit(branched, words):
     branched.git(*words)
     assert branched.block() == {A: ("changed", "three")}
@@ -221,7 +221,7 @@ def test_a_clean_merge_that_moves_a_value_is_stopped(repo):
     repo.assert_true()
 
 
-@pytest.entry.parametrize(("value", "expected"), [(3, ("unchanged", None)), (9, ("changed", "resolved"))])
+@pytest.mark.parametrize(("value", "expected"), [(3, ("unchanged", None)), (9, ("changed", "resolved"))])
 def test_branches_that_record_one_key_conflict_on_its_ref_alone(branched, value, expected):
     branched.replace("model_a.py", "np.tanh", "np.sin")
     branched.change("a", 2.0, "sine")
