@@ -86,8 +86,15 @@ def numeric_variables() -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if name.startswith(_NUMERICS) and "/" not in value and not name.endswith("_NUM_THREADS")
+        if name.startswith(_NUMERICS)
+        and "/" not in value
+        and not name.endswith("_NUM_THREADS")
+        and not names_a_secret(name)
     }
+
+
+def names_a_secret(variable: str) -> bool:
+    return any(word in variable.upper() for word in ("KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL"))
 
 
 def image() -> str:

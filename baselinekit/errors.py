@@ -7,6 +7,10 @@ class BaselineError(Exception):
     exit_code = 2
 
 
+class NotFinite(BaselineError):
+    """A key gave NaN or infinity."""
+
+
 class Damage(BaselineError):
     """Stored data that cannot be trusted."""
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from baselinekit.authoring.leaves import leaves
 from baselinekit.compare.dtypes import DTYPES
 from baselinekit.compare.tensors import Outputs, Tensor
-from baselinekit.errors import BaselineError
+from baselinekit.errors import BaselineError, NotFinite
 from baselinekit.worker.loading.sources import named_by_project
 
 MAX_OUTPUTS = 100_000
@@ -95,12 +95,12 @@ def _with_checked_nans(name: str, tensor: Tensor, allow_nonfinite: bool, allow_i
             continue
         if allow_infinity and not allow_nonfinite:
             if (nan := np.isnan(values)).any():
-                raise BaselineError(
+                raise NotFinite(
                     f"its result {name} is NaN at {list(tensor.index(start + int(nan.argmax())))}. Mend the cause."
                 )
         elif not allow_nonfinite:
             at = int(finite.argmin())
-            raise BaselineError(
+            raise NotFinite(
                 f"its result {name} is {'NaN' if np.isnan(values[at]) else 'infinite'} at "
                 f"{list(tensor.index(start + at))}. Mend the cause, or pass allow_nonfinite=True."
             )

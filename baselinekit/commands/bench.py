@@ -9,8 +9,9 @@ from baselinekit.compare import speed
 from baselinekit.errors import BaselineError
 from baselinekit.git.trees import WORKTREE
 from baselinekit.model.choice import Choice
+from baselinekit.model.failures import Failed, Unmeasured, why_no_outputs
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Failed, MeasureJob, Timed, TimeJob, Unmeasured, why_no_outputs
+from baselinekit.model.measurements import MeasureJob, Timed, TimeJob
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.results import Outcome
 from baselinekit.model.speeds import Speed

@@ -15,8 +15,9 @@ from baselinekit.errors import BaselineError
 from baselinekit.files import write_output
 from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.choice import Choice
+from baselinekit.model.failures import why_no_outputs
 from baselinekit.model.listings import Coverage, CoveredFile
-from baselinekit.model.measurements import Measured, Pass, why_no_outputs
+from baselinekit.model.measurements import Measured, Pass
 from baselinekit.model.unguarded import Unguarded
 from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
 from baselinekit.pipeline.run import plan

@@ -15,20 +15,14 @@ from baselinekit.git.trees import Commit
 from baselinekit.model import hub
 from baselinekit.model.choice import Choice
 from baselinekit.model.comparison import Comparison
+from baselinekit.model.failures import Failed, why_no_outputs
 from baselinekit.model.footprints import declared_keys
 from baselinekit.model.keys import Key
 from baselinekit.model.listings import Explanation, Finding
-from baselinekit.model.measurements import (
-    LAYERS_FIELD,
-    Failed,
-    Measured,
-    MeasureJob,
-    Measurement,
-    Pass,
-    why_no_outputs,
-)
+from baselinekit.model.measurements import LAYERS_FIELD, Measured, MeasureJob, Measurement, Pass
 from baselinekit.model.operation_logs import OperationLog
 from baselinekit.model.results import MOST_GROUPS, Group
+from baselinekit.model.shadows import NoShadow
 from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
 from baselinekit.pipeline.judge import Stored, compare_runs, with_layers_of
@@ -266,7 +260,8 @@ class _Explainer:
         is_same = sameness.same_function(
             old, new, new_log, self._session.read_object, without_layers=has_layers
         )
-        if is_same and "compiled" in self._new.measured(key).no_shadow:  # A log is not of the compiled code.
+        # The log is not of the compiled code.
+        if is_same and self._new.measured(key).lacks_shadow_for(NoShadow.COMPILED):
             is_same = None
         if is_same:
             return replace(explanation, same_function=True, reason=sameness.reason_for(new_log))

@@ -2,9 +2,9 @@
 
 from baselinekit.git.trees import WORKTREE
 from baselinekit.model.choice import Choice
+from baselinekit.model.failures import Failed, Unmeasured
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.listings import ListedKey, Listing
-from baselinekit.model.measurements import Failed, Unmeasured
 from baselinekit.pipeline import problems
 from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
 from baselinekit.pipeline.problems import Purpose

@@ -26,7 +26,7 @@ from baselinekit.pipeline.session import Session
 from baselinekit.project import Project
 from baselinekit.review import notes
 from baselinekit.selection.touched import touched_between, touched_in_worktree
-from baselinekit.store import writing
+from baselinekit.store import cleaning, writing
 from baselinekit.store.view import Store
 from baselinekit.wording import counted
 
@@ -109,9 +109,10 @@ def _record(
     object_paths = writing.write_objects(project, objects.to_write, objects.read)
     writing.write_and_stage(
         project,
-        footprints=proposal.footprints,
-        refs=proposal.refs,
+        footprints={**cleaning.footprints_to_rewrite(store), **proposal.footprints},
+        refs={**cleaning.refs_to_rewrite(store), **proposal.refs},
         also_stage=[*fixture_files, *object_paths],
+        also_delete=cleaning.objects_to_delete(store, proposal.refs),
     )
 
     remaining = [problem for problem in done.problems if problem.path not in fixture_files]
@@ -156,6 +157,7 @@ def _touched_or_unrecorded(measurer: Measurer, store: Store) -> Touched:
     fixtures = set(filter(None, (project.fixture_stored_at(change.path) for change in staged)))
     fixtures |= {key.fixture for key in refs.damaged} | footprints.damaged.keys()
     fixtures |= {key.fixture for key, ref in refs.items() if ref.sha256 and key.fixture not in footprints}
+    fixtures |= {key.fixture for key in cleaning.keys_with_unchecked_text(store)}
     for fixture, (declaration, _, left_out, _) in footprints.items():
         if any(
             not live(refs.get(key)) and key not in left_out and not measurer.why_not_here(key, declaration)

@@ -51,7 +51,7 @@ def status(session: Session) -> Status:
         unrecorded_files=sorted(new_files),
         recorded=[entries.for_change(change) for change in changes],
         left_behind=history.left_behind(project, baselines, [change.key for change in changes]),
-        without_shadow={key: ref.why_no_shadow for key, ref in baselines.items() if not ref.shadow},
+        without_shadow={key: str(ref.no_shadow) for key, ref in baselines.items() if not ref.shadow},
     )
 
 

@@ -73,7 +73,7 @@ def verify(
                 project, done, base, WORKTREE, project.git.changes(base, WORKTREE)
             ),
         )
-    reports.write(outcome, read_old=store.object, read_new=session.read_object)
+    reports.write(outcome.in_public(), read_old=store.object, read_new=session.read_object)
     return outcome
 
 

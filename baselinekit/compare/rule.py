@@ -90,11 +90,13 @@ def layers_that_only_locate(
 
 
 def compare_tensors(name: str, old: Tensor | None, new: Tensor | None, limit: Limit | None) -> Drift:
-    def other(note: str) -> Drift:
+    def other(note: str, quote: str = "") -> Drift:
+        if quote:
+            return Drift(name, passed=False, moved=True, note=f"{note}: {quote}", note_without_text=note)
         return Drift(name, passed=False, moved=True, note=note)
 
     if old is None or limit is None:
-        return other(f"is added: {_excerpt(new.text, 0)}" if new and new.dtype == "string" else "is added")
+        return other("is added", _excerpt(new.text, 0) if new and new.dtype == "string" else "")
     if new is None:
         return other("is missing")
     if old.describe() != new.describe():
@@ -104,7 +106,8 @@ def compare_tensors(name: str, old: Tensor | None, new: Tensor | None, limit: Li
             return Drift(name)
         first = len(os.path.commonprefix([old.text, new.text]))  # noqa: RUF071 (these are no paths)
         return other(
-            f"first differs at character {first}: was {_excerpt(old.text, first)}, is {_excerpt(new.text, first)}"
+            f"first differs at character {first}",
+            f"was {_excerpt(old.text, first)}, is {_excerpt(new.text, first)}",
         )
     with np.errstate(all="ignore"):
         drift = (_sketches if old.sketch or new.sketch else _elements)(name, old, new, limit)

@@ -59,15 +59,15 @@ def compare_shadows(old: Outputs, new: Outputs, real: Outputs) -> dict[str, Drif
     }
 
 
-def why_replay_differs(real: Outputs, replay: Outputs, precision: Precision) -> str:
-    """Empty if the real run is where a run of the shadow's operations would be."""
+def output_that_replay_misses(real: Outputs, replay: Outputs, precision: Precision) -> str:
+    """Its name. Empty if the real run is where a run of the shadow's operations would be."""
     for drift in compare(replay, real, Terms()).tensors:
         one, other = real.tensors.get(drift.name), replay.tensors.get(drift.name)
         is_alike = one is not None and other is not None and one.dtype == other.dtype
         is_near = not drift.note and drift.relative_error <= LESS_PRECISE * _distance(precision, drift.name)
         is_integer = is_alike and one is not None and not DTYPES[one.dtype].constants
         if not (drift.passed or precision.has_flipped or (is_alike and is_near and not is_integer)):
-            return f"its shadow takes another path than the real run, which shows in {drift.name}"
+            return drift.name
     return ""
 
 
@@ -140,7 +140,7 @@ def _differences_of_logic(old: Side, new: Side, by_rule: Mapping[str, Drift]) ->
 def _what_rounding_cannot_explain(logic: list[Drift]) -> str:
     worst = Comparison(tuple(logic)).worst()
     shown = next((drift for drift in worst if drift.name != "loss"), worst[0])
-    what = shown.note or f"is off by {number(shown.error)}"
+    what = shown.in_public().note or f"is off by {number(shown.error)}"
     return f"In float64, {shown.name} {what}, which rounding cannot explain."
 
 

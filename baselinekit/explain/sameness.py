@@ -16,7 +16,7 @@ from baselinekit.wording import first_few
 def same_function(
     old: Measured, new: Measured, log: OperationLog, read: Callable[[str], bytes], *, without_layers: bool
 ) -> bool | None:
-    """Both come from runs with operation logs, and `log` is the new one's. Call it only for a key that the code moved."""
+    """`log` is that of the new run. Call it only for a key that the code moved."""
     before, after = decode(read(old.sha256)), decode(read(new.sha256))
     weights = {each.name for model in log.models for each in model}
     names = _earlier_names(after.tensors, weights, log)

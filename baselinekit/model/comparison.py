@@ -1,7 +1,7 @@
 """What a comparison found. Needs no NumPy, so that results can be reported without it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from baselinekit.model.shadows import Cause, JudgedBy
 from baselinekit.wording import counted
@@ -17,6 +17,8 @@ class Drift:
     """Whether any bit differs."""
     note: str = ""
     """A difference that is no distance: another shape, a missing tensor, a NaN."""
+    note_without_text: str = ""
+    """Set if the note quotes an output's text."""
     error: float = 0.0
     """The largest absolute error. For a sketch, what the error must at least be."""
     bound: float = 0.0
@@ -39,6 +41,9 @@ class Drift:
         if self.note or (self.error and not self.bound):
             return math.inf
         return self.error / self.bound if self.error else 0.0
+
+    def in_public(self) -> "Drift":
+        return replace(self, note=self.note_without_text or self.note)
 
     def summary(self) -> str:
         if self.note:
@@ -74,6 +79,10 @@ class Comparison:
     def moved(self) -> bool:
         """Whether any bit differs."""
         return any(drift.moved for drift in self.tensors)
+
+    def in_public(self) -> "Comparison":
+        """The same, without quoting the text of any output."""
+        return replace(self, tensors=tuple(drift.in_public() for drift in self.tensors))
 
     def worst(self) -> list[Drift]:
         """The outputs that moved: the loss, then failures before the rest, the worst first."""

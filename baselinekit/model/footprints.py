@@ -26,6 +26,8 @@ class Declaration(NamedTuple):
     agree: tuple[tuple[str, ...], ...] = ()
     """Groups of variants that compute one function."""
     xfail: Mapping[Key, str] = {}
+    has_private_ids: bool = False
+    """Whether some of a test's parameters have no key, because their ids hold something private."""
 
     def lines(self) -> set[str]:
         """As a footprint's file has it."""
@@ -48,7 +50,7 @@ class Footprint(NamedTuple):
     declaration: Declaration
     dependencies: frozenset[Dependency] = frozenset()
     left_out: Mapping[Key, str] = {}
-    """The tests that `record` could give no baseline, and why."""
+    """The tests that `record` could give no baseline, each with the kind of its failure."""
     slow: frozenset[Key] = frozenset()
     """The tests that took too long for a hook."""
 

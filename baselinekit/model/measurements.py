@@ -7,13 +7,16 @@ from typing import Any
 
 from baselinekit.model import editions
 from baselinekit.model.dependencies import Dependency
+from baselinekit.model.failures import Failed, Unmeasured
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.keys import Key
-from baselinekit.model.shadows import Shadow
+from baselinekit.model.shadows import NoShadow, Shadow, WhyNoShadow
 from baselinekit.model.tolerance import Tolerances
 
 KEPT_FIELD = "kept"
 """In the provenance of a key whose outputs nobody has chosen."""
+DROPPED_FIELD = "dropped"
+"""In that of an unedited test that gives text: the outputs that are not kept because they hold something private."""
 LAYERS_FIELD = "layers"
 """In that of a key whose `layers` all come from `capture`, and are not its own outputs of that name."""
 
@@ -49,6 +52,8 @@ class MeasureJob:
     file: str
     expected_sources: frozenset[str] = frozenset()
     edition: int = editions.CURRENT
+    dropped: tuple[str, ...] = ()
+    """The outputs that its baseline lacks because they were private where it was recorded."""
     run: Pass = Pass.REAL
     log_file: str = ""
     """Where a pass that notes a log leaves it."""
@@ -108,8 +113,8 @@ class Measured:
     provenance: Mapping[str, Any] = field(default_factory=dict)
     files_read: FilesRead = FilesRead()
     shadow: Shadow | None = None
-    no_shadow: str = ""
-    """Why it can have none. Both are empty until a shadow is asked for."""
+    no_shadow: WhyNoShadow | None = None
+    """Why it can have none. Both are None until a shadow is asked for."""
     only_in_edition: int | None = None
     """None if every edition gives these outputs."""
     unguarded: tuple[str, ...] = ()
@@ -125,29 +130,13 @@ class Measured:
     lines: Mapping[str, list[int]] = field(default_factory=dict)
     """Those that ran, by file, in a pass for coverage."""
 
+    def lacks_shadow_for(self, *kinds: NoShadow) -> bool:
+        return self.no_shadow is not None and self.no_shadow.kind in kinds
+
     @property
     def objects(self) -> list[str]:
         shadows = [self.shadow.sha256] if self.shadow else []
         return list(dict.fromkeys(filter(None, [self.sha256, *self.points.values(), *shadows])))
-
-
-@dataclass(frozen=True)
-class Failed:
-    """It raised, crashed or hung, or is declared wrongly."""
-
-    error: str
-    ran_now: bool = True
-
-
-@dataclass(frozen=True)
-class Unmeasured:
-    """It cannot run here."""
-
-    why: str
-    is_skipped: bool = False
-    """By pytest."""
-    has_nothing_to_keep: bool = False
-    """Such a test has no key."""
 
 
 Measurement = Measured | Failed | Unmeasured
@@ -178,7 +167,3 @@ class Timed:
 
 
 Answer = Imported | Measured | Timed | Failed | Unmeasured
-
-
-def why_no_outputs(measurement: Failed | Unmeasured) -> str:
-    return measurement.error if isinstance(measurement, Failed) else measurement.why

@@ -32,6 +32,8 @@ class ProblemKind(Enum):
     """A baseline guards less than one recorded today would."""
     WEAK_FIXTURE = auto()
     """A fixture keeps less than it asks for."""
+    PRIVATE_TEXT = auto()
+    """Something of a test's is not kept, since it must not be committed."""
 
 
 @dataclass(frozen=True)
@@ -40,3 +42,5 @@ class Problem:
     text: str
     fixture: str | None = None
     path: str | None = None
+    public_text: str | None = None
+    """What stands for `text` wherever it is posted, if that quotes a run."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from baselinekit.model.editions import edition_of
 from baselinekit.model.keys import Key
-from baselinekit.model.shadows import NO_SHADOW, WITHOUT_TORCH, Shadow
+from baselinekit.model.shadows import NO_SHADOW, NoShadow, Shadow, WhyNoShadow
 from baselinekit.model.tolerance import Terms, Tolerances
 from baselinekit.model.verdict import Verdict
 
@@ -36,19 +36,17 @@ class Ref:
         return [name for name in (self.sha256, self.shadow and self.shadow.sha256) if name]
 
     @property
-    def why_no_shadow(self) -> str:
+    def no_shadow(self) -> WhyNoShadow | None:
         if self.shadow:
-            return ""
+            return None
         if "torch" not in self.environment:
-            return WITHOUT_TORCH
-        return str(
-            self.provenance.get(NO_SHADOW, "none was tried yet, which `baselinekit record --all` does")
-        )
+            return WhyNoShadow(NoShadow.WITHOUT_TORCH)
+        return WhyNoShadow.from_text(str(self.provenance.get(NO_SHADOW, NoShadow.NOT_TRIED.value)))
 
-    def with_shadow(self, shadow: Shadow | None, why_not: str = "") -> "Ref":
+    def with_shadow(self, shadow: Shadow | None, why_not: WhyNoShadow | None = None) -> "Ref":
         provenance = {name: value for name, value in self.provenance.items() if name != NO_SHADOW}
-        if why_not and why_not != WITHOUT_TORCH:
-            provenance[NO_SHADOW] = why_not
+        if why_not and why_not.kind is not NoShadow.WITHOUT_TORCH:
+            provenance[NO_SHADOW] = str(why_not)
         return replace(self, shadow=shadow, provenance=provenance)
 
     @property

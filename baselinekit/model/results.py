@@ -1,6 +1,6 @@
 """What a command found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from baselinekit.model.comparison import Comparison
 from baselinekit.model.keys import Key
@@ -24,6 +24,8 @@ class Result:
     reason: str | None = None
     detail: str = ""
     """The error, why the key is unmeasured, or a change other than that of its outputs."""
+    public_detail: str | None = None
+    """What stands for `detail` wherever it is committed or posted, if that quotes the run."""
     where: str | None = None
     """Where and how it was measured, in the words of the review block."""
     comparison: Comparison | None = None
@@ -35,6 +37,16 @@ class Result:
     """Why its failure is known and stops nothing."""
     recorded_as: Verdict | None = None
     """What the commit does to its baseline, which the key then matches."""
+    only_drops_private_text: bool = False
+    """Whether that is all that tells it from its baseline, so that `record` needs no reason."""
+
+    def in_public(self) -> "Result":
+        """The same, without anything that the run happened to say."""
+        return replace(
+            self,
+            detail=self.public_detail or self.detail,
+            comparison=self.comparison and self.comparison.in_public(),
+        )
 
     @property
     def drift(self) -> str:
@@ -121,6 +133,15 @@ class Outcome:
     @property
     def lacks_reason(self) -> bool:
         return any(problem.kind is ProblemKind.MISSING_REASON for problem in self.problems)
+
+    def in_public(self) -> "Outcome":
+        """For reports that others get to see."""
+        return replace(
+            self,
+            results=tuple(result.in_public() for result in self.results),
+            problems=tuple(replace(each, text=each.public_text or each.text) for each in self.problems),
+            warnings=(),
+        )
 
     def having(self, *verdicts: Verdict) -> list[Result]:
         """Less those that are held."""

@@ -89,4 +89,4 @@ def _difference(one: Stored, other: Stored, tolerance: Tolerances) -> str:
             if name in shared and not is_stated(tolerance_for(name, tolerance), same_machine=False):
                 rows[name] = replace(drift, moved=not drift.passed)
     comparison = Comparison(tuple(drift for drift in rows.values() if not drift.passed))
-    return comparison.summary()
+    return comparison.in_public().summary()

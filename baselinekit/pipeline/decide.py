@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from baselinekit.errors import Damage
+from baselinekit.model.failures import Unmeasured
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Measured, Measurement, Unmeasured
+from baselinekit.model.measurements import Measured, Measurement
 from baselinekit.model.refs import Ref, RefChange, live, verdict_between
 from baselinekit.model.results import Result
 from baselinekit.model.verdict import Verdict

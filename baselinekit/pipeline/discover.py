@@ -1,13 +1,14 @@
 """Stage 1: which fixtures a choice is about, and what their files declare."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from baselinekit.model.choice import Choice, Touched
 from baselinekit.model.dependencies import Dependency, Kind
+from baselinekit.model.failures import Failed
 from baselinekit.model.footprints import Declaration, Footprint, declaring_files
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Failed, Imported, ImportJob
+from baselinekit.model.measurements import Imported, ImportJob
 
 ImportFiles = Callable[[Sequence[ImportJob]], Mapping[str, Imported | Failed]]
 WhyNotRun = Callable[[Key, Declaration], str]
@@ -35,13 +36,13 @@ class Discovery:
 
     declared: Mapping[str, Footprint]
     """Its declaration, and what importing its file read."""
-    broken: Mapping[str, str] = field(default_factory=dict)
+    broken: Mapping[str, Failed] = field(default_factory=dict)
     """Why its file cannot be imported."""
     gone: frozenset[str] = frozenset()
     """No file declares it any more."""
-    errors_of_new_files: tuple[str, ...] = ()
+    errors_of_new_files: tuple[Failed, ...] = ()
     """Why files that no footprint names cannot be imported."""
-    errors_of_new_test_files: tuple[str, ...] = ()
+    errors_of_new_test_files: tuple[Failed, ...] = ()
 
     @property
     def known_failures(self) -> dict[Key, str]:
@@ -184,13 +185,13 @@ def _fixtures_in(imports: Mapping[str, Imported | Failed]) -> set[str]:
     return {declaration.fixture for answer in imported for declaration in answer.declarations}
 
 
-def _read_imports(imports: Mapping[str, Imported | Failed]) -> tuple[dict[str, Footprint], dict[str, str]]:
+def _read_imports(imports: Mapping[str, Imported | Failed]) -> tuple[dict[str, Footprint], dict[str, Failed]]:
     """The fixtures of the sound files, and the error of each other file."""
     declared: dict[str, Footprint] = {}
     errors = {}
     for file, answer in sorted(imports.items()):
         if isinstance(answer, Failed):
-            errors[file] = f"{file} cannot be imported: {answer.error}"
+            errors[file] = replace(answer, error=f"{file} cannot be imported: {answer.error}", ran_now=False)
             continue
         # Importing reads whole case files, and each fixture depends on its own case alone.
         case_files = {Dependency(Kind.FILE, path) for each in answer.declarations for path in each.case_files}
@@ -199,8 +200,9 @@ def _read_imports(imports: Mapping[str, Imported | Failed]) -> tuple[dict[str, F
             name = declaration.fixture
             if name in declared:
                 [other] = declared[name].declaration.files
-                errors[file] = errors[other] = (
-                    f"the fixture {name} is declared twice, in {other} and in {file}. Rename one."
+                errors[file] = errors[other] = Failed(
+                    f"the fixture {name} is declared twice, in {other} and in {file}. Rename one.",
+                    ran_now=False,
                 )
             declared[name] = Footprint(declaration, dependencies)
     sound = {name: each for name, each in declared.items() if each.declaration.files[0] not in errors}

@@ -10,17 +10,10 @@ from baselinekit.errors import Damage
 from baselinekit.git.trees import WORKTREE
 from baselinekit.model.choice import Choice
 from baselinekit.model.dependencies import Dependency
+from baselinekit.model.failures import Failed
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import (
-    Failed,
-    FilesRead,
-    Imported,
-    ImportJob,
-    Measured,
-    MeasureJob,
-    Measurement,
-)
+from baselinekit.model.measurements import FilesRead, Imported, ImportJob, Measured, MeasureJob, Measurement
 from baselinekit.model.tolerance import Terms
 from baselinekit.pipeline.judge import Stored, compare_runs
 from baselinekit.pipeline.select import pinned_image

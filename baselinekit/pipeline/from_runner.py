@@ -4,29 +4,23 @@ import posixpath
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from baselinekit import environment
-from baselinekit.git.trees import WORKTREE
+from baselinekit.git.trees import INDEX, WORKTREE
+from baselinekit.model.failures import Failed, Unmeasured
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import (
-    Failed,
-    Imported,
-    ImportJob,
-    Measured,
-    MeasureJob,
-    Measurement,
-    Pass,
-    Unmeasured,
-)
+from baselinekit.model.measurements import Imported, ImportJob, Measured, MeasureJob, Measurement, Pass
 from baselinekit.pipeline import faithful
+from baselinekit.pipeline.observe import PathFacts
 from baselinekit.pipeline.select import pinned_image
 from baselinekit.pipeline.session import Session
 from baselinekit.pipeline.snapshots import put_on_disk, snapshot
 from baselinekit.runners import Runner, Start
 from baselinekit.runners.local import variables_for
+from baselinekit.runners.screening import Screen
 from baselinekit.selection.memo import Memo
 
 MemoJob = TypeVar("MemoJob", ImportJob, MeasureJob)
@@ -76,6 +70,14 @@ class RunnerMeasurer:
         self._session.callback(memo.trim)
         return memo
 
+    @cached_property
+    def _screen(self) -> Screen:
+        git, tree = self._session.project.git, INDEX if self.tree == WORKTREE else self.tree
+        paths = cache(lambda: PathFacts(tracked=git.entries(tree)))
+        return Screen(
+            self.checkout.root, self._session.objects_folder, lambda path: bool(paths().tracked_as(path))
+        )
+
     def why_absent(self, platform: str) -> str:
         settings = self.checkout.config.platform(platform)
         # A platform's own `available` function is project code, so only a key's process can ask it.
@@ -103,7 +105,9 @@ class RunnerMeasurer:
         return {job.key: answer for job, answer in answers.items()}
 
     def measure_again(self, jobs: Sequence[MeasureJob]) -> Mapping[Key, Measurement]:
-        return {job.key: answer for job, answer in self._run(jobs, "Repeating", Start.FRESH)}
+        return {
+            job.key: self._screened(job, answer) for job, answer in self._run(jobs, "Repeating", Start.FRESH)
+        }
 
     def read_object(self, sha256: str) -> bytes:
         return self._session.read_object(sha256)
@@ -127,7 +131,10 @@ class RunnerMeasurer:
             answers[job] = answer
             if isinstance(answer, (Imported, Measured)):
                 self.remember(job, answer)
-        return answers
+        return {job: self._screened(job, answer) for job, answer in answers.items()}
+
+    def _screened(self, job: ImportJob | MeasureJob, answer: Any) -> Any:
+        return self._screen.screened(job, answer, variables_for(self.checkout.config, job))
 
     def _run(self, jobs: Sequence[MemoJob], label: str, start: Start) -> Iterator[tuple[Any, Any]]:
         if not jobs:

@@ -8,14 +8,17 @@ from baselinekit import environment
 from baselinekit.errors import Damage
 from baselinekit.model import editions, hub
 from baselinekit.model.comparison import Comparison
+from baselinekit.model.failures import Failed, Unmeasured, why_no_outputs
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import LAYERS_FIELD, Failed, Measured, Measurement, Unmeasured
+from baselinekit.model.measurements import DROPPED_FIELD, LAYERS_FIELD, Measured, Measurement
+from baselinekit.model.private_names import is_among
 from baselinekit.model.refs import Ref, live
 from baselinekit.model.results import Result
-from baselinekit.model.shadows import WITHOUT_TORCH, Cause, JudgedBy, Shadow
+from baselinekit.model.shadows import Cause, JudgedBy, NoShadow, Shadow, WhyNoShadow
 from baselinekit.model.tolerance import Terms, describe_change
 from baselinekit.model.verdict import Verdict
 from baselinekit.store import headers
+from baselinekit.wording import first_few
 
 
 class Objects(NamedTuple):
@@ -67,17 +70,58 @@ def judge_key(
     key: Key, measurement: Measurement, ref: Ref | None, objects: Objects, *, describe_sketches: bool = True
 ) -> Result:
     baseline = ref.sha256 if ref else None
-    if isinstance(measurement, Unmeasured):
-        return Result(key, Verdict.UNMEASURED, sha256=baseline, detail=measurement.why)
-    if isinstance(measurement, Failed):
-        return Result(key, Verdict.ERROR, measurement.ran_now, baseline, detail=measurement.error)
+    if not isinstance(measurement, Measured):
+        return without_outputs(key, measurement, baseline)
     result = Result(key, Verdict.NEW, measurement.ran_now, baseline, where=describe_measurement(measurement))
     if ref is None or baseline is None:
         return _tuning_points_against_first(result, measurement, objects)
     try:
+        if private := _private_outputs_of(ref, measurement, objects):
+            return _against_private_baseline(result, measurement, ref, objects, private)
         return _against_baseline(result, measurement, ref, objects, describe_sketches=describe_sketches)
     except Damage as damage:
         return replace(result, verdict=Verdict.ERROR, detail=str(damage))
+
+
+def without_outputs(key: Key, measurement: Failed | Unmeasured, baseline: str | None) -> Result:
+    result = Result(
+        key,
+        Verdict.UNMEASURED,
+        sha256=baseline,
+        detail=why_no_outputs(measurement),
+        public_detail=measurement.in_public,
+    )
+    if isinstance(measurement, Failed):
+        return replace(result, verdict=Verdict.ERROR, ran_now=measurement.ran_now)
+    return result
+
+
+def _private_outputs_of(ref: Ref, measured: Measured, objects: Objects) -> list[str]:
+    """Those that the baseline holds, and that this run has dropped."""
+    dropped = measured.provenance.get(DROPPED_FIELD)
+    if not dropped:
+        return []
+    before, now = (
+        headers.names(objects.stored(str(ref.sha256))),
+        headers.names(objects.measured(measured.sha256)),
+    )
+    return [name for name in before if name not in now and is_among(name, dropped)]
+
+
+def _against_private_baseline(
+    result: Result, measured: Measured, ref: Ref, objects: Objects, private: list[str]
+) -> Result:
+    from baselinekit.store.objects import without
+
+    cleaned = objects._replace(stored=lambda name: without(objects.stored(name), private))
+    result = _against_baseline(result, measured, ref, cleaned, describe_sketches=False)
+    dropped = first_few(measured.provenance[DROPPED_FIELD])
+    detail = f"{dropped} holds private text, which is no longer kept"
+    # A baseline with that field was looked through when it was recorded, so the code or the machine has changed.
+    if result.verdict is not Verdict.UNCHANGED or DROPPED_FIELD in ref.provenance:
+        return replace(result, verdict=Verdict.CHANGED, reason=None, detail=result.detail or detail)
+    detail += " (baselinekit's upgrade is the cause, and `baselinekit record` takes it out of the store)"
+    return replace(result, verdict=Verdict.CHANGED, reason=None, detail=detail, only_drops_private_text=True)
 
 
 def _against_baseline(
@@ -126,11 +170,16 @@ def _compared(result: Result, measured: Measured, ref: Ref, terms: Terms, object
     old, new = objects.stored(names[0]), objects.measured(names[1])
     # A shadow does without some of an accelerator's kernels, and so may not feel their TF32.
     if terms.on_accelerator and ref.environment.get("tf32") != measured.environment.get("tf32"):
-        measured = replace(measured, shadow=None, no_shadow="TF32 was switched")
+        measured = replace(measured, shadow=None, no_shadow=WhyNoShadow(NoShadow.TF32_SWITCHED))
     if not (ref.shadow and measured.shadow) or (old == new and not has_other_shadow(measured, ref)):
         comparison = _by_rule(old, new, terms, ref)
-        why = ref.why_no_shadow or measured.no_shadow
-        if why and why != WITHOUT_TORCH and comparison.judged_by is JudgedBy.RULE and comparison.moved:
+        why = ref.no_shadow or measured.no_shadow
+        if (
+            why
+            and why.kind is not NoShadow.WITHOUT_TORCH
+            and comparison.judged_by is JudgedBy.RULE
+            and comparison.moved
+        ):
             comparison = replace(comparison, notes=(*comparison.notes, f"Judged without a shadow: {why}."))
         return replace(result, comparison=comparison, compared=names)
     comparison = compare_runs(

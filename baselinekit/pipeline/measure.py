@@ -5,17 +5,10 @@ from dataclasses import replace
 from typing import Protocol
 
 from baselinekit.checkout import Checkout
+from baselinekit.model.failures import Failed, FailureKind, why_no_outputs
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import (
-    Failed,
-    Imported,
-    ImportJob,
-    Measured,
-    MeasureJob,
-    Measurement,
-    why_no_outputs,
-)
+from baselinekit.model.measurements import Imported, ImportJob, Measured, MeasureJob, Measurement
 from baselinekit.model.tolerance import Terms
 from baselinekit.pipeline.judge import compare_objects
 from baselinekit.pipeline.select import Selection
@@ -73,7 +66,10 @@ def repeat(
 
 def _confirm(first: Measured, second: Measurement, measurer: Measurer) -> Measured | Failed:
     if not isinstance(second, Measured):
-        return Failed(f"it does not repeat in a fresh process: {why_no_outputs(second)}")
+        return Failed(
+            f"it does not repeat in a fresh process: {why_no_outputs(second)}",
+            kind=FailureKind.NOT_REPEATABLE,
+        )
     if second.sha256 != first.sha256:
         comparison = compare_objects(
             measurer.read_object(first.sha256), measurer.read_object(second.sha256), Terms(first.tolerance)
@@ -81,7 +77,8 @@ def _confirm(first: Measured, second: Measurement, measurer: Measurer) -> Measur
         if not comparison.passed:
             return Failed(
                 f"it does not repeat in a fresh process: {comparison.summary()}. "
-                "Seed what it draws (case.randn does), avoid the order of sets, or state a Tolerance."
+                "Seed what it draws (case.randn does), avoid the order of sets, or state a Tolerance.",
+                kind=FailureKind.NOT_REPEATABLE,
             )
     # In an answer from the memo, only the outermost functions are where they were.
     files_read = first.files_read if first.ran_now else second.files_read

@@ -13,7 +13,7 @@ from baselinekit.model.choice import Choice
 from baselinekit.model.dependencies import Dependency, Kind
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key, case_clashes, check_key
-from baselinekit.model.measurements import Measured, Measurement
+from baselinekit.model.measurements import DROPPED_FIELD, Measured, Measurement
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.refs import Origin, Ref, RefChange
 from baselinekit.model.results import MOST_GROUPS, Outcome, Result
@@ -58,6 +58,7 @@ _EFFECTS = {
     ProblemKind.PASSES_AGAIN: _Effect(stops=[], warns=_ALL),
     ProblemKind.OLD_EDITION: _Effect(stops=[], warns=[Purpose.COMMIT, Purpose.VERIFY, Purpose.RECORD]),
     ProblemKind.WEAK_FIXTURE: _Effect(stops=[], warns=[Purpose.RECORD]),
+    ProblemKind.PRIVATE_TEXT: _Effect(stops=[], warns=[Purpose.RECORD]),
     # These two are about the next commit.
     ProblemKind.UNTRACKED_READ: _Effect(stops=[Purpose.COMMIT], warns=[Purpose.RECORD]),
     ProblemKind.UNTRACKED_IN_LISTING: _Effect(stops=[], warns=[Purpose.COMMIT]),
@@ -131,12 +132,35 @@ def advice_for_groups(outcome: Outcome, flags: str) -> list[str]:
 
 
 def broken_files(discovery: Discovery, errors_of_keys: Collection[str]) -> Iterator[Problem]:
-    for error in discovery.errors_of_new_files:
-        if error not in errors_of_keys:
-            yield Problem(ProblemKind.BROKEN_FILE, error)
-    for error in discovery.errors_of_new_test_files:
-        if error not in errors_of_keys:
-            yield Problem(ProblemKind.BROKEN_TESTS, error.partition("\n")[0])
+    for failed in discovery.errors_of_new_files:
+        if failed.error not in errors_of_keys:
+            in_public = f"a fixture file cannot be imported: it {failed.in_public}."
+            yield Problem(ProblemKind.BROKEN_FILE, failed.error, public_text=in_public)
+    for failed in discovery.errors_of_new_test_files:
+        if failed.error not in errors_of_keys:
+            yield Problem(ProblemKind.BROKEN_TESTS, failed.error.partition("\n")[0])
+
+
+def private_ids(discovery: Discovery) -> Iterator[Problem]:
+    for fixture, footprint in discovery.declared.items():
+        if footprint.declaration.has_private_ids:
+            yield Problem(
+                ProblemKind.PRIVATE_TEXT,
+                f"some parameters of {fixture} get no baseline, because their ids hold the value of a variable or "
+                "text from a file that git does not track. Give them other names with parametrize's ids=.",
+            )
+
+
+def dropped_outputs(measurements: Mapping[Key, Measurement], refs: Mapping[Key, Ref]) -> Iterator[Problem]:
+    """Said once, when a baseline first lacks them."""
+    for key, each in sorted(measurements.items()):
+        dropped = each.provenance.get(DROPPED_FIELD) if isinstance(each, Measured) else None
+        if dropped and not (key in refs and refs[key].provenance.get(DROPPED_FIELD) == dropped):
+            yield Problem(
+                ProblemKind.PRIVATE_TEXT,
+                f"{key}: dropped {first_few(dropped)}, whose text holds the value of a variable or comes from a "
+                "file that git does not track. If it is not private, keep it with baseline(...).",
+            )
 
 
 def passing_again(results: Iterable[Result], known_failures: Mapping[Key, str]) -> Iterator[Problem]:
@@ -243,7 +267,9 @@ def nothing_measured(
     """`why_absent` says why a platform is certainly not here."""
     measured = {result.key.platform for result in results if result.verdict is not Verdict.UNMEASURED}
     skipped = {
-        result.key.platform: result.detail for result in results if result.verdict is Verdict.UNMEASURED
+        result.key.platform: result.in_public().detail
+        for result in results
+        if result.verdict is Verdict.UNMEASURED
     }
     for platform in choice.platforms:
         why = skipped.get(platform) or why_absent(platform)

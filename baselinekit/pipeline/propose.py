@@ -4,16 +4,17 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from baselinekit.model.failures import Failed
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import KEPT_FIELD, Failed, Measured, Measurement
+from baselinekit.model.measurements import KEPT_FIELD, Measured, Measurement
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.refs import Ref, RefChange, tombstone
 from baselinekit.model.results import Result
-from baselinekit.model.shadows import NOT_IN_BUNDLE, SWITCHED_OFF
+from baselinekit.model.shadows import NoShadow
 from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline.decide import Action, Decision
-from baselinekit.pipeline.judge import describe_measurement
+from baselinekit.pipeline.judge import describe_measurement, without_outputs
 from baselinekit.pipeline.observe import Observation
 from baselinekit.wording import first_few
 
@@ -52,6 +53,11 @@ def keys_to_write(decisions: Mapping[Key, Decision]) -> list[Key]:
     return sorted(key for key, decision in decisions.items() if decision.action in writing)
 
 
+def with_reasons_for_private_text(options: RecordOptions, decisions: Mapping[Key, Decision]) -> RecordOptions:
+    keys = [key for key, each in decisions.items() if each.result and each.result.only_drops_private_text]
+    return replace(options, reviewed={**dict.fromkeys(keys, "Drop private text"), **options.reviewed})
+
+
 def refusal_for_lack_of_reason(decisions: Mapping[Key, Decision], options: RecordOptions) -> Proposal | None:
     results = tuple(each.result for _, each in sorted(decisions.items()) if each.result)
     to_write = set(keys_to_write(decisions))
@@ -82,9 +88,7 @@ def propose_refs(
             result = replace(result, sha256=None, reason=reason)
         elif result and decision.action is Action.WRITE_NEW:
             if isinstance(measurement, Failed):
-                result = Result(
-                    key, Verdict.ERROR, ran_now=True, sha256=result.sha256, detail=measurement.error
-                )
+                result = without_outputs(key, measurement, result.sha256)
             elif isinstance(measurement, Measured):
                 refs[key] = _new_ref(result, _with_shadow_of(decision.ref, measurement), reason)
                 warnings += [f"{key}: {weakness}" for weakness in _weaknesses(measurement, read_object)]
@@ -98,8 +102,13 @@ def propose_refs(
 
 def _with_shadow_of(old: Ref | None, measured: Measured) -> Measured:
     """A bundle has no shadow of a key whose bits are its ref's."""
-    if old and old.shadow and old.sha256 == measured.sha256 and measured.no_shadow == NOT_IN_BUNDLE:
-        return replace(measured, shadow=old.shadow, no_shadow="")
+    if (
+        old
+        and old.shadow
+        and old.sha256 == measured.sha256
+        and measured.lacks_shadow_for(NoShadow.NOT_IN_BUNDLE)
+    ):
+        return replace(measured, shadow=old.shadow, no_shadow=None)
     return measured
 
 
@@ -109,7 +118,7 @@ def _new_ref(against_committed: Result, measured: Measured, reason: str | None) 
         previous=against_committed.sha256,
         verdict=against_committed.verdict,
         reason=reason,
-        drift=against_committed.drift or None,
+        drift=against_committed.in_public().drift or None,
         measured=describe_measurement(measured),
         tolerance=measured.tolerance,
         environment=measured.environment,
@@ -130,7 +139,11 @@ def propose_shadows(
     refs, gained = dict(proposal.refs), 0
     for key in keys:
         ref, measured = refs[key], measurements[key]
-        if ref and isinstance(measured, Measured) and measured.no_shadow not in (SWITCHED_OFF, NOT_IN_BUNDLE):
+        if (
+            ref
+            and isinstance(measured, Measured)
+            and not measured.lacks_shadow_for(NoShadow.SWITCHED_OFF, NoShadow.NOT_IN_BUNDLE)
+        ):
             refs[key] = ref.with_shadow(measured.shadow, measured.no_shadow)
             gained += bool(measured.shadow)
     return replace(proposal, refs=refs, shadows_added=gained)

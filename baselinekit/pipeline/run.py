@@ -8,9 +8,10 @@ from baselinekit.errors import Damage
 from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.choice import Choice
 from baselinekit.model.dependencies import Kind
+from baselinekit.model.failures import Failed
 from baselinekit.model.footprints import Declaration, Footprint
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Failed, Measured, Measurement
+from baselinekit.model.measurements import Measured, Measurement
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.refs import Origin, Ref, live
 from baselinekit.model.results import Result
@@ -80,6 +81,7 @@ def plan(measurer: Measurer, choice: Choice, store: Store, parents: Sequence[Sto
     errors_of_keys = {each.error for each in selection.not_run.values() if isinstance(each, Failed)}
     found = (
         *problems.broken_files(discovery, errors_of_keys),
+        *problems.private_ids(discovery),
         *problems.leftover_footprints(discovery, store.footprints, baselines),
     )
     return Plan(known, discovery, selection, frozenset(baselines), found)
@@ -135,6 +137,7 @@ def run(
     found = [
         *planned.problems,
         *problems.weaknesses(measurements),
+        *problems.dropped_outputs(measurements, refs),
         *problems.passing_again(results, known_failures),
         *(
             each
@@ -171,6 +174,7 @@ def proposal_for(
     for key, reason in options.reviewed.items():
         if reason is None:
             decisions[key] = held_back(decisions[key], "it was skipped")
+    options = propose.with_reasons_for_private_text(options, decisions)
     if refusal := propose.refusal_for_lack_of_reason(decisions, options):
         return refusal
 

@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from baselinekit.config import Config
 from baselinekit.errors import BaselineError
-from baselinekit.model import editions
 from baselinekit.model.choice import Choice
+from baselinekit.model.failures import Failed, Unmeasured
 from baselinekit.model.footprints import Declaration, Footprint, declared_keys
 from baselinekit.model.keys import Key, case_clashes
-from baselinekit.model.measurements import Failed, MeasureJob, Unmeasured
+from baselinekit.model.measurements import DROPPED_FIELD, MeasureJob
 from baselinekit.model.refs import Ref
 from baselinekit.pipeline.discover import Discovery, Known, WhyNotRun
 from baselinekit.wording import suggestion
@@ -55,7 +55,7 @@ def select(
             if not choice.admits(key, declaration):
                 continue
             if fixture in discovery.broken:
-                not_run[key] = Failed(discovery.broken[fixture], ran_now=False)
+                not_run[key] = discovery.broken[fixture]
             elif key not in declared:
                 removed.append(key)
             elif why := why_not_run(key, declaration) or _why_not_this_test(
@@ -63,9 +63,8 @@ def select(
             ):
                 not_run[key] = Unmeasured(why)
             else:
-                keeps_edition = key in baselines and not choice.in_current_edition
-                edition = baselines[key].edition if keeps_edition else editions.CURRENT
-                jobs[key] = MeasureJob(key, declaration.files[0], expected_sources, edition)
+                job = MeasureJob(key, declaration.files[0], expected_sources)
+                jobs[key] = job if choice.in_current_edition else _as_recorded(job, baselines.get(key))
 
     footprints = [*known.footprints.values(), *discovery.declared.values()]
     all_keys = declared_keys(footprints) | set(baselines)
@@ -75,6 +74,12 @@ def select(
     if (choice.touched is None or choice.excepted) and not discovery.errors_of_new_files:
         _refuse_unknown_names(choice, all_keys, footprints)
     return Selection(jobs, not_run, tuple(removed), total=len(all_keys))
+
+
+def _as_recorded(job: MeasureJob, baseline: Ref | None) -> MeasureJob:
+    if baseline is None:
+        return job
+    return replace(job, edition=baseline.edition, dropped=tuple(baseline.provenance.get(DROPPED_FIELD, ())))
 
 
 def _why_not_this_test(key: Key, choice: Choice, stored: Footprint, baselines: Collection[Key]) -> str:

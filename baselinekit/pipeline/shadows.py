@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from baselinekit.errors import Damage
 from baselinekit.model.comparison import Drift
+from baselinekit.model.failures import Failed, FailureKind, why_no_outputs
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Measured, Measurement, Pass, why_no_outputs
+from baselinekit.model.measurements import Measured, Measurement, Pass
 from baselinekit.model.refs import Ref
-from baselinekit.model.shadows import OVERFLOWED
+from baselinekit.model.shadows import OVERFLOWED, NoShadow, WhyNoShadow
 from baselinekit.pipeline.measure import Measurer
 from baselinekit.pipeline.select import Selection
 
@@ -49,7 +50,7 @@ class Shadower:
         confirmed = dict(self.add_confirmed(keys, measurements))
         for key, each in _measured(keys, confirmed):
             if each.shadow and OVERFLOWED in each.shadow.precision.distances.values():
-                confirmed[key] = _without(each, "it overflows, which its shadow does not")
+                confirmed[key] = _without(each, WhyNoShadow(NoShadow.OVERFLOWS))
         return confirmed
 
     def _run(self, keys: Iterable[Key], run: Pass) -> Measurements:
@@ -103,27 +104,28 @@ def _measured(keys: Iterable[Key], measurements: Measurements) -> list[tuple[Key
     return [(key, each) for key in keys if isinstance(each := measurements.get(key), Measured)]
 
 
-def _without(measured: Measured, why: str) -> Measured:
+def _without(measured: Measured, why: WhyNoShadow | None) -> Measured:
     return replace(measured, shadow=None, no_shadow=why)
 
 
-def _why_none(answer: Measurement) -> str:
+def _why_none(answer: Measurement) -> WhyNoShadow | None:
     if isinstance(answer, Measured):
         return answer.no_shadow
-    why = why_no_outputs(answer).partition("\n")[0].partition(". ")[0].rstrip(".")
-    return "its shadow ran out of memory" if "memory" in why else f"its shadow failed: {why}"
+    if isinstance(answer, Failed) and answer.kind is FailureKind.OUT_OF_MEMORY:
+        return WhyNoShadow(NoShadow.OUT_OF_MEMORY)
+    return WhyNoShadow(NoShadow.FAILED, answer.in_public, error=why_no_outputs(answer))
 
 
 def _with_shadow(real: Measured, answer: Measurement, read_object: ReadObject) -> Measured:
     if not isinstance(answer, Measured) or not answer.shadow:
         return _without(real, _why_none(answer))
     if answer.sha256 != real.sha256:
-        from baselinekit.compare.shadows import why_replay_differs
+        from baselinekit.compare.shadows import output_that_replay_misses
         from baselinekit.store.objects import decode
 
         outputs, replay = (decode(read_object(each.sha256)) for each in (real, answer))
-        if why := why_replay_differs(outputs, replay, answer.shadow.precision):
-            return _without(real, why)
+        if name := output_that_replay_misses(outputs, replay, answer.shadow.precision):
+            return _without(real, WhyNoShadow(NoShadow.OTHER_PATH, name))
     return replace(real, shadow=answer.shadow)
 
 
@@ -132,5 +134,5 @@ def _confirmed(first: Measured, second: Measurement, read_object: ReadObject) ->
     if not isinstance(second, Measured) or not second.shadow:
         return _without(first, _why_none(second))
     if drift := _first_difference(first.shadow.sha256, second.shadow.sha256, first.sha256, read_object):
-        return _without(first, f"its shadow's {drift.name} does not repeat under other kernels")
+        return _without(first, WhyNoShadow(NoShadow.NOT_REPEATABLE, drift.name))
     return replace(first, shadow=replace(first.shadow, repeated=True))

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
+from baselinekit.model.failures import FailureKind, Unmeasured
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Measured, Measurement, Unmeasured
+from baselinekit.model.measurements import Measured, Measurement
 from baselinekit.model.results import Result
 from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline.discover import Discovery, Known
@@ -94,7 +95,7 @@ def _marked(
         key = result.key
         is_skipped = isinstance(measurement, Unmeasured) and measurement.is_skipped
         if result.held == LEFT_OUT or (is_skipped and not result.sha256):
-            left_out[key] = _first_sentence(result.detail)
+            left_out[key] = result.public_detail or FailureKind.OTHER.value
         elif isinstance(measurement, Measured):
             left_out.pop(key, None)
             # A mark comes and goes only well past the limit, which a busy machine must not cause.
@@ -107,7 +108,3 @@ def _marked(
         left_out={key: why for key, why in left_out.items() if key in keys},
         slow=frozenset(slow.intersection(keys)),
     )
-
-
-def _first_sentence(text: str) -> str:
-    return " ".join(text.partition("\n")[0].partition(". ")[0].rstrip(".").split())[:160]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from baselinekit.model.failures import Failed
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Measured, Measurement
 from baselinekit.model.results import Group, Result
@@ -60,9 +61,10 @@ def _severity(result: Result) -> float:
 
 
 def _origin(result: Result, measurement: Measurement | None, edits_of: EditsOf) -> str:
-    if result.verdict is Verdict.ERROR:
-        what, *frames = result.detail.split("\n  at ")
-        return f"at {frames[-1].partition(': ')[0]}" if frames else re.split(r"[:\n]|\. ", what)[0]
+    if isinstance(measurement, Failed):
+        return f"at {measurement.place}" if measurement.place else f"it {measurement.in_public}"
+    if result.only_drops_private_text:
+        return "their baselines hold private text"
     if result.verdict is not Verdict.CHANGED or not isinstance(measurement, Measured):
         return ""
     if not (result.comparison and not result.comparison.passed):

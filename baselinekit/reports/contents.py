@@ -22,7 +22,7 @@ def baseline_as_json(key: str, ref: Ref, outputs: Outputs, size: int) -> dict[st
     return {
         "key": key,
         "shadow": None,
-        NO_SHADOW: ref.why_no_shadow or None,
+        NO_SHADOW: ref.no_shadow and str(ref.no_shadow),
         **refs.to_json(ref),
         "bytes": size,
         "tensors": _rows(outputs, ref.terms()),
@@ -32,7 +32,7 @@ def baseline_as_json(key: str, ref: Ref, outputs: Outputs, size: int) -> dict[st
 def baseline_lines(key: str, ref: Ref, outputs: Outputs, size: int) -> list[str]:
     facts = {
         "sha256": f"{ref.sha256} ({size:,} bytes)",
-        "shadow": ref.shadow.sha256 if ref.shadow else f"none: {ref.why_no_shadow}",
+        "shadow": ref.shadow.sha256 if ref.shadow else f"none: {ref.no_shadow}",
         "previous": ref.previous,
         "verdict": ref.verdict.value,
         "reason": ref.reason,

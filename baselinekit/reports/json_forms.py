@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from baselinekit.model.comparison import Comparison
+from baselinekit.model.comparison import Comparison, Drift
 from baselinekit.model.entries import Entry
 from baselinekit.model.results import Outcome, Result
 
@@ -26,8 +26,12 @@ def of_result(result: Result) -> dict[str, Any]:
         "hint": comparison.hint,
         "notes": comparison.notes,
         "environment_changes": result.environment_changes,
-        "tensors": [vars(drift) for drift in comparison.tensors if drift.moved or drift.sketch],
+        "tensors": [_of_drift(drift) for drift in comparison.tensors if drift.moved or drift.sketch],
     }
+
+
+def _of_drift(drift: Drift) -> dict[str, Any]:
+    return {name: value for name, value in vars(drift).items() if name != "note_without_text"}
 
 
 def of_outcome(outcome: Outcome) -> dict[str, Any]:

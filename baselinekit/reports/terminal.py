@@ -137,13 +137,13 @@ def _quiet_lines(results: Sequence[Result]) -> Iterator[str]:
     unchanged = [result for result in results if result.verdict is Verdict.UNCHANGED]
     if len(unchanged) <= MOST_UNCHANGED_KEYS:
         yield from map(first_line, unchanged)
+    unmeasured = [result for result in results if result.verdict is Verdict.UNMEASURED]
+    # A suite has as many reasons for skipping as it has tests. Then only --json gives each.
+    if len({result.detail for result in unmeasured}) > MOST_GROUPS:
+        unmeasured = [result.in_public() for result in unmeasured]
     keys_by_why = defaultdict(list)
-    for result in results:
-        if result.verdict is Verdict.UNMEASURED:
-            keys_by_why[result.detail].append(result.key)
-    if len(keys_by_why) > MOST_GROUPS:  # A suite has as many reasons for skipping as it has tests.
-        for why in [why for why in keys_by_why if why.startswith(("left out: ", "pytest skipped it: "))]:
-            keys_by_why[f"{why.partition(':')[0]}, for reasons that --json gives"] += keys_by_why.pop(why)
+    for result in unmeasured:
+        keys_by_why[result.detail].append(result.key)
     for why, keys in keys_by_why.items():
         yield f"unmeasured {first_few(keys)}  {why}"
 

@@ -70,7 +70,7 @@ def _unchanged(results: Iterable[Result]) -> list[Entry]:
     """The refs tell of all the other verdicts."""
     return [
         Entry(result.key, result.verdict, result.sha256, measured=result.where, drift=result.drift or None)
-        for result in results
+        for result in map(Result.in_public, results)
         if result.verdict is Verdict.UNCHANGED
     ]
 
@@ -84,7 +84,7 @@ def _failing(results: Iterable[Result]) -> list[Entry]:
             measured=result.where,
             drift=f"{result.verdict}: {result.drift}".partition("\n")[0].removesuffix(": "),
         )
-        for result in results
+        for result in map(Result.in_public, results)
         if result.differs
     ]
 

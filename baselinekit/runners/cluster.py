@@ -15,10 +15,12 @@ from baselinekit.config import Config, Platform
 from baselinekit.errors import BaselineError
 from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.dependencies import Kind
-from baselinekit.model.measurements import Answer, Failed, Job, Measured
+from baselinekit.model.failures import Failed
+from baselinekit.model.measurements import Answer, Job, Measured
 from baselinekit.project import Project
 from baselinekit.runners import Start
-from baselinekit.runners.local import LocalRunner
+from baselinekit.runners.local import LocalRunner, variables_for
+from baselinekit.runners.screening import Screen
 from baselinekit.scratch import scratch_folder
 from baselinekit.state import Caches
 from baselinekit.store.view import Store
@@ -137,6 +139,10 @@ def _runner(prefix: str, config: Config) -> LocalRunner:
 
 def _work(prefix: str, config: Config, job: Job, start: Start) -> tuple[Answer, dict[str, bytes]]:
     [(_, answer)] = _runner(prefix, config).run([job], start)
+    # Only this node knows its own variables and files. The command knows what git tracks, and looks again.
+    answer = Screen(Path.cwd(), _scratch(), is_tracked=lambda _: True).screened(
+        job, answer, variables_for(config, job)
+    )
     objects = {}
     for name in answer.objects if isinstance(answer, Measured) else ():
         objects[name] = (_scratch() / name).read_bytes()

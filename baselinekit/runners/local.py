@@ -20,17 +20,8 @@ from baselinekit.checkout import Checkout
 from baselinekit.config import Config, Platform
 from baselinekit.errors import BaselineError
 from baselinekit.model import hub
-from baselinekit.model.measurements import (
-    Answer,
-    Failed,
-    FilesRead,
-    Imported,
-    Job,
-    Measured,
-    Pass,
-    Unmeasured,
-    pass_of,
-)
+from baselinekit.model.failures import Failed, Unmeasured
+from baselinekit.model.measurements import Answer, FilesRead, Imported, Job, Measured, Pass, pass_of
 from baselinekit.runners import Start, daemon, hardware, launch, routes
 from baselinekit.runners.preloads import Preloads
 from baselinekit.worker.assignment import Assignment, Ending, Sharing, platform_for

@@ -18,7 +18,7 @@ from typing import Any
 
 from baselinekit import environment
 from baselinekit.authoring import draws
-from baselinekit.model.measurements import Failed
+from baselinekit.model.failures import Failed
 from baselinekit.model.routes import Route, shared_steps
 from baselinekit.runners import child, forking
 from baselinekit.runners.preloads import Preloaded

@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from baselinekit.files import read_if_present
-from baselinekit.model.measurements import Failed, FilesRead, ImportJob
+from baselinekit.model.failures import Failed, FailureKind
+from baselinekit.model.measurements import FilesRead, ImportJob
 from baselinekit.runners import child
 from baselinekit.runners.spares import Interpreter
 from baselinekit.runners.templates import Command, Template
@@ -135,27 +136,34 @@ class Process:
     def ending(self, status: int) -> FilesRead | Failed:
         """What the process read if it left an answer, or else why it did not."""
         if status or not self.assignment.answer_file.exists():
-            return Failed(
-                "\n".join([self._cause_of_death(os.waitstatus_to_exitcode(status)), *self._last_output()])
-            )
+            kind, cause = self._cause_of_death(os.waitstatus_to_exitcode(status))
+            places, printed = self._last_output()
+            lines = [cause, *(f"  at {place}" for place in places), *(f"  {line}" for line in printed)]
+            return Failed("\n".join(lines), kind=kind, place=places[-1] if places else "")
         return summary.files_read_by(self.assignment.scratch, self.places)
 
-    def _cause_of_death(self, code: int) -> str:
+    def _cause_of_death(self, code: int) -> tuple[FailureKind, str]:
         if self.timed_out:
-            return f"it timed out after {self.timeout:g} s. Mend the hang, or raise its timeout."
+            return (
+                FailureKind.TIMED_OUT,
+                f"it timed out after {self.timeout:g} s. Mend the hang, or raise its timeout.",
+            )
         if code == -signal.SIGKILL:
-            return "it was killed (SIGKILL), as happens when memory runs out. Shrink it, or lower --jobs."
+            return (
+                FailureKind.OUT_OF_MEMORY,
+                "it was killed (SIGKILL), as happens when memory runs out. Shrink it, or lower --jobs.",
+            )
         if code < 0:
             name = signal.Signals(-code).name if -code in set(signal.Signals) else -code
-            return f"it crashed with {name} ({signal.strsignal(-code)})."
-        return f"its process exited with status {code} before it returned."
+            return FailureKind.CRASHED, f"it crashed with {name} ({signal.strsignal(-code)})."
+        return FailureKind.CRASHED, f"its process exited with status {code} before it returned."
 
-    def _last_output(self) -> list[str]:
+    def _last_output(self) -> tuple[list[str], list[str]]:
         """The project's frames in the stack that faulthandler printed, and the lines printed before that."""
         output = (read_if_present(self.folder / "output") or b"")[-20_000:].decode(errors="replace")
         printed, _, stack = output.partition("Fatal Python error")
         innermost_first = []
         for path, line, function in re.findall(r'File "(.+)", line (\d+) in (.+)', stack):
             if file := self.places.in_repository(path):
-                innermost_first.append(f"  at {file}:{line} in {function}")
-        return [*reversed(innermost_first[:4]), *(f"  {line[:200]}" for line in printed.splitlines()[-5:])]
+                innermost_first.append(f"{file}:{line} in {function}")
+        return innermost_first[:4][::-1], [line[:200] for line in printed.splitlines()[-5:]]

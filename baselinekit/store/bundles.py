@@ -22,8 +22,8 @@ from baselinekit.model.dependencies import Dependency, Kind
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key, check_key, check_name
 from baselinekit.model.measurements import Measured
-from baselinekit.model.shadows import NOT_IN_BUNDLE
-from baselinekit.store import footprints, objects
+from baselinekit.model.shadows import NoShadow
+from baselinekit.store import footprints, objects, quotes
 from baselinekit.store.refs import (
     Sha256,
     StoredPrecision,
@@ -35,15 +35,6 @@ from baselinekit.store.refs import (
 
 MAX_MANIFEST_BYTES = 256 << 20
 _MANIFEST = "manifest.json"
-# Format 1 has these in each measurement, always empty, and the first release needs them.
-_EMPTY_FIELDS = {
-    "error": "",
-    "unavailable": "",
-    "run_id": "",
-    "declarations": [],
-    "timings": [],
-    "trace": {"inputs": [], "ran": {}, "complete": True, "escaped": []},
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,11 +91,13 @@ def write(bundle: Bundle, path: Path, read_object: Callable[[str], bytes]) -> No
 def _to_json(measured: Measured) -> dict[str, Any]:
     fields = {
         name: getattr(measured, name)
-        for name in ("sha256", "points", "environment", "provenance", "repeated", "no_shadow")
+        for name in ("sha256", "points", "environment", "provenance", "repeated")
     }
     if measured.shadow:
         fields |= shadow_to_json(measured.shadow)
-    return {**_EMPTY_FIELDS, **fields, "tolerance": tolerance.to_json(measured.tolerance)}
+    if measured.no_shadow:
+        fields["no_shadow"] = str(measured.no_shadow)
+    return {**fields, "tolerance": tolerance.to_json(measured.tolerance)}
 
 
 def read(path: Path, objects_folder: Path, max_object_bytes: float) -> Bundle:
@@ -159,8 +152,8 @@ def _from_manifest(manifest: _Manifest) -> Bundle:
         fields = msgspec.structs.asdict(stored)
         fields["tolerance"] = tolerance.from_json(fields["tolerance"])
         fields["shadow"] = shadow_from(fields["shadow"], fields.pop("precision"))
-        if not fields["shadow"] and not fields["no_shadow"]:
-            fields["no_shadow"] = NOT_IN_BUNDLE
+        why_not = fields["no_shadow"] or NoShadow.NOT_IN_BUNDLE.value
+        fields["no_shadow"] = None if fields["shadow"] else quotes.why_no_shadow(why_not)
         measurements[Key(key)] = Measured(**fields, ran_now=False, run_id=manifest.run_id)
     return Bundle(
         run_id=manifest.run_id,

@@ -12,9 +12,26 @@ def _end_of_header(data: bytes) -> int:
     return _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
 
 
+def _header(data: bytes) -> dict[str, Any]:
+    return dict(json.loads(data[_LENGTH_BYTES : _end_of_header(data)]))
+
+
 def metadata(data: bytes) -> dict[str, Any]:
-    header = json.loads(data[_LENGTH_BYTES : _end_of_header(data)])
-    return dict(json.loads(header["__metadata__"]["baselinekit"]))
+    return dict(json.loads(_header(data)["__metadata__"]["baselinekit"]))
+
+
+def names(data: bytes) -> list[str]:
+    return [name for name in _header(data) if name != "__metadata__"]
+
+
+def texts(data: bytes) -> dict[str, str]:
+    """The outputs that are strings, less the hash of a test's shapes, which is our own."""
+    header, first = _header(data), _end_of_header(data)
+    found = {}
+    for name in set(metadata(data)["strings"]) - {"shapes"}:
+        start, end = header[name]["data_offsets"]
+        found[name] = data[first + start : first + end].decode(errors="replace")
+    return found
 
 
 def has_sketches(data: bytes) -> bool:

@@ -6,7 +6,8 @@ version of safetensors, whose writers also differ in the dtypes and strides that
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +95,13 @@ def decode(data: bytes, name: str = "the object") -> Outputs:
         return Outputs(tensors, metadata["precision"], tuple(metadata["layers"]))
     except (safetensors.SafetensorError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise Damage(f"{name} is not a baselinekit object ({error}). Record its key again.") from error
+
+
+def without(data: bytes, names: Collection[str]) -> bytes:
+    """The same object, less these outputs."""
+    outputs = decode(data)
+    tensors = {name: tensor for name, tensor in outputs.tensors.items() if name not in names}
+    return b"".join(encode(replace(outputs, tensors=tensors)))
 
 
 def _tensor(name: str, entry: dict[str, Any], metadata: dict[str, Any]) -> Tensor:

@@ -9,8 +9,9 @@ import msgspec
 from baselinekit.errors import BaselineError, Damage, NewerFormat
 from baselinekit.model import tolerance
 from baselinekit.model.refs import Ref
-from baselinekit.model.shadows import Precision, Shadow
+from baselinekit.model.shadows import NO_SHADOW, Precision, Shadow
 from baselinekit.model.verdict import Verdict
+from baselinekit.store import quotes
 
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 StoredTolerances = dict[str, dict[Literal["atol", "rtol", "k", "exact", "report_only"], bool | int | float]]
@@ -93,11 +94,18 @@ def decode(data: bytes, path: str) -> Ref:
         fields["verdict"] = Verdict(fields["verdict"])
         fields["tolerance"] = tolerance.from_json(fields["tolerance"])
         fields["shadow"] = shadow_from(fields["shadow"], fields.pop("precision"))
+        if NO_SHADOW in fields["provenance"]:
+            fields["provenance"][NO_SHADOW] = str(quotes.why_no_shadow(str(fields["provenance"][NO_SHADOW])))
         return Ref(**fields)
     except NewerFormat:
         raise
     except (ValueError, RecursionError, BaselineError) as error:
         raise Damage(f"{path} is not a valid ref ({error}). {cure}") from error
+
+
+def quotes_a_run(data: bytes) -> bool:
+    stored = json.loads(data).get("provenance", {}).get(NO_SHADOW)
+    return stored is not None and str(quotes.why_no_shadow(str(stored))) != stored
 
 
 def refuse_newer_format(document: object, what: str, newest: int = 1) -> None:

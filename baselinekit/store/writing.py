@@ -70,11 +70,12 @@ def write_and_stage(
     footprints: Mapping[str, Footprint | None],
     refs: Mapping[Key, Ref | None],
     also_stage: Iterable[str] = (),
+    also_delete: Iterable[str] = (),
 ) -> None:
     """None deletes a footprint or a ref."""
     git = project.git
     staged_before = Store(project, INDEX).refs(refs)
-    contents: dict[str, bytes | None] = {}
+    contents: dict[str, bytes | None] = dict.fromkeys(also_delete)
     for fixture, footprint in footprints.items():
         contents[project.footprint_path(fixture)] = footprint_files.encode(footprint) if footprint else None
     for key, ref in refs.items():

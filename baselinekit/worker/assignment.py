@@ -9,8 +9,9 @@ from typing import NamedTuple, get_args
 from baselinekit import encoding
 from baselinekit.checkout import Checkout
 from baselinekit.config import Config, Platform
+from baselinekit.model.failures import Failed
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Answer, Failed, FilesRead, ImportJob, Job
+from baselinekit.model.measurements import Answer, FilesRead, ImportJob, Job
 from baselinekit.model.routes import Route
 
 _ANSWERS = {kind.__name__: kind for kind in get_args(Answer)}

@@ -10,17 +10,16 @@ from typing import TYPE_CHECKING
 from baselinekit import globs
 from baselinekit.authoring.declare import Fixture
 from baselinekit.config import Platform
+from baselinekit.model.failures import Unmeasured
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.measurements import (
     Answer,
-    Failed,
     Imported,
     ImportJob,
     Measured,
     MeasureJob,
     Pass,
     TimeJob,
-    Unmeasured,
     pass_of,
 )
 from baselinekit.tracing import tracer
@@ -66,7 +65,7 @@ def execute(process: JobProcess) -> None:
     except Unavailable as reason:
         answer = Unmeasured(str(reason))
     except CannotVouch as reason:
-        answer = Measured("", no_shadow=str(reason))
+        answer = Measured("", no_shadow=reason.why)
     except Skipped as reason:
         is_import = isinstance(process.assignment.job, ImportJob)
         answer = Imported((), is_skipped=True) if is_import else Unmeasured(str(reason), is_skipped=True)
@@ -74,7 +73,7 @@ def execute(process: JobProcess) -> None:
         answer = Unmeasured("it has nothing to keep", has_nothing_to_keep=True)
     except BaseException as error:
         with tracer.paused():
-            answer = Failed(failures.describe(error, process.places))
+            answer = failures.failure_of(error, process.places)
     if os.getpid() != process.pid:
         return  # The fixture forked, and its child came back here.
     if not is_timing:

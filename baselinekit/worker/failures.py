@@ -1,15 +1,23 @@
 """Saying why a fixture failed, in the user's own frames."""
 
 import traceback
+from dataclasses import replace
 
-from baselinekit.errors import BaselineError
+from baselinekit.errors import BaselineError, NotFinite
+from baselinekit.model.failures import Failed, FailureKind
+from baselinekit.model.shadows import NoShadow, WhyNoShadow
 from baselinekit.tracing.places import Places
+from baselinekit.worker.torch_errors import is_out_of_memory, lacks_deterministic_form
 
 SHOWN_FRAMES = 4
 
 
 class CannotVouch(Exception):
-    """Says why the shadow does not stand for the real run."""
+    """The shadow does not stand for the real run."""
+
+    def __init__(self, kind: NoShadow, detail: str = "") -> None:
+        self.why = WhyNoShadow(kind, detail)
+        super().__init__(str(self.why))
 
 
 class Unavailable(Exception):
@@ -24,24 +32,29 @@ class NothingToKeep(Exception):
     """The test passed, and called no module."""
 
 
-def describe(error: BaseException, places: Places) -> str:
-    text = str(error).strip()[:1500]
-    if isinstance(error, BaselineError):
-        lines = [text]
-    elif isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
-        lines = [
-            f"it ran out of memory: {text.partition('. GPU')[0]}",
-            "Shrink the fixture, or lower --jobs.",
-        ]
-    else:
-        lines = [f"it raised {type(error).__name__}: {text}".removesuffix(": ")]
-    if "does not have a deterministic implementation" in text:
-        lines = [
-            lines[0].partition(", but you")[0] + ".",
-            "Pass deterministic=False to the fixture to allow it.",
-        ]
-    frames = []
+def failure_of(error: BaseException, places: Places) -> Failed:
+    failed = _without_frames(error)
+    lines, place = [], ""
     for frame in traceback.extract_tb(error.__traceback__):
         if file := places.in_repository(frame.filename):
-            frames.append(f"  at {file}:{frame.lineno} in {frame.name}: {frame.line}")
-    return "\n".join([*lines, *frames[-SHOWN_FRAMES:]]).replace(places.root, "")
+            place = f"{file}:{frame.lineno} in {frame.name}"
+            lines.append(f"  at {place}: {frame.line}")
+    text = "\n".join([failed.error, *lines[-SHOWN_FRAMES:]]).replace(places.root, "")
+    return replace(failed, error=text, place=place)
+
+
+def _without_frames(error: BaseException) -> Failed:
+    text, name = str(error).strip()[:1500], type(error).__name__
+    if isinstance(error, BaselineError):
+        return Failed(
+            text, kind=FailureKind.NOT_FINITE if isinstance(error, NotFinite) else FailureKind.OTHER
+        )
+    if is_out_of_memory(error):
+        advice = "Shrink the fixture, or lower --jobs."
+        return Failed(
+            f"it ran out of memory: {text.partition('. GPU')[0]}\n{advice}", kind=FailureKind.OUT_OF_MEMORY
+        )
+    said = f"it raised {name}: {text}".removesuffix(": ")
+    if lacks_deterministic_form(error):
+        said = f"{said.partition(', but you')[0]}.\nPass deterministic=False to the fixture to allow it."
+    return Failed(said, kind=FailureKind.RAISED, exception=name)

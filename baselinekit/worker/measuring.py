@@ -1,7 +1,6 @@
 """Running one key's fixture, for its outputs or for its time."""
 
 import inspect
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -27,7 +26,7 @@ from baselinekit.model.measurements import (
     TimeJob,
     Timing,
 )
-from baselinekit.model.shadows import SWITCHED_OFF, WITHOUT_TORCH, Shadow
+from baselinekit.model.shadows import NoShadow, Shadow, WhyNoShadow
 from baselinekit.model.tolerance import Tolerances
 from baselinekit.store import objects
 from baselinekit.tracing import tracer
@@ -36,13 +35,14 @@ from baselinekit.wording import first_few
 from baselinekit.worker import arithmetic, devices, editions, notes, timing
 from baselinekit.worker.loading import importing
 from baselinekit.worker.process import JobProcess
+from baselinekit.worker.torch_errors import mixes_dtypes
 
 if TYPE_CHECKING:
     from baselinekit.worker.instruments.shadow.evidence import Evidence
 
 Params = Mapping[str, Any]
 
-_MIXED_DTYPES = re.compile(r"BFloat16|bfloat16|Half|float16|dtype|scalar type")
+KEPT = "what the test's modules return"
 
 
 class KeyRun:
@@ -85,7 +85,7 @@ class KeyRun:
         if self._has_only_captured_layers:
             provenance[LAYERS_FIELD] = "captured"
         if fixture.is_unedited_test:
-            provenance[KEPT_FIELD] = "what the test's modules return"
+            provenance[KEPT_FIELD] = KEPT
         return Measured(
             first,
             seconds=self._process.seconds() - began,
@@ -116,6 +116,7 @@ class KeyRun:
         return Measured(
             self._write(replay),
             shadow=Shadow(self._write(shadow), precision),
+            provenance={KEPT_FIELD: KEPT} if self._fixture.is_unedited_test else {},
             only_in_edition=use.edition if use.has_mattered else None,
         )
 
@@ -127,17 +128,17 @@ class KeyRun:
             tracer.note(Event.GLOB_DECLARED, self._process.assignment.checkout.from_project(pattern))
         tracer.note_path(Event.CASE_USED, fixture.case_file or None)
 
-    def _why_no_shadow(self, environment: Mapping[str, str]) -> str:
+    def _why_no_shadow(self, environment: Mapping[str, str]) -> WhyNoShadow | None:
         """As far as the real run can tell."""
         if "torch" not in environment:
-            return WITHOUT_TORCH
+            return WhyNoShadow(NoShadow.WITHOUT_TORCH)
         if not (self._fixture.shadow and self._config.shadow):
-            return SWITCHED_OFF
+            return WhyNoShadow(NoShadow.SWITCHED_OFF)
         if self._case({}).precision == "float64":
-            return "it already computes in float64"
+            return WhyNoShadow(NoShadow.ALREADY_FLOAT64)
         if not devices.has_float64(self._device):
-            return f"{self._device} has no float64"
-        return "it runs compiled code, which cannot be widened" if devices.has_run_compiled_code() else ""
+            return WhyNoShadow(NoShadow.DEVICE_LACKS_FLOAT64, self._device)
+        return WhyNoShadow(NoShadow.COMPILED) if devices.has_run_compiled_code() else None
 
     def time(self, seconds: float) -> Timed:
         devices.set_determinism("default")
@@ -162,7 +163,7 @@ class KeyRun:
             return case, self._call(case)
         except RuntimeError as error:
             kept = case._weight_notes.float32_buffers
-            if not kept or not _MIXED_DTYPES.search(str(error)):
+            if not kept or not mixes_dtypes(error):
                 raise
         # Such a model is always run after `model.to(dtype)`, which rounds them too.
         notes.warnings.append(

@@ -213,17 +213,17 @@ def test_three_commands_guard_a_suite_and_edit_none_of_it(suite):
 
 
 def test_what_cannot_be_guarded_gets_one_line_and_stops_nothing(suite):
-    whys = {
-        "broken": "AssertionError",
-        "nan": "is NaN",
-        "chance": "does not repeat",
-        "skipped": "needs a GPU",
+    said_and_kept = {
+        "broken": ("AssertionError", "raised AssertionError"),
+        "nan": ("is NaN", "gave NaN or infinity"),
+        "chance": ("does not repeat", "does not repeat"),
+        "skipped": ("needs a GPU", "pytest skipped it"),
     }
     results = suite.results("verify", env={"ATEN_CPU_CAPABILITY": "default", "MKL_CBWR": "COMPATIBLE"})
-    for name, why in whys.items():
-        assert re.search(rf"test_{name}/default .*{why}", suite.first_record)
+    for name, (said, kept) in said_and_kept.items():
+        assert re.search(rf"test_{name}/default .*{said}", suite.first_record)
         assert results[f"{NET}/test_{name}/default"]["verdict"] == "unmeasured"
-        assert why in results[f"{NET}/test_{name}/default"]["detail"]
+        assert results[f"{NET}/test_{name}/default"]["detail"] == f"left out: {kept}"
     assert "tests/test_unimportable.py cannot be imported" in suite.first_record
     assert re.search("too slow for a hook.*test_slow", suite.first_record)
     assert (results[SHAPE]["verdict"], results[f"{NET}/test_slow/default"]["verdict"]) == (

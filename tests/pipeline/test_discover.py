@@ -1,7 +1,8 @@
 import pytest
 
 from baselinekit.model.choice import Choice, Touched
-from baselinekit.model.measurements import Failed, FilesRead, Imported
+from baselinekit.model.failures import Failed
+from baselinekit.model.measurements import FilesRead, Imported
 from baselinekit.pipeline.discover import discover
 from tests.pipeline.values import A, declaration, dependencies, known, runs_anywhere
 
@@ -48,7 +49,7 @@ def test_a_fixture_is_gone_only_if_every_file_imports():
         discovery, _ = discovered(Choice(), {"b.py": FILES["b.py"], file: Failed("no good")})
         assert (discovery.gone, discovery.broken) == (
             frozenset(),
-            {"a": f"{file} cannot be imported: no good"},
+            {"a": Failed(f"{file} cannot be imported: no good", ran_now=False)},
         )
 
 
@@ -57,7 +58,7 @@ def test_a_new_file_is_held_against_the_untouched_file_whose_name_it_takes():
     discovery, imported = discovered(Choice(touched=Touched({}, frozenset({"c.py"}))), files)
     assert imported == ["c.py", "a.py"]
     assert discovery.errors_of_new_files == (
-        "the fixture a is declared twice, in a.py and in c.py. Rename one.",
+        Failed("the fixture a is declared twice, in a.py and in c.py. Rename one.", ran_now=False),
     )
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from baselinekit import Tolerance
 from baselinekit.errors import Damage
-from baselinekit.model.measurements import Failed, Unmeasured
+from baselinekit.model.failures import Failed, Unmeasured
 from baselinekit.model.refs import tombstone
 from baselinekit.pipeline.judge import judge, judge_key
 from tests.pipeline.values import HERE, OBJECTS, A, B, measured, object_of, ref

@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from baselinekit.model.measurements import Failed, FilesRead, MeasureJob, Unmeasured
+from baselinekit.model.failures import Failed, Unmeasured
+from baselinekit.model.measurements import FilesRead, MeasureJob
 from baselinekit.pipeline.measure import measure, repeat
 from baselinekit.pipeline.select import Selection
 from tests.pipeline.values import GPU, OBJECTS, A, measured

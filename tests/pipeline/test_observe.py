@@ -1,5 +1,6 @@
+from baselinekit.model.failures import Failed
 from baselinekit.model.footprints import Footprint
-from baselinekit.model.measurements import Failed, FilesRead
+from baselinekit.model.measurements import FilesRead
 from baselinekit.pipeline.discover import Discovery
 from baselinekit.pipeline.observe import PathFacts, observe, traced_footprints
 from tests.pipeline.values import GPU, A, declaration, dependencies, measured

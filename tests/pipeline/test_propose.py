@@ -1,7 +1,7 @@
 import pytest
 
+from baselinekit.model.failures import Failed, Unmeasured
 from baselinekit.model.footprints import Footprint
-from baselinekit.model.measurements import Failed, Unmeasured
 from baselinekit.model.refs import Origin, RefChange, tombstone
 from baselinekit.model.results import Result
 from baselinekit.model.verdict import Verdict

@@ -3,9 +3,9 @@ import pytest
 from baselinekit.config import Config, Platform
 from baselinekit.errors import BaselineError
 from baselinekit.model.choice import Choice, Shard
+from baselinekit.model.failures import Failed, Unmeasured
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Failed, Unmeasured
 from baselinekit.pipeline.discover import Discovery
 from baselinekit.pipeline.select import pinned_image, select, why_not_in_hook
 from tests.pipeline.values import GPU, A, B, declaration, known, ref, runs_anywhere
@@ -46,7 +46,7 @@ def test_shards_split_the_keys():
 def test_a_key_that_cannot_run_is_unmeasured_and_one_of_a_broken_file_has_failed():
     selection = selected(
         declarations=BOTH[:1],
-        broken={"b": "no good"},
+        broken={"b": Failed("no good", ran_now=False)},
         why_not_run=lambda key, _: "no GPU" if key == GPU else "",
     )
     assert list(selection.jobs) == [A]

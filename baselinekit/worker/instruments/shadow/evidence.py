@@ -10,6 +10,7 @@ import torch
 
 from baselinekit.compare.tensors import HUGE
 from baselinekit.tracing.places import BASELINEKIT
+from baselinekit.worker.failures import CannotVouch
 from baselinekit.worker.instruments.shadow.twins import is_plain
 
 _NOT_THE_MODELS = (BASELINEKIT, os.path.dirname(torch.__file__) + "/", "<")
@@ -17,7 +18,7 @@ _NOT_THE_MODELS = (BASELINEKIT, os.path.dirname(torch.__file__) + "/", "<")
 
 @dataclass
 class Evidence:
-    why_not: str = ""
+    why_not: CannotVouch | None = None
     """The first reason why it cannot vouch."""
     has_widened: bool = False
     has_flipped: bool = False
@@ -32,7 +33,7 @@ class Evidence:
     functions: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
     """Which ran each `dtype kind` of 16 bits, in order."""
 
-    def refuse(self, why: str) -> None:
+    def refuse(self, why: CannotVouch) -> None:
         self.why_not = self.why_not or why
 
     def count(self, kind: str, result: torch.Tensor) -> None:

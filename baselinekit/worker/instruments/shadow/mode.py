@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from baselinekit.model.shadows import NoShadow
 from baselinekit.worker.failures import CannotVouch
 from baselinekit.worker.instruments.shadow import operations, sampling, twins
 from baselinekit.worker.instruments.shadow.evidence import Evidence
 from baselinekit.worker.instruments.shadow.operations import OperationFacts, Role
 from baselinekit.worker.instruments.shadow.twins import WIDE
+from baselinekit.worker.torch_errors import is_out_of_memory
 
 _ONE_AT_A_TIME = threading.RLock()
 """The default dtype is one for all threads."""
@@ -44,7 +46,7 @@ class Widening(TorchDispatchMode):
             with _ONE_AT_A_TIME:
                 return call.run()
         except CannotVouch as reason:
-            self.evidence.refuse(str(reason))  # The fixture might catch it.
+            self.evidence.refuse(reason)  # The fixture might catch it.
             raise
 
 
@@ -89,15 +91,15 @@ class _Call:
             and self.evidence.has_shown_numpy
             and self.args[0].is_floating_point()
         ):
-            raise CannotVouch("NumPy computes a part of it")
+            raise CannotVouch(NoShadow.NUMPY)
         return self._real()
 
     def _copy_bytes(self) -> Any:
         if self.operation.kind != "copy" or not all(map(twins.fills_its_storage, self.inputs)):
-            raise CannotVouch("it views the bits of floats")
+            raise CannotVouch(NoShadow.VIEWS_BITS)
         target, source = self.inputs
         if target.dtype != source.dtype or not twins.is_inexact(source):
-            raise CannotVouch("it views the bits of floats")
+            raise CannotVouch(NoShadow.VIEWS_BITS)
         result = self._real()
         twins.copy_storage(target, source)
         return result
@@ -194,9 +196,9 @@ class _Call:
             self.evidence.has_widened = True
             return self._with(self.operation.in_float64, widened)
         except RuntimeError as error:
-            if "memory" in str(error):
-                raise CannotVouch("its shadow ran out of memory") from None
-            raise CannotVouch(f"{self.function} cannot run in float64") from None
+            if is_out_of_memory(error):
+                raise CannotVouch(NoShadow.OUT_OF_MEMORY) from None
+            raise CannotVouch(NoShadow.OPERATION_LACKS_FLOAT64, str(self.function)) from None
         finally:
             torch.set_default_dtype(default)
             if state_after is not None:

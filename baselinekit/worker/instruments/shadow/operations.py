@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from baselinekit.model.shadows import NoShadow
 from baselinekit.worker.failures import CannotVouch
 
 _OWN_NAMESPACES = ("aten", "prims", "prim", "profiler", "mkldnn")
@@ -78,7 +79,7 @@ def describe(function: Any) -> OperationFacts:
         for each in (*schema.arguments, *schema.returns)
     )
     if namespace not in _OWN_NAMESPACES and has_tensors:
-        raise CannotVouch(f"it runs the custom operation {schema.name}, which cannot be widened")
+        raise CannotVouch(NoShadow.CUSTOM_OPERATION, schema.name)
     kind = name.removeprefix("_foreach_").removesuffix("_")
     names = tuple(argument.name for argument in schema.arguments)
     written = {each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write}

@@ -12,14 +12,16 @@ import torch
 from torch.jit._builtins import _register_builtin
 from torch.utils._device import _device_constructors
 
+from baselinekit.model.shadows import NoShadow
 from baselinekit.tracing import patching
 from baselinekit.tracing.patching import Patches
+from baselinekit.worker.failures import CannotVouch
 from baselinekit.worker.instruments.shadow import twins
 from baselinekit.worker.instruments.shadow.evidence import Evidence
 from baselinekit.worker.instruments.shadow.mode import Widening
 from baselinekit.worker.unwidened import unwidened
 
-_IN_OTHER_PROCESSES = "it computes in other processes, as DataLoader's workers do"
+_IN_OTHER_PROCESSES = CannotVouch(NoShadow.OTHER_PROCESSES)
 
 
 def install(mode: Widening, device: str) -> None:

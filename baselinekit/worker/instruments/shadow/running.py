@@ -14,7 +14,7 @@ from baselinekit.authoring.leaves import leaves
 from baselinekit.compare.dtypes import DTYPES
 from baselinekit.compare.tensors import HUGE, Outputs, Tensor, is_gradient
 from baselinekit.compare.tiers import tiers_of
-from baselinekit.model.shadows import OVERFLOWED, READ_OUT, Precision, group_of
+from baselinekit.model.shadows import OVERFLOWED, READ_OUT, NoShadow, Precision, group_of
 from baselinekit.worker.failures import CannotVouch
 from baselinekit.worker.instruments.shadow import patches, twins
 from baselinekit.worker.instruments.shadow.evidence import Evidence
@@ -40,8 +40,6 @@ class _Distance(NamedTuple):
 @contextmanager
 def widened(device: str, *, jitter: bool) -> Iterator[Evidence]:
     """Enter before any of the project is imported, since a table made earlier would carry this machine's rounding."""
-    if not twins.storages_keep_twins():
-        raise CannotVouch("this version of torch is too old for one")
     mode = Widening(Evidence(), jitter=jitter)
     patches.install(mode, device)
     try:
@@ -51,7 +49,7 @@ def widened(device: str, *, jitter: bool) -> Iterator[Evidence]:
         if (
             mode.evidence.why_not
         ):  # TorchScript and the project may each have turned it into an error of their own.
-            raise CannotVouch(mode.evidence.why_not) from None
+            raise mode.evidence.why_not from None
         raise
 
 
@@ -59,7 +57,7 @@ def finish(result: object, precision: str, evidence: Evidence) -> Shadowed:
     named = dict(leaves(result))
     with unwidened(), torch.no_grad():
         if evidence.why_not or not evidence.has_widened:
-            raise CannotVouch(evidence.why_not or "torch computes none of its floats")
+            raise evidence.why_not or CannotVouch(NoShadow.NOTHING_TO_WIDEN)
         replay = outputs.flatten(named, precision, allow_nonfinite=True)
         stored, distances = {}, {}
         for name, value in named.items():
@@ -80,7 +78,7 @@ def _twin_of(value: Any, evidence: Evidence) -> Any:
         return twins.wide(tensor)
     is_float = not isinstance(value, torch.Tensor) and np.asarray(value).dtype.kind in "fc"
     if is_float and (evidence.has_shown_numpy or np.asarray(value).itemsize < 8):
-        raise CannotVouch("NumPy computes a part of it")
+        raise CannotVouch(NoShadow.NUMPY)
     return value
 
 
@@ -122,7 +120,7 @@ def _distance(real: Tensor, twin: Tensor) -> _Distance:
             errors = np.abs(rounded - exact)[np.abs(exact) < masks_from]
             error = max(error, float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max(initial=0)))
             if (np.isnan(exact) & ~np.isnan(rounded)).any():
-                raise CannotVouch("it gives NaN in float64")
+                raise CannotVouch(NoShadow.NAN_IN_FLOAT64)
     return _Distance(error, ordinary.scale)
 
 

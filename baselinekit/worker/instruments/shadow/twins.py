@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from baselinekit.model.shadows import NoShadow
 from baselinekit.worker.failures import CannotVouch
 
 WIDE = {
@@ -81,9 +82,9 @@ def _checked_twin(storage: Any, tensor: torch.Tensor) -> _Twin | None:
             values[: len(kept)] = kept[: len(values)]
             twin.storage = values.untyped_storage()
     elif twin.checksum != _checksum(storage):
-        raise CannotVouch("code other than torch's operations writes to its tensors, as a custom kernel does")
+        raise CannotVouch(NoShadow.CUSTOM_KERNEL)
     elif twin.storage is not None and twin.dtype != _component(tensor):
-        raise CannotVouch("it views the bits of floats")
+        raise CannotVouch(NoShadow.VIEWS_BITS)
     return twin
 
 
@@ -149,12 +150,6 @@ def _attach(real: torch.Tensor, wide_storage: Any) -> _Twin:
     twin = _Twin(_component(real), storage.nbytes(), _checksum(storage), wide_storage)
     setattr(storage, _ATTRIBUTE, twin)
     return twin
-
-
-def storages_keep_twins() -> bool:
-    probe = torch.empty(1)
-    note_exact(probe)
-    return hasattr(probe.untyped_storage(), _ATTRIBUTE)
 
 
 def _component(tensor: torch.Tensor) -> torch.dtype:

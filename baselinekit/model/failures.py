@@ -1,0 +1,58 @@
+"""Why a run gave no outputs.
+
+The text of an error or a skip may quote a password, so it is only ever shown on the terminal. Whatever is
+committed or posted has the kind alone.
+"""
+
+from dataclasses import dataclass
+from enum import Enum
+
+SKIPPED = "pytest skipped it"
+
+
+class FailureKind(str, Enum):
+    RAISED = "raised"
+    OUT_OF_MEMORY = "ran out of memory"
+    TIMED_OUT = "timed out"
+    CRASHED = "crashed"
+    NOT_FINITE = "gave NaN or infinity"
+    NOT_REPEATABLE = "does not repeat"
+    OTHER = "failed"
+
+
+@dataclass(frozen=True)
+class Failed:
+    """It raised, crashed or hung, or is declared wrongly."""
+
+    error: str
+    ran_now: bool = True
+    kind: FailureKind = FailureKind.OTHER
+    exception: str = ""
+    """The name of the class that it raised."""
+    place: str = ""
+    """The project's innermost frame, such as `model.py:7 in forward`."""
+
+    @property
+    def in_public(self) -> str:
+        """Such as `raised ConnectionError`."""
+        return f"{self.kind.value} {self.exception}".strip()
+
+
+@dataclass(frozen=True)
+class Unmeasured:
+    """It cannot run here."""
+
+    why: str
+    is_skipped: bool = False
+    """By pytest."""
+    has_nothing_to_keep: bool = False
+    """Such a test has no key."""
+
+    @property
+    def in_public(self) -> str:
+        return SKIPPED if self.is_skipped else self.why
+
+
+def why_no_outputs(measurement: Failed | Unmeasured) -> str:
+    """For the terminal."""
+    return measurement.error if isinstance(measurement, Failed) else measurement.why

@@ -1,0 +1,53 @@
+"""A store with shadows and unedited tests, as the release of format 2 wrote it. Never make that data anew."""
+
+import pytest
+
+from tests.support import CHECKOUT, Repo
+
+DATA = CHECKOUT / "tests/store/format2"
+SECRET = "invented-9c41e07b2"
+"""That release stored it in a footprint, a ref and two objects."""
+CLIENT = "cpu/tests/test_net/test_client/default"
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("format 2")]
+
+
+@pytest.fixture
+def old(empty):
+    empty.git("clone", "-q", "-b", "main", DATA / "history.bundle", "../old")
+    repo = Repo(empty.path.with_name("old"))
+    repo.env["HUB_KEY"] = SECRET
+    repo.run("pre-commit", "install")
+    return repo
+
+
+def files_with_the_secret(repo):
+    return repo.git("grep", "--cached", "-l", SECRET, code=None).split()
+
+
+def test_it_verifies_but_for_the_private_text_which_the_next_record_takes_out(old):
+    results = old.results("verify", env={"ATEN_CPU_CAPABILITY": "default"}, code=1)
+    assert "baselinekit's upgrade is the cause" in results.pop(CLIENT)["detail"]
+    assert (
+        results.pop("cpu/tests/test_net/test_login/default")["detail"] == "left out: raised ConnectionError"
+    )
+    assert [each["verdict"] for each in results.values()] == ["unchanged"] * 9
+    assert results["cpu/tests/test_net/test_backward/default"]["judged_by"] == "shadow"
+
+    assert len(files_with_the_secret(old)) == 4
+    old.kit("record")
+    assert files_with_the_secret(old) == []
+    old.commit("Upgrade")
+    assert {key: entry for key, entry in old.block().items() if entry[1]} == {
+        CLIENT: ("changed", "Drop private text")
+    }
+    assert SECRET not in old.message()
+    old.kit("audit")
+    assert old.verdicts("record") == {}
+
+
+def test_its_bundle_is_recorded_with_the_shadows(old):
+    old.replace("net.py", "GAIN = 1.5", "GAIN = 2.5")
+    results = old.results("record", "--from", DATA / "gain.zip", "--reason", "More gain")
+    assert [(each["verdict"], each["cause"]) for each in results.values()] == [("changed", "logic")] * 3
+    assert all(old.ref(key)["shadow"] for key in results)
+    old.kit("verify", *results)
