@@ -2,11 +2,17 @@ import pytest
 import yaml
 
 from baselinekit import config
-from baselinekit.commands.init.hook_config import STAGES, with_hooks
+from baselinekit.commands.init import hook_config
+from baselinekit.commands.init.hook_config import STAGES
 from baselinekit.errors import BaselineError
 from tests.support import Repo
 
 OTHER = "- repo: local\n  hooks:\n  - id: other  # Ours.\n"
+
+
+def with_hooks(text, launcher):
+    additions = hook_config.additions_to(hook_config.parse(text), launcher)
+    return hook_config.with_additions(text, hook_config.FILE, additions)
 
 
 @pytest.mark.slow

@@ -1,11 +1,14 @@
 """Adding our hooks to .pre-commit-config.yaml as text, so that its comments and layout stay as they are."""
 
+import copy
 import json
 import re
 import shlex
 import textwrap
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -13,6 +16,7 @@ from baselinekit.errors import BaselineError
 
 FILE = ".pre-commit-config.yaml"
 STAGES = ("pre-commit", "pre-merge-commit", "prepare-commit-msg", "commit-msg", "pre-push")
+_OLD_NAMES = {"commit": "pre-commit", "merge-commit": "pre-merge-commit", "push": "pre-push"}
 
 _HOOKS = """\
 - repo: local
@@ -57,71 +61,163 @@ def _start_of_entry(launcher: str) -> str:
     return f"sh -c '{script}' {shlex.quote(launcher)}"
 
 
-def with_hooks(text: str, launcher: str) -> str:
-    start = _start_of_entry(launcher)
-    hooks = _HOOKS.format(start=start)
-    text = re.sub(
-        rf"(?m)^( +)entry: sh {re.escape(shlex.quote(launcher))} ([\w-]+)(\r?\n)",
-        lambda old: f"{old[1]}entry: >-{old[3]}{old[1]}  {start} {old[2]}{old[3]}",
-        text,
-    )
-    try:
-        config = yaml.safe_load(text) or {}
-        repos = config.get("repos") or []
-        has_our_hooks = any(hook["id"] == "baselinekit" for repo in repos for hook in repo["hooks"])
-        installed = list(config.get("default_install_hook_types") or ["pre-commit"])
-    except (yaml.YAMLError, AttributeError, TypeError, LookupError, RecursionError) as error:
-        raise BaselineError(
-            f"{FILE} is not a valid pre-commit config: {error}\nMend it and run `baselinekit init` again."
-        ) from error
+def _our_hooks(launcher: str) -> str:
+    return _HOOKS.format(start=_start_of_entry(launcher))
 
-    # Each step edits the text and says what that should now mean, which is checked at the end.
-    edited, expected = text.replace("\r\n", "\n"), {**config, "repos": repos}
+
+def our_repo(launcher: str) -> dict[str, Any]:
+    return dict(yaml.safe_load(_our_hooks(launcher))[0])
+
+
+def current_names(stages: Iterable[str]) -> list[str]:
+    return [_OLD_NAMES.get(stage, stage) for stage in stages]
+
+
+class Pin(NamedTuple):
+    """The `stages` to give one of the user's hooks, which is named by its place in the config."""
+
+    repo: int
+    hook: int
+    stages: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Additions:
+    """What a config lacks, whether it is YAML or TOML."""
+
+    launcher: str
+    needs_our_hooks: bool
+    stages_to_install: list[str]
+    default_stages: list[str]
+    """Without these, the other hooks would start to run in each stage that we install."""
+    pins: Sequence[Pin]
+
+    def applied_to(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """What the edited text must mean."""
+        result = copy.deepcopy({**config, "repos": config.get("repos") or []})
+        for pin in self.pins:
+            result["repos"][pin.repo]["hooks"][pin.hook]["stages"] = pin.stages
+        if self.needs_our_hooks:
+            result["repos"].append(our_repo(self.launcher))
+        if self.default_stages:
+            result["default_stages"] = self.default_stages
+        if self.stages_to_install:
+            listed = config.get("default_install_hook_types") or []
+            result["default_install_hook_types"] = [*listed, *self.stages_to_install]
+        return result
+
+
+def stages_in_use(config: Mapping[str, Any], installed: Collection[str]) -> list[str]:
+    """`installed` are those that this clone has scripts for."""
+    return list(dict.fromkeys([*(config.get("default_install_hook_types") or ["pre-commit"]), *installed]))
+
+
+def additions_to(
+    config: Mapping[str, Any], launcher: str, *, installed: Collection[str] = (), pins: Sequence[Pin] = ()
+) -> Additions:
+    listed = config.get("default_install_hook_types") or []
+    missing = [stage for stage in STAGES if stage not in listed]
+    needs_default_stages = missing and "default_stages" not in config
+    ids = [hook["id"] for repo in config.get("repos") or [] for hook in repo["hooks"]]
+    return Additions(
+        launcher=launcher,
+        needs_our_hooks="baselinekit" not in ids,
+        stages_to_install=missing,
+        default_stages=[*stages_in_use(config, installed), "manual"] if needs_default_stages else [],
+        pins=pins,
+    )
+
+
+def parse(text: str, name: str = FILE) -> dict[str, Any]:
+    try:
+        return check_shape(yaml.safe_load(text) or {}, name)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise _invalid(name, error) from error
+
+
+def check_shape(config: Any, name: str) -> dict[str, Any]:
+    try:
+        additions_to(config, "")
+    except (AttributeError, TypeError, LookupError) as error:
+        raise _invalid(name, error) from error
+    return dict(config)
+
+
+def _invalid(name: str, error: Exception) -> BaselineError:
+    return BaselineError(
+        f"{name} is not a valid pre-commit config: {error}\nMend it and run `baselinekit init` again."
+    )
+
+
+def with_additions(text: str, name: str, additions: Additions) -> str:
+    edited = _with_current_entries(text.replace("\r\n", "\n"), additions.launcher)
     if edited and not edited.endswith("\n"):
         edited += "\n"
-    if "repos" not in config:
-        edited += "repos:\n"
-    if missing := [stage for stage in STAGES if stage not in installed]:
-        # Without default_stages, the other hooks would start to run in each stage that we install.
-        if "default_stages" not in config:
-            expected["default_stages"] = [*installed, "manual"]
-            edited = _prepend(edited, "default_stages", _in_brackets(expected["default_stages"]))
-        expected["default_install_hook_types"] = [*installed, *missing]
-        if "default_install_hook_types" in config:
-            edited = _append(
-                edited, "default_install_hook_types", "".join(f"- {stage}\n" for stage in missing)
+    config = parse(edited, name)
+    expected = additions.applied_to(config)
+    with suppress(yaml.YAMLError, LookupError):
+        edited = _edit(edited, config, additions)
+        # pre-commit.ci has none of the project's packages. It runs only the first stage.
+        ci = config.get("ci") or {}
+        if isinstance(ci, dict) and "baselinekit" not in (ci.get("skip") or []):
+            expected["ci"] = {**ci, "skip": [*(ci.get("skip") or []), "baselinekit"]}
+            edited = (
+                _skip_in_ci(edited) if "ci" in config else _prepend(edited, "ci", "{skip: [baselinekit]}")
             )
-        else:
-            edited = _prepend(edited, "default_install_hook_types", _in_brackets([*installed, *missing]))
-    if not has_our_hooks:
-        expected["repos"] = [*repos, *yaml.safe_load(hooks)]
-        edited = _append(edited, "repos", hooks)
-    # pre-commit.ci has none of the project's packages. It runs only the first stage.
-    ci = config.get("ci") or {}
-    if "ci" not in config:
-        expected["ci"] = {"skip": ["baselinekit"]}
-        edited = _prepend(edited, "ci", "{skip: [baselinekit]}")
-    elif isinstance(ci, dict) and "baselinekit" not in (ci.get("skip") or []):
-        expected["ci"] = {**ci, "skip": [*(ci.get("skip") or []), "baselinekit"]}
-        edited = _skip_in_ci(edited)
-    with suppress(yaml.YAMLError):
         if yaml.safe_load(edited) == expected:
             return edited.replace("\n", "\r\n") if "\r\n" in text else edited
     raise BaselineError(
-        f"{FILE} has a layout that init cannot edit. Add this under `repos:`, with these in "
-        f"default_install_hook_types: {', '.join(STAGES)}\n{hooks}"
+        f"{name} has a layout that init cannot edit. Add this under `repos:`, with these in "
+        f"default_install_hook_types: {', '.join(STAGES)}\n{_our_hooks(additions.launcher)}"
     )
 
 
+def _with_current_entries(text: str, launcher: str) -> str:
+    """The first release wrote entries that fail in a sparse checkout."""
+    return re.sub(
+        rf"(?m)^( +)entry: sh {re.escape(shlex.quote(launcher))} ([\w-]+)\n",
+        lambda old: f"{old[1]}entry: >-\n{old[1]}  {_start_of_entry(launcher)} {old[2]}\n",
+        text,
+    )
+
+
+def _edit(text: str, config: Mapping[str, Any], additions: Additions) -> str:
+    if "repos" not in config:
+        text += "repos:\n"
+    for pin in additions.pins:
+        text = _pin(text, pin)
+    if additions.default_stages:
+        text = _prepend(text, "default_stages", _in_brackets(additions.default_stages))
+    if stages := additions.stages_to_install:
+        if "default_install_hook_types" in config:
+            text = _append(text, "default_install_hook_types", "".join(f"- {stage}\n" for stage in stages))
+        else:
+            text = _prepend(text, "default_install_hook_types", _in_brackets(stages))
+    if additions.needs_our_hooks:
+        text = _append(text, "repos", _our_hooks(additions.launcher))
+    return text
+
+
+def _pin(text: str, pin: Pin) -> str:
+    """Put the hook's `stages` after its id."""
+    _, repos = _top_level_nodes(text)["repos"]
+    _, hooks = _nodes_of(repos.value[pin.repo])["hooks"]
+    hook = hooks.value[pin.hook]
+    key, value = _nodes_of(hook)["id"]
+    if hook.flow_style:
+        end, separator = value.end_mark.index, ", "
+    else:
+        end, separator = text.index("\n", value.end_mark.index), "\n" + " " * key.start_mark.column
+    return f"{text[:end]}{separator}stages: {_in_brackets(pin.stages)}{text[end:]}"
+
+
 def _top_level_nodes(text: str) -> dict[str, Any]:
+    return _nodes_of(yaml.compose(text))
+
+
+def _nodes_of(mapping: Any) -> dict[str, Any]:
     """The key's node and the value's, by name."""
-    try:
-        document: Any = yaml.compose(text)
-        return {key.value: (key, value) for key, value in document.value}
-    except yaml.YAMLError as error:
-        raise BaselineError(
-            f"{FILE} has a layout that init cannot edit. Write it in YAML's block style."
-        ) from error
+    return {key.value: (key, value) for key, value in mapping.value}
 
 
 def _in_brackets(items: list[str]) -> str:

@@ -8,7 +8,15 @@ import tomlkit
 
 import baselinekit
 from baselinekit import config
-from baselinekit.commands.init import hook_config, installing, interpreter
+from baselinekit.commands.init import (
+    framework,
+    hook_config,
+    installing,
+    interpreter,
+    other_hooks,
+    prek_config,
+)
+from baselinekit.commands.init.framework import Framework
 from baselinekit.errors import BaselineError
 from baselinekit.files import decode, read_if_present, write_atomically
 from baselinekit.git.trees import INDEX, WORKTREE
@@ -36,39 +44,52 @@ def initialise(project: Project, *, install: bool, tests: Sequence[str] = ()) ->
     """Returns what to tell the user."""
     with project.locked():
         project.refuse_second_store()
-        lines = _write_and_stage(project, [_test_entry(project, path) for path in tests])
+        in_use = framework.in_use(project.git)
+        lines = _write_and_stage(project, in_use, [_test_entry(project, path) for path in tests])
         interpreter.remember(project)
         daemon.let_start_by_itself(project.worktree)
         if install:
-            lines += installing.install(project)
+            lines += installing.install(project, in_use)
     return [*lines, "Next: baselinekit record, then git commit."]
 
 
-def _write_and_stage(project: Project, tests: Sequence[str]) -> list[str]:
+def _write_and_stage(project: Project, in_use: Framework, tests: Sequence[str]) -> list[str]:
     """Every text is worked out before any is written."""
     git = project.git
-    hook_files = _hook_files(project)
-    wanted = hook_files | (
-        _settings_with_tests(project, tests) if tests else _settings(project) | _example(project)
-    )
+    wanted = _settings_with_tests(project, tests) if tests else _settings(project) | _example(project)
+    launcher = f"{project.store}/hook.sh"
+    hook_files, remarks = set(in_use.configs), []
+    for name in in_use.configs:
+        text = wanted.get(name) or _text(git.root / name)  # pyproject.toml may get our settings too.
+        wanted[name], said = _with_hooks(project, in_use, name, text)
+        remarks += said
+        if "hook.sh" in wanted[name]:  # The published hooks bring their own launcher.
+            wanted[launcher] = _launcher()
+            hook_files.add(launcher)
     to_write = {path: text for path, text in wanted.items() if _text(git.root / path) != text}
-    # Staging pyproject.toml would take the user's own unstaged edits along. The hook config has no choice.
+    # Staging pyproject.toml would take the user's own unstaged edits along. A hook config has no choice.
     edited = {change.path for change in git.changes(INDEX, WORKTREE, project.prefix + "pyproject.toml")}
+    edited -= hook_files
     lines = []
     for path, text in to_write.items():
         write_atomically((git.root / path).resolve(), text.encode())
         remark = " (not staged: it has other edits)" if path in edited else ""
         lines.append(f"Wrote {project.from_here(path)}{remark}")
     git.stage({*to_write, *hook_files, *write_git_rules(project)} - edited)
-    return lines
+    return [*lines, *dict.fromkeys(remarks)]
 
 
-def _hook_files(project: Project) -> dict[str, str]:
-    launcher = f"{project.store}/hook.sh"
-    hooks = hook_config.with_hooks(_text(project.git.root / hook_config.FILE), launcher)
-    if "hook.sh" not in hooks:  # The published hooks bring their own launcher.
-        return {hook_config.FILE: hooks}
-    return {hook_config.FILE: hooks, launcher: _launcher()}
+def _with_hooks(project: Project, in_use: Framework, name: str, text: str) -> tuple[str, list[str]]:
+    """The config's new text, and what to tell the user about their other hooks."""
+    syntax = prek_config if name.endswith(".toml") else hook_config
+    settings = syntax.parse(text, name)
+    before = hook_config.stages_in_use(settings, in_use.installed_stages)
+    new = [stage for stage in hook_config.STAGES if stage not in before]
+    others = other_hooks.look_at(settings, new, in_use, project.git.root)
+    additions = hook_config.additions_to(
+        settings, f"{project.store}/hook.sh", installed=in_use.installed_stages, pins=others.pins
+    )
+    return syntax.with_additions(text, name, additions), others.lines
 
 
 def _example(project: Project) -> dict[str, str]:

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from baselinekit.commands.init import shortcuts
+from baselinekit.commands.init.framework import Framework
 from baselinekit.commands.init.hook_config import STAGES
 from baselinekit.errors import BaselineError
 from baselinekit.files import read_if_present
@@ -15,44 +16,48 @@ from baselinekit.git.index import Git
 from baselinekit.project import Project
 
 _PRE_COMMIT = [sys.executable, "-m", "pre_commit"]
-_STAGE_FLAGS = [f"--hook-type={stage}" for stage in STAGES]
 
 
-def install(project: Project) -> list[str]:
+def install(project: Project, framework: Framework) -> list[str]:
     """Returns what to tell the user."""
     git = project.git
     hooks_path = git.setting("core.hooksPath")
-    folder = git.root / os.path.expanduser(hooks_path) if hooks_path else git.common_folder / "hooks"
-    prek = _prek_if_in_use(folder)
-    if hooks_path and not prek:
-        return _install_under_hooks_path(git, folder, hooks_path)
-    framework = [prek] if prek else _PRE_COMMIT
-    # Without this flag, a rebase fails at any commit from before the config.
-    _run(git, *framework, "install", "--allow-missing-config", *_STAGE_FLAGS)
-    if not prek:  # Which starts quickly.
+    if hooks_path and not framework.is_prek:
+        return _install_under_hooks_path(git, framework, hooks_path)
+    # Without the first flag, a rebase fails at any commit from before the config.
+    _run(git, *_program(framework), "install", "--allow-missing-config", *_flags(framework))
+    if not framework.is_prek and not framework.named_config:  # prek starts quickly.
         shortcuts.install(project)
-    return [f"Installed the hooks in {os.path.relpath(folder)}."]
+    return [f"Installed the hooks in {os.path.relpath(framework.hooks_folder)}."]
 
 
-def _prek_if_in_use(hooks_folder: Path) -> str | None:
-    if b"prek" not in (read_if_present(hooks_folder / "pre-commit") or b""):
-        return None
-    return shutil.which(
-        "prek", path=os.pathsep.join([os.environ.get("PATH", ""), os.path.dirname(sys.executable)])
-    )
+def _program(framework: Framework) -> list[str]:
+    if not framework.is_prek:
+        return _PRE_COMMIT
+    if not framework.prek:
+        raise BaselineError(
+            f"the files are written, and no hook is installed: only prek reads {framework.configs[0]}, and it is "
+            "not on PATH. Install prek and run `baselinekit init` again."
+        )
+    return [framework.prek]
 
 
-def _install_under_hooks_path(git: Git, folder: Path, hooks_path: str) -> list[str]:
+def _flags(framework: Framework) -> list[str]:
+    config = [f"--config={framework.named_config}"] if framework.named_config else []
+    return [*config, *(f"--hook-type={stage}" for stage in STAGES)]
+
+
+def _install_under_hooks_path(git: Git, framework: Framework, hooks_path: str) -> list[str]:
     # pre-commit refuses to install while core.hooksPath is set, but it will write its scripts elsewhere.
-    not_ours = []
+    folder, not_ours = framework.hooks_folder, []
     with tempfile.TemporaryDirectory() as template:
-        _run(git, *_PRE_COMMIT, "init-templatedir", *_STAGE_FLAGS, template)
+        _run(git, *_PRE_COMMIT, "init-templatedir", *_flags(framework), template)
         for stage in STAGES:
             present = read_if_present(folder / stage)
             if present is None and git.local_setting("core.hooksPath"):
                 folder.mkdir(parents=True, exist_ok=True)
                 shutil.copy(Path(template, "hooks", stage), folder / stage)
-            elif b"hook-impl" not in (present or b""):
+            elif b"hook-impl" not in (present or b"") or not os.access(folder / stage, os.X_OK):
                 not_ours.append(stage)
     if not not_ours:
         return [f"Installed the hooks in {hooks_path}."]

@@ -44,7 +44,7 @@ def look_at_config(project: Project, *, may_need_clones: bool) -> None:
         return
     if _COMMENT.encode() not in (read_if_present(_script(project, STAGES[0])) or b""):
         return
-    hooks = _hooks(project.git.root / CONFIG, may_need_clones)
+    hooks = hooks_in(project.git.root / CONFIG, may_need_clones=may_need_clones)
     if hooks is None and not may_need_clones:
         return
     for stage in STAGES:
@@ -54,7 +54,7 @@ def look_at_config(project: Project, *, may_need_clones: bool) -> None:
     write_atomically(project.caches.config_looked_at, config, durable=False)
 
 
-def _hooks(config_file: Path, may_need_clones: bool) -> Any:
+def hooks_in(config_file: Path, *, may_need_clones: bool) -> Any:
     """None if they cannot be told. These functions are not pre-commit's public interface."""
     with suppress(Exception, SystemExit):
         from pre_commit.clientlib import load_config
