@@ -2,7 +2,7 @@ import click
 
 from baselinekit import console
 from baselinekit.cli import options
-from baselinekit.hooks.pre_commit import check_if_touched
+from baselinekit.hooks import pre_commit
 from baselinekit.model.results import Outcome
 from baselinekit.pipeline.session import RunnerOptions
 
@@ -13,7 +13,9 @@ from baselinekit.pipeline.session import RunnerOptions
 @options.runner
 def command(files: tuple[str, ...], as_json: bool, runner: RunnerOptions) -> int:
     """Measure what the staged change touches, and what the FILEs touch."""
-    outcome = check_if_touched(files, runner)
-    if not isinstance(outcome, Outcome):
-        outcome = Outcome(headline="No key is touched.", unguarded=outcome)
+    change = pre_commit.staged_change(files)
+    if change.touches_nothing:
+        outcome = Outcome(headline="No key is touched.", unguarded=pre_commit.let_through(change))
+    else:
+        outcome = pre_commit.measure(change, runner)
     return console.report(outcome, as_json=as_json)

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from baselinekit.git.trees import INDEX
+from baselinekit.git.trees import INDEX, Change
 from baselinekit.hooks import frameworks
+from baselinekit.model.choice import Touched
 from baselinekit.model.unguarded import Unguarded, describe
 from baselinekit.project import Project
 from baselinekit.review import ready
@@ -17,21 +18,30 @@ if TYPE_CHECKING:
     from baselinekit.pipeline.session import RunnerOptions
 
 
+class StagedChange(NamedTuple):
+    project: Project
+    changes: Sequence[Change]
+    touched: Touched
+    names_unstaged_files: bool
+
+    @property
+    def touches_nothing(self) -> bool:
+        alters_an_object = any(each.old and self.project.is_object(each.path) for each in self.changes)
+        return self.touched.is_empty and not alters_an_object
+
+
 def run(files: Sequence[str]) -> int:
-    outcome = check_if_touched(files, describe_sketches=False)  # Only JSON would show it.
-    if isinstance(outcome, tuple):
-        if outcome:
-            print(describe(outcome).encode("ascii", "backslashreplace").decode())
+    change = staged_change(files)
+    if change.touches_nothing:
+        if unguarded := let_through(change):
+            print(describe(unguarded).encode("ascii", "backslashreplace").decode())
         return 0
     from baselinekit import console
 
-    return console.report(outcome)
+    return console.report(measure(change, describe_sketches=False))  # Only JSON would show them.
 
 
-def check_if_touched(
-    files: Sequence[str], options: "RunnerOptions | None" = None, *, describe_sketches: bool = True
-) -> "Outcome | tuple[Unguarded, ...]":
-    """If no key is touched, it returns only the functions that the change alters."""
+def staged_change(files: Sequence[str]) -> StagedChange:
     project = Project.find()
     git = project.git
     staged = git.changes(git.head, INDEX)
@@ -40,25 +50,33 @@ def check_if_touched(
     named = {os.path.relpath(Path(file).parent.resolve() / Path(file).name, git.root) for file in files}
     named -= {change.path for change in staged}
     touched = touched_between(project, git.head, INDEX, staged, named=named)
-    alters_an_object = any(change.old and project.is_object(change.path) for change in staged)
-    if touched.is_empty and not alters_an_object:
-        ready.keep(project, staged, block="")
-        if not any(change.path.endswith(".py") for change in staged):
-            return ()
-        from baselinekit.selection.unguarded import unguarded_edits
+    return StagedChange(project, staged, touched, names_unstaged_files=bool(named))
 
-        return tuple(unguarded_edits(project, git.head, INDEX, staged, ran={}))
 
-    ready.forget(project)
+def let_through(change: StagedChange) -> tuple[Unguarded, ...]:
+    """For a change that touches nothing. Returns the functions that it alters, which no key runs."""
+    project = change.project
+    ready.keep(project, change.changes, block="")
+    if not any(each.path.endswith(".py") for each in change.changes):
+        return ()
+    from baselinekit.selection.unguarded import unguarded_edits
+
+    return tuple(unguarded_edits(project, project.git.head, INDEX, change.changes, ran={}))
+
+
+def measure(
+    change: StagedChange, options: "RunnerOptions | None" = None, *, describe_sketches: bool = True
+) -> "Outcome":
+    ready.forget(change.project)
     from baselinekit import console
     from baselinekit.commands.check import NextCommit, check
     from baselinekit.pipeline.session import RunnerOptions, Session
 
     commit = NextCommit(
-        staged=staged,
-        touched=touched,
-        names_unstaged_files=bool(named),
+        staged=change.changes,
+        touched=change.touched,
+        names_unstaged_files=change.names_unstaged_files,
         has_stashed_edits=frameworks.has_stashed_edits(),
     )
-    with Session(project, options or RunnerOptions(progress=console.progress)) as session:
+    with Session(change.project, options or RunnerOptions(progress=console.progress)) as session:
         return check(session, commit, describe_sketches=describe_sketches)
