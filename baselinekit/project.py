@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _SIGNS_OF_A_PROJECT = ("baselines/fixtures", "baselines/refs", "baselinekit.toml")
 _SIGN_OF_A_STORE = "baselines/.gitattributes"
+_SECONDS_OF_SILENT_WAITING = 0.5
 
 
 class Project:
@@ -139,10 +141,21 @@ class Project:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the only writer of this working tree's store. The lock goes with the process that holds it."""
-        from filelock import FileLock
+        from filelock import FileLock, Timeout
 
         self.state.folder.mkdir(exist_ok=True)
-        with FileLock(self.state.lock):
+        lock = FileLock(self.state.lock)
+        try:
+            held = lock.acquire(timeout=_SECONDS_OF_SILENT_WAITING)
+        except Timeout:
+            print(
+                f"Waiting for another baselinekit command that writes {self.from_here(self.store)}/, such as a "
+                "`record --interactive` at its prompt. Finish that one, or press Ctrl-C here.",
+                file=sys.stderr,
+                flush=True,
+            )
+            held = lock.acquire()
+        with held:
             yield
 
 

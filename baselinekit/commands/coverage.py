@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -9,10 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import coverage
-from coverage.files import GlobMatcher, prep_patterns
+from coverage.files import GlobMatcher, set_relative_directory
 
 from baselinekit.errors import BaselineError
-from baselinekit.files import write_output
+from baselinekit.files import read_if_present, write_output
 from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.choice import Choice
 from baselinekit.model.failures import why_no_outputs
@@ -27,6 +28,14 @@ from baselinekit.selection import source
 from baselinekit.selection.touched import touched_in_worktree
 from baselinekit.selection.unguarded import is_library_code
 from baselinekit.store.view import Store
+
+_SIGNS_OF_SETTINGS = {
+    ".coveragerc": b"[",
+    ".coveragerc.toml": b"[",
+    "setup.cfg": b"[coverage:",
+    "tox.ini": b"[coverage:",
+    "pyproject.toml": b"tool.coverage",
+}
 
 
 def measure_coverage(session: Session, *, since: str | None = None, lcov: Path | None = None) -> Coverage:
@@ -62,11 +71,10 @@ def measure_coverage(session: Session, *, since: str | None = None, lcov: Path |
         elif key in planned.with_baselines:
             not_run[key] = why_no_outputs(each).partition("\n")[0]
 
-    os.chdir(git.root)  # coverage.py names files from here.
     reporter = _reporter(project, {file: ran[file] for file in files})
     covered = list(_covered_files(reporter, project, files, changed))
     if lcov:
-        _write_lcov(reporter, [each.file for each in covered], lcov)
+        _write_lcov(reporter, git.root, [each.file for each in covered], lcov)
     return Coverage(
         keys=sum(isinstance(each, Measured) for each in measurements.values()),
         files=covered,
@@ -89,8 +97,21 @@ def _changed_lines(project: Project, base: str, files: Collection[str]) -> dict[
     return changed
 
 
+def _folder_of_settings(project: Project) -> Path:
+    """The nearest that has any, from the project's folder up to the repository's root."""
+    folder = project.folder
+    while folder != project.git.root and not _has_settings(folder):
+        folder = folder.parent
+    return folder
+
+
+def _has_settings(folder: Path) -> bool:
+    return any(sign in (read_if_present(folder / name) or b"") for name, sign in _SIGNS_OF_SETTINGS.items())
+
+
 def _reporter(project: Project, ran: Mapping[str, Collection[int]]) -> coverage.Coverage:
     """It goes by the project's own settings for coverage.py, such as what they exclude."""
+    os.chdir(_folder_of_settings(project))  # It looks for them here, and names files from here.
     try:
         reporter = coverage.Coverage(data_file=None, branch=False)
     except coverage.CoverageException as error:
@@ -106,7 +127,7 @@ def _covered_files(
     files: Collection[str],
     changed: Mapping[str, set[int]] | None,
 ) -> Iterator[CoveredFile]:
-    omitted = GlobMatcher(prep_patterns(reporter.config.report_omit or reporter.config.run_omit))
+    omitted = _omitted(reporter)
     for file in files:
         path = str(project.git.root / file)
         with suppress(coverage.CoverageException):  # It is no valid Python, as a template is not.
@@ -115,6 +136,17 @@ def _covered_files(
                 statements = _statements_on(changed[file], statements, (project.git.root / file).read_bytes())
             if statements and not omitted.match(path):
                 yield CoveredFile(file, len(statements), sorted(set(missing).intersection(statements)))
+
+
+def _omitted(reporter: coverage.Coverage) -> GlobMatcher:
+    """coverage.py puts the current folder before a relative pattern, where brackets in its path would be a glob."""
+    here = re.sub(r"[*?\[\]]", "?", os.getcwd())
+    patterns = []
+    for pattern in reporter.config.report_omit or reporter.config.run_omit:
+        patterns.append(pattern)
+        if not pattern.startswith(("*", "?")):
+            patterns.append(os.path.normpath(os.path.join(here, pattern)))
+    return GlobMatcher(patterns)
 
 
 def _statements_on(lines: Collection[int], statements: list[int], text: bytes) -> list[int]:
@@ -133,7 +165,13 @@ def _by_function(file: CoveredFile, text: bytes) -> Iterator[Unguarded]:
         yield Unguarded(file.file, name, tuple(lines))
 
 
-def _write_lcov(reporter: coverage.Coverage, files: list[str], path: Path) -> None:
+def _write_lcov(reporter: coverage.Coverage, root: Path, files: list[str], path: Path) -> None:
     write_output(path, b"")
-    if files:
-        reporter.lcov_report(morfs=list(map(os.path.abspath, files)), outfile=str(path), ignore_errors=True)
+    if not files:
+        return
+    os.chdir(root)
+    set_relative_directory()  # The report names files from the root, wherever the settings were.
+    # The omitted files are left out already.
+    reporter.lcov_report(
+        morfs=[str(root / file) for file in files], outfile=str(path), omit=[], ignore_errors=True
+    )
