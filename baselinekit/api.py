@@ -19,7 +19,7 @@ from baselinekit.model.keys import Key
 from baselinekit.model.refs import Ref
 from baselinekit.model.tolerance import Terms, Tolerance, Tolerances, normalise
 from baselinekit.project import Project
-from baselinekit.worker import editions
+from baselinekit.worker import context
 
 
 def read_baseline(
@@ -93,7 +93,7 @@ def compare_outputs(
 
     if tolerance is None and isinstance(expected, Baseline):
         tolerance = expected.tolerance
-    with editions.using(stored[0]._ref.edition if stored else CURRENT):
+    with context.current().in_edition(stored[0]._ref.edition if stored else CURRENT):
         old, new = as_outputs(expected), as_outputs(actual)
     # That a key's dtype is no longer its baseline's is a change, unless the caller says which to judge by.
     if dtype is not None or not isinstance(expected, Baseline) or isinstance(actual, Baseline):

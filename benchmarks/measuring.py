@@ -24,12 +24,12 @@ SCRIPT = """\
 import importlib, os, sys
 sys.path[:0] = [os.getcwd(), "src", "baselines/fixtures"]
 import baselinekit
-from baselinekit.authoring import declare
+from baselinekit.worker import context
 for key in sys.argv[1:]:
     fixture, _, variant = key.partition("/")[2].rpartition("/")
     file = next(line for line in open(f"baselines/footprints/{fixture}.txt") if line.startswith("defined"))
     importlib.import_module(os.path.basename(file.strip()).removesuffix(".py"))
-    [found] = [each for each in declare.declared if each.name == fixture]
+    [found] = [each for each in context.current().fixtures if each.name == fixture]
     found.function(baselinekit.Case(key, "cpu", found.variants[variant]))
 """
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}

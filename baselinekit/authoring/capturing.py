@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any
 from baselinekit.authoring.leaves import leaves
 from baselinekit.authoring.losses import distance_from_targets
 from baselinekit.errors import BaselineError
+from baselinekit.model.editions import Feature
 from baselinekit.wording import suggestion
-from baselinekit.worker import editions, notes
-from baselinekit.worker.unwidened import unwidened
+from baselinekit.worker import context
+from baselinekit.worker.context import edition_has
 
 if TYPE_CHECKING:
     import torch
@@ -60,13 +61,13 @@ def capture(
             inputs = {f"input.{name}": value for name, value in [*enumerate(args), *kwargs.items()]}
             _add(result, "grads", _gradients(result["loss"], {**inputs, **dict(model.named_parameters())}))
     updated = _updated_buffers(model, buffers_before)
-    if updated and not editions.is_first(losing="the buffers that a step updates"):
+    if updated and edition_has(Feature.UPDATED_BUFFERS):
         _add(result, "buffers", updated)
     if layers:
         _add(result, "layers", seen)
-        notes.captured_layers.update(f"layers.{name}" for name in seen)
+        context.current().captured_layers.update(f"layers.{name}" for name in seen)
         if not seen:
-            notes.warnings.append(
+            context.current().warnings.append(
                 "capture saw no layers: no submodule ran, as on torch's fused transformer path or in TorchScript. "
                 "Drop layers=, or run the model where it takes its plain path, such as with grads=True."
             )
@@ -76,7 +77,7 @@ def capture(
 def _add(result: dict[str, Any], name: str, value: object) -> None:
     """An output of the model's that has this name becomes `output.NAME`."""
     own = result.get(name)
-    if own is not None and own is not value and not editions.is_first(losing=f"the model's own `{name}`"):
+    if own is not None and own is not value and edition_has(Feature.OUTPUTS_WITH_OUR_NAMES):
         _add(result, f"output.{name}", own)
     result[name] = value
 
@@ -88,11 +89,13 @@ def _has_values(buffer: torch.Tensor) -> bool:
 
 
 def _updated_buffers(model: torch.nn.Module, before: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    from baselinekit.worker.torch_compat import without_dispatch_modes
+
     def is_as_before(name: str, buffer: torch.Tensor) -> bool:
         old = before.get(name)
         if old is None or (old.shape, old.dtype, old.device) != (buffer.shape, buffer.dtype, buffer.device):
             return False
-        with unwidened():
+        with without_dispatch_modes():
             return bool(((old == buffer) | ((old != old) & (buffer != buffer))).all())  # NaN is not itself.
 
     return {

@@ -1,6 +1,7 @@
 """What a fixture is given."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from numpy.typing import NDArray
@@ -10,8 +11,7 @@ from baselinekit.compare.dtypes import DTYPES
 from baselinekit.errors import BaselineError
 from baselinekit.model.keys import Key
 from baselinekit.wording import suggestion
-from baselinekit.worker.loading.sources import named_by_project
-from baselinekit.worker.notes import WeightNotes
+from baselinekit.worker import context
 
 if TYPE_CHECKING:
     import torch
@@ -19,6 +19,17 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 Module = TypeVar("Module", bound="torch.nn.Module")
 Timer = Callable[[Callable[[], object], float | None], None]
+
+
+@dataclass
+class WeightNotes:
+    """What `init_weights` notices, and is told."""
+
+    keeps_float32_buffers: bool = True
+    float32_buffers: list[str] = field(default_factory=list)
+    """Those that were kept although the compute dtype is coarser."""
+    uninitialised: list[str] = field(default_factory=list)
+    """The parameters that the model's constructor gave no values."""
 
 
 class Case:
@@ -55,7 +66,7 @@ class Case:
         """An array as a tensor on the device. Floats take the compute dtype unless `dtype` names another."""
         import torch
 
-        named_by_project.add("torch")
+        context.current().named_packages.add("torch")
         tensor = torch.from_numpy(values)
         if dtype:
             wanted = getattr(torch, dtype)

@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from baselinekit.errors import BaselineError
-from baselinekit.worker import editions
+from baselinekit.model.editions import Feature
+from baselinekit.worker import context
+from baselinekit.worker.context import edition_has
 
 Converter = Callable[[Any], object]
 Function = TypeVar("Function", bound=Converter)
@@ -16,7 +18,6 @@ Function = TypeVar("Function", bound=Converter)
 MOST_DENSE_ELEMENTS = 1 << 16
 """A sparse array up to this size is kept as a dense one, which reports can show by place."""
 
-_of_users: dict[type | str, Converter] = {}
 _built_in: dict[type | str, Converter] = {}
 
 
@@ -35,14 +36,15 @@ def converter(kind: type | str) -> Callable[[Function], Function]:
         kind = f"{kind.partition('.')[0]}.{kind.rpartition('.')[2]}"
 
     def register(function: Function) -> Function:
-        _of_users[kind] = function
+        context.current().converters[kind] = function
         return function
 
     return register
 
 
 def users_converter_for(value: object) -> Converter | None:
-    return _look_up(_of_users, type(value)) if _of_users else None
+    of_users = context.current().converters
+    return _look_up(of_users, type(value)) if of_users else None
 
 
 def built_in_converter_for(value: object) -> Converter | None:
@@ -74,9 +76,9 @@ def as_text(strings: Any) -> str:
     return json.dumps(listed, ensure_ascii=False)
 
 
-def _was_an_array(value: Any, losing: str) -> bool:
+def _was_an_array(value: Any, feature: Feature) -> bool:
     """Whether to keep no more than `np.asarray` gives, as the first edition did where that worked."""
-    return np.asarray(value).dtype.kind in "biufcU" and editions.is_first(losing=losing)
+    return np.asarray(value).dtype.kind in "biufcU" and not edition_has(feature)
 
 
 # Python's own
@@ -134,7 +136,7 @@ _for("pydantic.BaseModel")(dict)
 def _masked_array(array: Any) -> object:
     if array.dtype.names:
         return {name: array[name] for name in array.dtype.names}
-    if _was_an_array(array, "the masks of masked arrays"):
+    if _was_an_array(array, Feature.ARRAY_MASKS):
         return np.asarray(array)
     # What lies under the mask is often whatever the memory held.
     return {"data": array.filled(np.zeros((), array.dtype)), "mask": np.ma.getmaskarray(array)}
@@ -160,7 +162,7 @@ def _image(image: Any) -> object:
     says_all = (
         image.mode in ("1", "L", "I", "F", "RGB", "RGBA") and frames == 1 and "transparency" not in image.info
     )
-    if says_all or _was_an_array(image, "the modes, palettes and frames of images"):
+    if says_all or _was_an_array(image, Feature.IMAGE_MODES):
         return np.asarray(image)
     if frames > 1:
         return {"frames": _frames_of(image)}
@@ -195,7 +197,7 @@ def _by_column(names: Iterable[object], columns: Iterable[object]) -> dict[str, 
 
 @_for("pandas.DataFrame")
 def _frame(frame: Any) -> object:
-    if _was_an_array(frame, "the labels of data frames"):
+    if _was_an_array(frame, Feature.LABELS):
         return np.asarray(frame)
     columns = (_column(frame.iloc[:, position]) for position in range(frame.shape[1]))
     return {"columns": frame.columns, "index": frame.index, "data": _by_column(frame.columns, columns)}
@@ -203,7 +205,7 @@ def _frame(frame: Any) -> object:
 
 @_for("pandas.Series")
 def _series(series: Any) -> object:
-    if _was_an_array(series, "the labels of data frames"):
+    if _was_an_array(series, Feature.LABELS):
         return np.asarray(series)
     return {
         "name": None if series.name is None else str(series.name),
@@ -216,7 +218,7 @@ def _series(series: Any) -> object:
 def _index(index: Any) -> object:
     if index.nlevels == 1 and index.name is None:
         return _column(index)
-    if _was_an_array(index, "the labels of data frames"):
+    if _was_an_array(index, Feature.LABELS):
         return np.asarray(index)
     names = (position if name is None else name for position, name in enumerate(index.names))
     return _by_column(names, (_column(index.get_level_values(level)) for level in range(index.nlevels)))
@@ -224,11 +226,7 @@ def _index(index: Any) -> object:
 
 @_for("pandas.ExtensionArray")
 def _extension_array(values: Any) -> object:
-    return (
-        np.asarray(values)
-        if _was_an_array(values, "the missing values of pandas arrays")
-        else _column(values)
-    )
+    return np.asarray(values) if _was_an_array(values, Feature.MISSING_VALUES) else _column(values)
 
 
 def _column(values: Any) -> object:
@@ -250,7 +248,7 @@ _for("pandas.NaTType", "pandas.Period", "pandas.Interval")(str)
 
 @_for("polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch")
 def _arrow_table(table: Any) -> object:
-    if hasattr(table, "__array__") and _was_an_array(table, "the labels of data frames"):
+    if hasattr(table, "__array__") and _was_an_array(table, Feature.LABELS):
         return np.asarray(table)
     columns = table.to_pydict() if hasattr(table, "to_pydict") else table.to_dict(as_series=False)
     return {
@@ -265,7 +263,7 @@ def _objects(items: list[object]) -> object:
 
 @_for("xarray.DataArray")
 def _labelled_array(array: Any) -> object:
-    if _was_an_array(array, "the labels of data frames"):
+    if _was_an_array(array, Feature.LABELS):
         return np.asarray(array)
     coordinates = {name: coordinate.values for name, coordinate in array.coords.items()}
     return {"dims": as_text(list(map(str, array.dims))), "coords": coordinates, "data": array.values}
@@ -296,7 +294,9 @@ def _distribution(distribution: Any) -> object:
 
 @_for("torch.Transform")
 def _transform(transform: Any) -> object:
-    if type(transform).__name__ == "_InverseTransform":
+    from baselinekit.worker.torch_compat import is_inverse_transform
+
+    if is_inverse_transform(transform):
         return {"inverse_of": transform.inv}
     return {"type": type(transform).__name__, **_public_attributes(transform)}
 
@@ -316,7 +316,7 @@ def _is_constraint(value: object) -> bool:
 @_for("transformers.Cache", "transformers.CacheLayerMixin")
 def _cache(cache: Any) -> object:
     """Its tensors alone. What else it holds differs between versions of transformers."""
-    return None if editions.is_first(losing="key-value caches") else _tensors_in(cache)
+    return _tensors_in(cache) if edition_has(Feature.CACHES) else None
 
 
 def _tensors_in(value: Any) -> object:

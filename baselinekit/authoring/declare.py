@@ -14,6 +14,7 @@ from baselinekit.errors import BaselineError
 from baselinekit.model.keys import Key, check_key, check_name
 from baselinekit.model.tolerance import Tolerance, Tolerances, normalise
 from baselinekit.wording import suggestion
+from baselinekit.worker import context
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -68,8 +69,6 @@ class Fixture:
     allow_infinity: bool = False
     is_test: bool = False
     is_unedited_test: bool = False
-    first_function: Callable[..., object] | None = None
-    """Of a test, its own function if that is the first of the project's to run."""
 
     @property
     def keys(self) -> list[Key]:
@@ -94,10 +93,6 @@ class Fixture:
 
 def _names(pattern: str, key: Key) -> bool:
     return fnmatchcase(key.variant, pattern) or key.matches([pattern])
-
-
-declared: list[Fixture] = []
-"""All that this process has declared so far."""
 
 
 @overload
@@ -170,7 +165,7 @@ def register(name: str, function: Callable[..., object], options: Mapping[str, A
         _check_references(new)
     except BaselineError as error:
         raise BaselineError(f"fixture {name}: {error}") from None
-    declared.append(new)
+    context.current().fixtures.append(new)
 
 
 def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -194,6 +189,11 @@ def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
     ):
         for name in names:
             check_name(kind, name)
+    _check_values(options)
+    return options
+
+
+def _check_values(options: Mapping[str, Any]) -> None:
     if options.get("store", "auto") not in ("auto", "full"):
         raise BaselineError(f"store must be 'auto' or 'full', not {options['store']!r}.")
     for name in options.keys() & {"hook", "allow_nonfinite", "deterministic", "shadow"}:
@@ -212,7 +212,6 @@ def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
         raise BaselineError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
     if not callable(options.get("tolerance")):
         normalise(options.get("tolerance"))
-    return options
 
 
 def _are_groups(given: object) -> bool:

@@ -10,8 +10,8 @@ from baselinekit.authoring.leaves import leaves
 from baselinekit.authoring.outputs import to_tensor
 from baselinekit.compare.tensors import HUGE
 from baselinekit.compare.tiers import SMALLEST_MASK, tiers_of
-from baselinekit.worker import editions
-from baselinekit.worker.unwidened import unwidened
+from baselinekit.model.editions import Feature
+from baselinekit.worker.context import edition_has
 
 if TYPE_CHECKING:
     import torch
@@ -43,16 +43,18 @@ def _real_tensors(outputs: Mapping[str, Any]) -> Iterator[tuple[str, torch.Tenso
             for part, tensor in leaves(value, (name,))
             if isinstance(tensor, torch.Tensor) and tensor.requires_grad
         ]
-        if parts and not editions.is_first(losing="the gradients through outputs other than real tensors"):
+        if parts and edition_has(Feature.LOSS_OF_ALL_OUTPUTS):
             yield from parts
 
 
 def _masks_from(values: torch.Tensor) -> float:
     """Masks stay out of the loss, in which their squares would drown all else."""
+    from baselinekit.worker.torch_compat import without_dispatch_modes
+
     if not (values.detach().abs() >= SMALLEST_MASK).any():
         return HUGE
-    with unwidened():
+    with without_dispatch_modes():
         starts = [tier.start for tier in tiers_of(to_tensor("", values))[1:] if tier.start < HUGE]
-    if not starts or editions.is_first(losing="the loss and gradients beside masks"):
+    if not starts or not edition_has(Feature.LOSS_BESIDE_MASKS):
         return HUGE
     return starts[0] / 2  # Well below them, however they are rounded.

@@ -11,7 +11,7 @@ from baselinekit.authoring.leaves import leaves
 from baselinekit.compare.dtypes import DTYPES
 from baselinekit.compare.tensors import Outputs, Tensor
 from baselinekit.errors import BaselineError, NotFinite
-from baselinekit.worker.loading.sources import named_by_project
+from baselinekit.worker import context
 
 MAX_OUTPUTS = 100_000
 _QUIET_NAN = {
@@ -64,7 +64,7 @@ def to_tensor(name: str, value: Any) -> Tensor:
 def _from_torch(name: str, value: Any, torch: Any) -> Tensor:
     if value.is_meta:
         raise BaselineError(f"its result {name} is a meta tensor. Return one that has values.")
-    named_by_project.add("torch")
+    context.current().named_packages.add("torch")
     value = value.detach()
     dtype = _storable_dtype(name, str(value.dtype).removeprefix("torch."), value)
     shape = tuple(value.shape)

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 
 import torch
 
+from baselinekit.authoring.case import WeightNotes
 from baselinekit.authoring.draws import Draws, Seed
 from baselinekit.errors import BaselineError
+from baselinekit.model.editions import Feature
 from baselinekit.model.tolerance import covers
 from baselinekit.wording import suggestion
-from baselinekit.worker import editions
-from baselinekit.worker import notes as run_notes
-from baselinekit.worker.notes import WeightNotes
-from baselinekit.worker.unwidened import unwidened
+from baselinekit.worker import context
+from baselinekit.worker.context import edition_has
+from baselinekit.worker.torch_compat import without_dispatch_modes
 
 _NORM_STATISTICS = ("running_mean", "running_var")
 
@@ -32,16 +33,14 @@ def initialise(
                 parameter.copy_(
                     torch.from_numpy(draw.normal(parameter.shape, mean, std, seed=f"{seed} {name}"))
                 )
-            elif parameter.is_complex() and not editions.is_first(losing="the imaginary parts of parameters"):
+            elif parameter.is_complex() and edition_has(Feature.COMPLEX_WEIGHTS):
                 real = draw.normal(parameter.shape, mean, std, seed=f"{seed} {name}")
                 imaginary = draw.normal(parameter.shape, 0.0, std, seed=f"{seed} {name} imaginary")
                 parameter.copy_(torch.complex(torch.from_numpy(real), torch.from_numpy(imaginary)))
         for own_name, buffer in model.named_buffers():
             name = seeding_names.get(own_name, "")
             # A mean of 0 and a variance of 1 would hide any mistake in their use.
-            if _is_fresh_statistic(name, buffer) and not editions.is_first(
-                losing="how norms use their statistics"
-            ):
+            if _is_fresh_statistic(name, buffer) and edition_has(Feature.DRAWN_STATISTICS):
                 low, high = (0.5, 1.5) if name.endswith("running_var") else (-0.3, 0.3)
                 buffer.copy_(torch.from_numpy(draw.uniform(buffer.shape, low, high, seed=f"{seed} {name}")))
 
@@ -54,7 +53,8 @@ def _seeding_names(model: torch.nn.Module, keep: Sequence[str]) -> dict[str, str
             raise BaselineError(
                 f"init_weights: no parameter matches keep={pattern!r}. {suggestion(pattern, names)}"
             )
-    earlier = run_notes.earlier_names(model) if run_notes.earlier_names else None
+    earlier_names = context.current().earlier_names
+    earlier = earlier_names(model) if earlier_names else None
     seeding = {name: name for name in names} if earlier is None else earlier
     return {name: seeding[name] for name in seeding if not any(covers(pattern, name) for pattern in keep)}
 
@@ -78,7 +78,7 @@ def _note_uninitialised(model: torch.nn.Module, notes: WeightNotes) -> None:
         for name, parameter in model.named_parameters()
         if torch.are_deterministic_algorithms_enabled() and not parameter.is_meta and parameter.isnan().any()
     ]
-    if names and not editions.is_first(losing=f"that {', '.join(names[:3])} is left uninitialised"):
+    if names and edition_has(Feature.UNINITIALISED_WEIGHTS):
         notes.uninitialised.extend(names)
 
 
@@ -91,7 +91,7 @@ def move(model: torch.nn.Module, device: str, dtype: torch.dtype, notes: WeightN
         for name, buffer in module.named_buffers(recurse=False)
         if buffer.is_complex() or (notes.keeps_float32_buffers and _would_be_rounded(name, buffer, dtype))
     ]
-    if not (complex_parameters or buffers) or editions.is_first(losing="complex and float32 tables"):
+    if not (complex_parameters or buffers) or not edition_has(Feature.UNROUNDED_TABLES):
         model.to(device, dtype)
         return
     with warnings.catch_warnings():
@@ -110,5 +110,5 @@ def _would_be_rounded(name: str, buffer: torch.Tensor, dtype: torch.dtype) -> bo
     # Norm kernels need their statistics in the dtype of their weights.
     if buffer.dtype != torch.float32 or dtype.itemsize >= 4 or name.endswith(_NORM_STATISTICS):
         return False
-    with unwidened():
+    with without_dispatch_modes():
         return not torch.equal(buffer.to(dtype).float(), buffer)

@@ -18,7 +18,7 @@ from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.choice import Choice
 from baselinekit.model.failures import why_no_outputs
 from baselinekit.model.listings import Coverage, CoveredFile
-from baselinekit.model.measurements import Measured, Pass
+from baselinekit.model.measurements import Instrument, Measured
 from baselinekit.model.unguarded import Unguarded
 from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
 from baselinekit.pipeline.run import plan
@@ -57,7 +57,7 @@ def measure_coverage(session: Session, *, since: str | None = None, lcov: Path |
     measurer = RunnerMeasurer(session, memo=MemoUse.IGNORE)
     planned = plan(measurer, choice, Store(project, WORKTREE))
     jobs = [
-        replace(job, run=Pass.COVERAGE)
+        replace(job, instruments=(Instrument.LINES,))
         for key, job in planned.selection.jobs.items()
         if key in planned.with_baselines
     ]

@@ -19,7 +19,7 @@ from baselinekit.model.failures import Failed, why_no_outputs
 from baselinekit.model.footprints import declared_keys
 from baselinekit.model.keys import Key
 from baselinekit.model.listings import Explanation, Finding
-from baselinekit.model.measurements import LAYERS_FIELD, Measured, MeasureJob, Measurement, Pass
+from baselinekit.model.measurements import LAYERS_FIELD, Instrument, Measured, MeasureJob, Measurement
 from baselinekit.model.operation_logs import OperationLog
 from baselinekit.model.results import MOST_GROUPS, Group
 from baselinekit.model.shadows import NoShadow
@@ -30,7 +30,7 @@ from baselinekit.pipeline.measure import measure
 from baselinekit.pipeline.run import Run, plan, run
 from baselinekit.pipeline.select import Selection
 from baselinekit.pipeline.session import Session
-from baselinekit.pipeline.shadows import Shadower, keys_that_need_one
+from baselinekit.pipeline.shadows import Occasion, Shadower
 from baselinekit.pipeline.triage import patterns_for
 from baselinekit.review import history
 from baselinekit.selection.touched import touched_in_worktree
@@ -141,9 +141,7 @@ class _Explainer:
             measurer, Choice(keys=frozenset(keys)), Store.in_history(project, commit.id)
         ).selection
         measurements: Mapping[Key, Measurement] = measure(selection, measurer)
-        measurements = Shadower(selection, measurer).add(
-            keys_that_need_one(measurements, self._refs), measurements
-        )
+        measurements = Shadower(selection, measurer).add(measurements, self._refs, Occasion())
         self._old = _Revision(measurer, selection, measurements)
         self._locator = Locator(self._old.read_source, new.read_source)
 
@@ -248,8 +246,12 @@ class _Explainer:
         return self._session.scratch / f"{sha256(key)}.{'old' if side is self._old else 'new'}"
 
     def _logging_job(self, side: _Revision, key: Key) -> MeasureJob:
-        run_as = Pass.WIDENED_TRAIL if self._is_widened(key) else Pass.TRAIL
-        return replace(side.selection.jobs[key], run=run_as, log_file=str(self._log_file(side, key)))
+        shadow = (Instrument.SHADOW,) if self._is_widened(key) else ()
+        return replace(
+            side.selection.jobs[key],
+            instruments=(*shadow, Instrument.OPERATIONS),
+            log_file=str(self._log_file(side, key)),
+        )
 
     def _in_code(self, explanation: Explanation, old: Measured, new: Measured) -> Explanation:
         key = explanation.key

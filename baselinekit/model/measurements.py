@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Any, ClassVar
 
 from baselinekit.model import editions
 from baselinekit.model.dependencies import Dependency
@@ -21,6 +21,19 @@ LAYERS_FIELD = "layers"
 """In that of a key whose `layers` all come from `capture`, and are not its own outputs of that name."""
 
 
+class Instrument(Enum):
+    """What watches or alters a key's run. Each names its class in `worker/instruments/`."""
+
+    SHADOW = "shadow.instrument:ShadowRun"
+    """The answer's own object is then the replay."""
+    JITTERED_SHADOW = "shadow.instrument:JitteredShadowRun"
+    """Under other kernels, and with a replay that is wrong on purpose."""
+    OPERATIONS = "operations.instrument:AllOperations"
+    """It logs each operation, and keeps the outputs whole."""
+    FIRST_OPERATIONS = "operations.instrument:FirstOperations"
+    LINES = "lines:Lines"
+
+
 @dataclass(frozen=True)
 class ImportJob:
     """Import a fixture file to learn what it declares."""
@@ -28,22 +41,7 @@ class ImportJob:
     file: str
     expected_sources: frozenset[str] = frozenset()
     """The project's files that it will probably import, which tell what to preload."""
-
-
-class Pass(Enum):
-    REAL = "real"
-    SHADOW = "shadow"
-    """Its answer's own object is the replay."""
-    SHADOW_AGAIN = "shadow again"
-    """Under other kernels, and with a replay that is wrong on purpose."""
-    COVERAGE = "coverage"
-    TRAIL = "log"
-    """It notes each operation, and keeps its outputs whole."""
-    WIDENED_TRAIL = "widened log"
-
-    @property
-    def is_widened(self) -> bool:
-        return self in (Pass.SHADOW, Pass.SHADOW_AGAIN, Pass.WIDENED_TRAIL)
+    instruments: ClassVar[tuple[Instrument, ...]] = ()
 
 
 @dataclass(frozen=True)
@@ -54,9 +52,9 @@ class MeasureJob:
     edition: int = editions.CURRENT
     dropped: tuple[str, ...] = ()
     """The outputs that its baseline lacks because they were private where it was recorded."""
-    run: Pass = Pass.REAL
+    instruments: tuple[Instrument, ...] = ()
     log_file: str = ""
-    """Where a pass that notes a log leaves it."""
+    """Where `Instrument.OPERATIONS` leaves its log."""
     earlier_log_file: str = ""
     """That of the run whose weights this one is to have."""
 
@@ -69,13 +67,14 @@ class TimeJob:
     edition: int
     seconds: float
     """How long to time each step for."""
+    instruments: ClassVar[tuple[Instrument, ...]] = ()
 
 
 Job = ImportJob | MeasureJob | TimeJob
 
 
-def pass_of(job: Job) -> Pass:
-    return job.run if isinstance(job, MeasureJob) else Pass.REAL
+def is_widened(job: Job) -> bool:
+    return Instrument.SHADOW in job.instruments or Instrument.JITTERED_SHADOW in job.instruments
 
 
 @dataclass(frozen=True)
@@ -128,7 +127,7 @@ class Measured:
     """That of the bundle which brought it."""
     seconds: float = field(default=0.0, compare=False)
     lines: Mapping[str, list[int]] = field(default_factory=dict)
-    """Those that ran, by file, in a pass for coverage."""
+    """Those that ran, by file, if the job has `Instrument.LINES`."""
 
     def lacks_shadow_for(self, *kinds: NoShadow) -> bool:
         return self.no_shadow is not None and self.no_shadow.kind in kinds

@@ -11,7 +11,7 @@ class StepKind(Enum):
     PRELOAD = "preload"
     """Import a package, with the modules of it that keys would import only as they run."""
     BEGIN = "begin"
-    """Prepare for a platform and a pass."""
+    """Prepare for a platform, and attach the instruments."""
     START_PYTEST = "start pytest"
     """For the tests of a folder."""
     IMPORT = "import"
@@ -42,12 +42,9 @@ class Position:
     steps: Route = ()
     is_within_step: bool = False
     """Whether it has only begun the last one."""
-    keys: frozenset[Key] | None = None
-    """Once it is past its route, the keys for which it would have done the same."""
-    imports_of_key: int = 0
-    """How many it has begun of those that their functions begin with."""
+    key: Key | None = None
     edition: int | None = None
-    """Set once it runs a key's own code."""
+    """Both are set once it runs a key's own code."""
 
     @property
     def steps_done(self) -> int:

@@ -12,7 +12,14 @@ from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.failures import Failed, Unmeasured
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Imported, ImportJob, Measured, MeasureJob, Measurement, Pass
+from baselinekit.model.measurements import (
+    Imported,
+    ImportJob,
+    Measured,
+    MeasureJob,
+    Measurement,
+    is_widened,
+)
 from baselinekit.pipeline import faithful
 from baselinekit.pipeline.observe import PathFacts
 from baselinekit.pipeline.select import pinned_image
@@ -98,9 +105,7 @@ class RunnerMeasurer:
         return {job.file: self._imports[job.file] for job in jobs}
 
     def measure(self, jobs: Sequence[MeasureJob]) -> Mapping[Key, Measurement]:
-        label = (
-            "Shadowing" if any(job.run in (Pass.SHADOW, Pass.SHADOW_AGAIN) for job in jobs) else "Measuring"
-        )
+        label = "Shadowing" if any(map(is_widened, jobs)) else "Measuring"
         answers = self._recall_or_run(jobs, label, recall=self._memo_use is MemoUse.USE)
         return {job.key: answer for job, answer in answers.items()}
 

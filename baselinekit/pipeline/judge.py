@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from baselinekit import environment
 from baselinekit.errors import Damage
-from baselinekit.model import editions, hub
+from baselinekit.model import hub
 from baselinekit.model.comparison import Comparison
+from baselinekit.model.editions import Feature
 from baselinekit.model.failures import Failed, Unmeasured, why_no_outputs
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import DROPPED_FIELD, LAYERS_FIELD, Measured, Measurement
@@ -194,7 +195,7 @@ def _compared(result: Result, measured: Measured, ref: Ref, terms: Terms, object
 
 def _by_rule(old: bytes, new: bytes, terms: Terms, ref: Ref) -> Comparison:
     comparison = compare_objects(old, new, terms)
-    if comparison.passed or ref.edition != editions.FIRST:
+    if comparison.passed or Feature.BOUNDS_BESIDE_MASKS.is_in(ref.edition):
         return comparison
     if not compare_objects(old, new, replace(terms, as_first_released=True)).passed:
         return comparison

@@ -8,9 +8,9 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from baselinekit.errors import BaselineError, Damage
-from baselinekit.model import editions
 from baselinekit.model.choice import Choice
 from baselinekit.model.dependencies import Dependency, Kind
+from baselinekit.model.editions import Feature
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key, case_clashes, check_key
 from baselinekit.model.measurements import DROPPED_FIELD, Measured, Measurement
@@ -199,7 +199,9 @@ def gaps(
         for result in results
         if result.verdict in (Verdict.NEW, Verdict.ERROR) and result.failed
     }
-    from_first_edition = {key.fixture for key, ref in refs.items() if ref.edition == editions.FIRST}
+    from_first_edition = {
+        key.fixture for key, ref in refs.items() if not Feature.TRACED_PROBES.is_in(ref.edition)
+    }
     for fixture in sorted(fixtures & observations.keys()):
         observation = observations[fixture]
         declaration = observation.seen.declaration

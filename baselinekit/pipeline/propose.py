@@ -1,7 +1,7 @@
 """Stage 5: what `record` would write."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from baselinekit.model.failures import Failed
@@ -11,12 +11,14 @@ from baselinekit.model.measurements import KEPT_FIELD, Measured, Measurement
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.refs import Ref, RefChange, tombstone
 from baselinekit.model.results import Result
-from baselinekit.model.shadows import NoShadow
+from baselinekit.model.shadows import NoShadow, WhyNoShadow
 from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline.decide import Action, Decision
 from baselinekit.pipeline.judge import describe_measurement, without_outputs
 from baselinekit.pipeline.observe import Observation
-from baselinekit.wording import first_few
+from baselinekit.wording import counted, first_few
+
+_EXPECTED = (NoShadow.WITHOUT_TORCH, NoShadow.SWITCHED_OFF, NoShadow.ALREADY_FLOAT64)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,6 +149,25 @@ def propose_shadows(
             refs[key] = ref.with_shadow(measured.shadow, measured.no_shadow)
             gained += bool(measured.shadow)
     return replace(proposal, refs=refs, shadows_added=gained)
+
+
+def missing_shadows(keys: Iterable[Key], measurements: Mapping[Key, Measurement]) -> Iterator[str]:
+    """One warning for each reason why some of `keys` have none, unless nobody would expect one."""
+    by_reason: dict[WhyNoShadow, list[Key]] = defaultdict(list)
+    for key in sorted(keys):
+        measured = measurements.get(key)
+        if (
+            isinstance(measured, Measured)
+            and measured.no_shadow
+            and not measured.lacks_shadow_for(*_EXPECTED)
+        ):
+            by_reason[measured.no_shadow].append(key)
+    for why, lacking in by_reason.items():
+        error = why.error.partition("\n")[0]
+        yield (
+            f"no shadow for {counted(len(lacking), 'key')} ({first_few(lacking)}), which the rule will judge: {why}."
+            + (f" In full, {error}" if error else "")
+        )
 
 
 def _weaknesses(measured: Measured, read_object: Callable[[str], bytes]) -> list[str]:

@@ -24,7 +24,7 @@ from baselinekit.pipeline.measure import Measurer, measure, repeat
 from baselinekit.pipeline.observe import Observation, PathFacts, observe, traced_footprints
 from baselinekit.pipeline.propose import Proposal, RecordOptions
 from baselinekit.pipeline.select import Selection, select, why_not_in_hook
-from baselinekit.pipeline.shadows import Shadower, keys_that_need_one, unlike_siblings
+from baselinekit.pipeline.shadows import Occasion, Shadower, unlike_siblings
 from baselinekit.review.changes import ref_changes
 from baselinekit.store.view import Store
 
@@ -109,23 +109,21 @@ def run(
     )
     planned = replace(planned, discovery=discovery, selection=selection)
     shadower = Shadower(selection, measurer)
+    to_store = []
     if repeat_differing:
         differing = _differing_from_refs(measurements, refs)
-        lacking = [key for key, ref in refs.items() if not ref.shadow]
         measurements = repeat(differing, selection, measurements, measurer)
-        measurements = shadower.add_for_storing([*differing, *lacking], measurements)
-    measurements = shadower.add(keys_that_need_one(measurements, refs), measurements)
+        to_store = [*differing, *(key for key, ref in refs.items() if not ref.shadow)]
     agreeing = agreement.groups_of(discovery, measurements)
-    without_ref = [key for keys in agreeing for key in keys if not live(refs.get(key))]
-    measurements = shadower.add_confirmed(without_ref, measurements)
+    must_agree = [key for keys in agreeing for key in keys]
+    measurements = shadower.add(measurements, refs, Occasion(to_store=to_store, must_agree=must_agree))
     objects = Objects(store.object, measurer.read_object)
     store.expect_objects(str(refs[key].sha256) for key in measurements if live(refs.get(key)))
     results = judge(
         measurements, selection.removed, refs, refs.damaged, objects, describe_sketches=describe_sketches
     )
-    # An alarm that only the shadow raises must not come from rounding that has newly found a way into it.
     if doubtful := [result.key for result in results if result.fails_by_shadow_alone]:
-        measurements = shadower.add_confirmed(doubtful, measurements)
+        measurements = shadower.add(measurements, refs, Occasion(failed_by_shadow_alone=doubtful))
         results = judge(
             measurements, selection.removed, refs, refs.damaged, objects, describe_sketches=describe_sketches
         )
@@ -161,7 +159,14 @@ def proposal_for(
     objects = Objects(store.object_from_anywhere, measurer.read_object)
     decisions = {key: decide_removed(key, refs[key]) for key in selection.removed}
     shadower, measurements = Shadower(selection, measurer), done.measurements
-    measurements = shadower.add(_keys_to_shadow_for_record(done, refs, store), measurements)
+    with_shadows = {key: ref for key, each in refs.items() for ref in each.baselines if ref.shadow}
+    recording = Occasion(
+        is_recording=True,
+        has_named_keys=done.choice.touched is None,
+        already_recorded=[key for key in refs if refs[key].pending],
+        with_lost_shadow={key for key, ref in with_shadows.items() if _has_lost_shadow(ref, store)},
+    )
+    measurements = shadower.add(measurements, with_shadows, recording)
     known_failures = done.plan.discovery.known_failures
     disagreeing = {each.fixture for each in done.problems if each.kind is ProblemKind.DISAGREEMENT}
     for key, measurement in measurements.items():
@@ -180,12 +185,17 @@ def proposal_for(
 
     to_write = propose.keys_to_write(decisions)
     lacking = propose.keys_that_lack_a_shadow(decisions) if done.choice.touched is None else []
-    measurements = shadower.add_for_storing(
-        [*to_write, *lacking], repeat(to_write, selection, measurements, measurer)
-    )
+    measurements = repeat(to_write, selection, measurements, measurer)
+    measurements = shadower.add(measurements, with_shadows, Occasion(to_store=[*to_write, *lacking]))
     proposal = propose.propose_refs(decisions, measurements, options, measurer.read_object)
     proposal = _with_siblings_compared(
         propose.propose_shadows(proposal, lacking, measurements), measurer, store
+    )
+    without_shadow = [
+        key for key in (*to_write, *lacking) if (ref := live(proposal.refs.get(key))) and not ref.shadow
+    ]
+    proposal = replace(
+        proposal, warnings=(*proposal.warnings, *propose.missing_shadows(without_shadow, measurements))
     )
     discovery = done.plan.discovery
     tests = {name for name, each in discovery.declared.items() if each.declaration.is_test}
@@ -235,19 +245,6 @@ def store_problems(store: Store) -> list[Problem]:
         *problems.unsound_refs(refs, {*footprints, *footprints.damaged}),
         *problems.damaged_objects(refs, store.object),
     ]
-
-
-def _keys_to_shadow_for_record(done: Run, refs: Mapping[Key, KeyRefs], store: Store) -> list[Key]:
-    """A change of logic may move no bit of a key here, and some on another machine, which would then fail it.
-
-    So `record` also runs the shadows of the keys that it is given, and of the siblings of any that moved.
-    """
-    shadowed = {key: ref for key, each in refs.items() for ref in each.baselines if ref.shadow}
-    if done.choice.touched is None:
-        return list(shadowed)
-    moved = [*keys_that_need_one(done.measurements, shadowed), *(key for key in refs if refs[key].pending)]
-    fixtures = {key.fixture for key in moved}
-    return [key for key, ref in shadowed.items() if key.fixture in fixtures or _has_lost_shadow(ref, store)]
 
 
 def _has_lost_shadow(ref: Ref, store: Store) -> bool:

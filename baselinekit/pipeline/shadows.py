@@ -1,16 +1,17 @@
-"""Part of stage 3: adding shadows to measurements, and dropping those that cannot vouch."""
+"""Part of stage 3: which keys need a shadow, and whether theirs can vouch for them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from enum import IntEnum, auto
 
 from baselinekit.errors import Damage
 from baselinekit.model.comparison import Drift
 from baselinekit.model.failures import Failed, FailureKind, why_no_outputs
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Measured, Measurement, Pass
-from baselinekit.model.refs import Ref
+from baselinekit.model.measurements import Instrument, Measured, Measurement
+from baselinekit.model.refs import Ref, live
 from baselinekit.model.shadows import OVERFLOWED, NoShadow, WhyNoShadow
 from baselinekit.pipeline.measure import Measurer
 from baselinekit.pipeline.select import Selection
@@ -19,51 +20,88 @@ ReadObject = Callable[[str], bytes]
 Measurements = Mapping[Key, Measurement]
 
 
-class Shadower:
-    """Each method returns the same measurements, in which each of `keys` has a shadow or says why not."""
+class Need(IntEnum):
+    """Each takes in those before it."""
 
+    SHADOW = auto()
+    CONFIRMED = auto()
+    """It has to come out the same under other kernels."""
+    FIT_TO_STORE = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Occasion:
+    """What a command knows so far that bears on shadows."""
+
+    to_store: Collection[Key] = ()
+    """Keys whose ref is about to be written, or could be from a bundle."""
+    must_agree: Collection[Key] = ()
+    failed_by_shadow_alone: Collection[Key] = ()
+    is_recording: bool = False
+    has_named_keys: bool = False
+    """As opposed to those that a change touches."""
+    already_recorded: Collection[Key] = ()
+    """Since the last commit."""
+    with_lost_shadow: Collection[Key] = ()
+
+
+def shadows_needed(
+    measurements: Measurements, refs: Mapping[Key, Ref], occasion: Occasion
+) -> dict[Key, Need]:
+    measured = dict(_measured(measurements, measurements))
+    with_shadow = [key for key in measured if key in refs and refs[key].shadow]
+    moved = {key for key in with_shadow if refs[key].sha256 != measured[key].sha256}
+    needs = dict.fromkeys(moved, Need.SHADOW)
+    if occasion.is_recording:
+        # A change of logic may move no bit of a key here, and some on another machine, which would then fail it.
+        fixtures = {key.fixture for key in (*moved, *occasion.already_recorded)}
+        for key in with_shadow:
+            if occasion.has_named_keys or key.fixture in fixtures or key in occasion.with_lost_shadow:
+                needs[key] = Need.SHADOW
+    for key in occasion.must_agree:
+        if not live(refs.get(key)):
+            needs[key] = Need.CONFIRMED
+    # Such an alarm must not come from rounding that has newly found a way into the shadow.
+    needs |= dict.fromkeys(occasion.failed_by_shadow_alone, Need.CONFIRMED)
+    needs |= dict.fromkeys(occasion.to_store, Need.FIT_TO_STORE)
+    return {key: needs[key] for key in measured if key in needs}
+
+
+class Shadower:
     def __init__(self, selection: Selection, measurer: Measurer) -> None:
         self._jobs = selection.jobs
         self._measurer = measurer
 
-    def add(self, keys: Collection[Key], measurements: Measurements) -> Measurements:
-        real = {
-            key: each for key, each in _measured(keys, measurements) if not each.shadow and not each.no_shadow
-        }
-        answers = self._run(real, Pass.SHADOW)
-        read = self._measurer.read_object
-        return {**measurements, **{key: _with_shadow(real[key], answers[key], read) for key in real}}
+    def add(self, measurements: Measurements, refs: Mapping[Key, Ref], occasion: Occasion) -> Measurements:
+        """The same measurements, in which each key that needs a shadow has one or says why not."""
+        needs, read = shadows_needed(measurements, refs, occasion), self._measurer.read_object
+        measured = dict(_measured(needs, measurements))
 
-    def add_confirmed(self, keys: Collection[Key], measurements: Measurements) -> Measurements:
-        """Those that come out the same under other kernels."""
-        measurements = self.add(keys, measurements)
-        first = {
-            key: each
-            for key, each in _measured(keys, measurements)
-            if each.shadow and not each.shadow.repeated
-        }
-        answers = self._run(first, Pass.SHADOW_AGAIN)
-        read = self._measurer.read_object
-        return {**measurements, **{key: _confirmed(first[key], answers[key], read) for key in first}}
+        untried = [key for key, each in measured.items() if not each.shadow and not each.no_shadow]
+        for key, answer in self._run(untried, Instrument.SHADOW).items():
+            measured[key] = _with_shadow(measured[key], answer, read)
 
-    def add_for_storing(self, keys: Collection[Key], measurements: Measurements) -> Measurements:
-        confirmed = dict(self.add_confirmed(keys, measurements))
-        for key, each in _measured(keys, confirmed):
-            if each.shadow and OVERFLOWED in each.shadow.precision.distances.values():
-                confirmed[key] = _without(each, WhyNoShadow(NoShadow.OVERFLOWS))
-        return confirmed
+        unconfirmed = [
+            key
+            for key, each in measured.items()
+            if needs[key] >= Need.CONFIRMED and each.shadow and not each.shadow.repeated
+        ]
+        for key, answer in self._run(
+            unconfirmed, Instrument.JITTERED_SHADOW, Instrument.FIRST_OPERATIONS
+        ).items():
+            measured[key] = _confirmed(measured[key], answer, read)
 
-    def _run(self, keys: Iterable[Key], run: Pass) -> Measurements:
-        return self._measurer.measure([replace(self._jobs[key], run=run) for key in keys])
+        for key, each in measured.items():
+            if (
+                needs[key] is Need.FIT_TO_STORE
+                and each.shadow
+                and OVERFLOWED in each.shadow.precision.distances.values()
+            ):
+                measured[key] = _without(each, WhyNoShadow(NoShadow.OVERFLOWS))
+        return {**measurements, **measured}
 
-
-def keys_that_need_one(measurements: Measurements, refs: Mapping[Key, Ref]) -> list[Key]:
-    """Their bits have moved from a baseline that has a shadow."""
-    return [
-        key
-        for key, each in _measured(refs, measurements)
-        if refs[key].shadow and refs[key].sha256 != each.sha256
-    ]
+    def _run(self, keys: Iterable[Key], *instruments: Instrument) -> Measurements:
+        return self._measurer.measure([replace(self._jobs[key], instruments=instruments) for key in keys])
 
 
 def unlike_siblings(

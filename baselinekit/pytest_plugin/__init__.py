@@ -30,11 +30,12 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def baseline(request: pytest.FixtureRequest) -> Iterator["Named"]:
     """Call it with the values to keep: `baseline(logits=model(x))`. It also seeds the test's random draws."""
-    from baselinekit.worker.tests.named import Named, being_measured
+    from baselinekit.worker import context
+    from baselinekit.worker.tests.named import Named
     from baselinekit.worker.tests.seeding import seeded
 
-    if being_measured:
-        yield being_measured[0]
+    if being_measured := context.current().named_outputs:
+        yield being_measured
         return
     request.node.stash[_GIVEN] = Named()
     with seeded():

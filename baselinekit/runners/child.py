@@ -98,7 +98,7 @@ class _Child(JobProcess):
         seconds, since_last = self.seconds(), self.seconds_since_pause()
         with tracer.paused():
             own_files = [*self._inherited_files, self._to_parent.fileno(), watcher.event_file.fileno()]
-            if forking.is_safe(own_files, watcher.temporary_paths):
+            if forking.is_safe(own_files, watcher.temporary_paths, self.threads_of_torchs_pool):
                 watcher.note_calls_so_far()
                 pause = Pause(
                     position=self.position,

@@ -10,10 +10,10 @@ import sys
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
+from os import fork  # By name, since a shadow takes a call of `os.fork` for a worker's start.
 from pathlib import Path
 from typing import NamedTuple
 
-from baselinekit.tracing import patching
 from baselinekit.worker import devices
 
 _GPU_DRIVERS = ("/dev/nvidia-uvm", "/dev/kfd", "/dev/dxg")
@@ -46,9 +46,9 @@ def holds_a_gpu() -> bool:
     return any(path in _GPU_DRIVERS for path in open_files().values())
 
 
-def is_safe(own_descriptors: Iterable[int], temporary_paths: Iterable[str]) -> bool:
+def is_safe(own_descriptors: Iterable[int], temporary_paths: Iterable[str], own_threads: set[str]) -> bool:
     """Whether copies of this process would be as separate, and as whole, as processes of their own."""
-    if _has_children() or _has_other_threads() or signal.getitimer(signal.ITIMER_REAL)[0]:
+    if _has_children() or _has_other_threads(own_threads) or signal.getitimer(signal.ITIMER_REAL)[0]:
         return False
     own = set(own_descriptors)
     # Copies would share each file's position, and take each other's data out of pipes and sockets.
@@ -62,18 +62,17 @@ def is_safe(own_descriptors: Iterable[int], temporary_paths: Iterable[str]) -> b
     )
 
 
-def _has_other_threads() -> bool:
+def _has_other_threads(own_threads: set[str]) -> bool:
     """That a copy would miss."""
 
     def count() -> int:
-        return len(devices.running_threads() - devices.threads_of_torchs_pool)
+        return len(devices.running_threads() - own_threads)
 
     if count() > 1 and threading.active_count() == 1:
         # OpenBLAS ends its threads at any fork, and starts them again when it needs them.
-        with patching.own_fork():
-            pid = os.fork()
-            if not pid:
-                os._exit(0)
+        pid = fork()
+        if not pid:
+            os._exit(0)
         with suppress(ChildProcessError):
             os.waitpid(pid, 0)
     return count() > 1
@@ -94,23 +93,22 @@ def leave_template(to_parent: socket.socket) -> Template | Handover:
     gc.freeze()  # A collection would touch each page that the copies share.
     draws = random.getstate()  # Python seeds it afresh in each child.
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    with patching.own_fork():
-        # Through a process in between, so that the fixture has no child that it does not know of.
-        between = os.fork()
-        if between:
-            theirs.close()
-            with suppress(ChildProcessError):
-                os.waitpid(between, 0)
-            return Template(between, ours)
-        try:
-            os.setsid()
-            ours.close()
-            to_parent.close()
-            if os.fork():
-                os._exit(0)
-            handover = _serve(theirs)
-        except BaseException:
-            os._exit(1)
+    # Through a process in between, so that the fixture has no child that it does not know of.
+    between = fork()
+    if between:
+        theirs.close()
+        with suppress(ChildProcessError):
+            os.waitpid(between, 0)
+        return Template(between, ours)
+    try:
+        os.setsid()
+        ours.close()
+        to_parent.close()
+        if fork():
+            os._exit(0)
+        handover = _serve(theirs)
+    except BaseException:
+        os._exit(1)
     random.setstate(draws)
     return handover
 
@@ -133,7 +131,7 @@ def _serve(line: socket.socket) -> Handover:
         scratch, descriptors, _, _ = socket.recv_fds(line, 8192, 1)
         if not scratch:
             os._exit(0)
-        if pid := os.fork():
+        if pid := fork():
             children[pid] = scratch
             os.close(descriptors[0])
             continue

@@ -21,7 +21,14 @@ from baselinekit.config import Config, Platform
 from baselinekit.errors import BaselineError
 from baselinekit.model import hub
 from baselinekit.model.failures import Failed, Unmeasured
-from baselinekit.model.measurements import Answer, FilesRead, Imported, Job, Measured, Pass, pass_of
+from baselinekit.model.measurements import (
+    Answer,
+    FilesRead,
+    Imported,
+    Instrument,
+    Job,
+    Measured,
+)
 from baselinekit.runners import Start, daemon, hardware, launch, routes
 from baselinekit.runners.preloads import Preloads
 from baselinekit.worker.assignment import Assignment, Ending, Sharing, platform_for
@@ -34,7 +41,11 @@ def variables_for(config: Config, job: Job, start: Start = Start.COLD) -> dict[s
 
 def _own_variables(config: Config, job: Job) -> Mapping[str, str]:
     variables = platform_for(config, job).env
-    return {**variables, **hardware.other_kernels()} if pass_of(job) is Pass.SHADOW_AGAIN else variables
+    return (
+        {**variables, **hardware.other_kernels()}
+        if Instrument.JITTERED_SHADOW in job.instruments
+        else variables
+    )
 
 
 def _gpus_to_share_out(platform: Platform) -> list[str]:

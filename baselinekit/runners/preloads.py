@@ -14,7 +14,7 @@ from baselinekit import encoding, environment
 from baselinekit.checkout import Checkout
 from baselinekit.errors import BaselineError
 from baselinekit.files import read_if_present, write_atomically
-from baselinekit.model.measurements import Job, pass_of
+from baselinekit.model.measurements import Job, is_widened
 from baselinekit.tracing.places import Places
 from baselinekit.worker.assignment import Assignment, Imports
 from baselinekit.worker.loading.sources import modules_named_in, package_of
@@ -122,15 +122,16 @@ class Preloads:
         named, learnt = self._named_by(job), self._learnt
         is_test = self._checkout.is_test_file(job.file)
         ours = sorted(named & {"baselinekit.authoring.ops"})
-        if pass_of(job).is_widened and "torch" in self._shareable:
-            ours.append("baselinekit.worker.instruments.shadow.running")
+        if is_widened(job) and "torch" in self._shareable:
+            ours.append("baselinekit.worker.instruments.shadow.instrument")
         uses_torch = "torch" in named or job.file in learnt.files_that_use_torch
-        if uses_torch or is_test or pass_of(job).is_widened:
+        if uses_torch or is_test or is_widened(job):
             return self.all_known() + ours
         return self._only_shareable(self._checkout.config.preload) + ours
 
     def all_known(self) -> list[str]:
-        return self._only_shareable(["torch", *self._checkout.config.preload, *self._learnt.of_torch])
+        modules = self._only_shareable(["torch", *self._checkout.config.preload, *self._learnt.of_torch])
+        return [*modules, "baselinekit.worker.torch_settings"] if "torch" in modules else modules
 
     def learn(self, job: Job, imports: Imports) -> None:
         learnt = self._learnt

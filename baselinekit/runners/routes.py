@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from baselinekit.checkout import Checkout
 from baselinekit.config import Config
 from baselinekit.files import read_if_present, sha256
-from baselinekit.model.measurements import Job, TimeJob, pass_of
+from baselinekit.model.measurements import Job, TimeJob
 from baselinekit.model.routes import Route, Step, StepKind
 from baselinekit.worker.assignment import platform_for
 from baselinekit.worker.loading.sources import leading_imports, prologue_of, statements_of
@@ -22,7 +22,7 @@ def steps_to_load(file: str, checkout: Checkout) -> Route:
 
 def steps_to_begin(job: Job, config: Config, packages: Iterable[str]) -> Route:
     preloads = (Step(StepKind.PRELOAD, package) for package in packages)
-    return (*preloads, Step(StepKind.BEGIN, f"{pass_of(job).value} on {platform_for(config, job)}"))
+    return (*preloads, Step(StepKind.BEGIN, f"{job.instruments} on {platform_for(config, job)}"))
 
 
 def family_of(

@@ -10,7 +10,7 @@ from pathlib import Path
 from baselinekit import environment
 from baselinekit.files import read_if_present, sha256
 from baselinekit.model.dependencies import Dependency, Kind
-from baselinekit.model.measurements import ImportJob, Pass, pass_of
+from baselinekit.model.measurements import ImportJob
 from baselinekit.model.routes import StepKind
 from baselinekit.runners.child import Pause
 from baselinekit.selection.digests import Digests, with_hiding_modules
@@ -53,25 +53,14 @@ class Template:
             return False
         if assignment.route[: len(position.steps)] != position.steps:
             return False
-        if position.keys is None:
+        if position.key is None:
             return True
-        return (
-            not isinstance(job, ImportJob)
-            and job.key in position.keys
-            and position.edition in (None, job.edition)
-        )
+        return not isinstance(job, ImportJob) and (job.key, job.edition) == (position.key, position.edition)
 
     @property
-    def progress(self) -> tuple[int, int, bool, bool, float]:
+    def progress(self) -> tuple[int, bool, bool, float]:
         position = self.pause.position
-        is_in_key = position.edition is not None
-        return (
-            len(position.steps),
-            position.imports_of_key,
-            is_in_key,
-            not position.is_within_step,
-            self.pause.seconds,
-        )
+        return len(position.steps), position.key is not None, not position.is_within_step, self.pause.seconds
 
 
 class Templates:
@@ -136,7 +125,7 @@ def _is_worth_keeping(template: Template) -> bool:
     """Shadows are rare, and their templates would double the daemon's memory."""
     has_begun = any(step.kind is StepKind.BEGIN for step in template.pause.position.steps)
     return template.assignment.sharing.stays_warm and (
-        pass_of(template.assignment.job) is Pass.REAL or not has_begun
+        not template.assignment.job.instruments or not has_begun
     )
 
 

@@ -140,7 +140,7 @@ class Memo:
                 jobs=0, runner="", memo_mb=0, daemon=True
             )  # These move no bit.
             self._fingerprints[hashable] = f"{environment.fingerprint(variables)} {config}"
-        key = f"{job.key} {job.run.value}" if isinstance(job, MeasureJob) else ""
+        key = f"{job.key} {job.instruments}" if isinstance(job, MeasureJob) else ""
         return self._folder / (sha256(f"{self._fingerprints[hashable]} {job.file} {key}") + ".json")
 
     def _entries(self, path: Path) -> list[Any]:

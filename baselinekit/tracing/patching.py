@@ -1,8 +1,8 @@
 """Running our code when a function is called or a module is imported, until that is undone."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import wraps
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -48,20 +48,6 @@ class Patches(ExitStack):
 
 def _remove_finder(finder: object) -> None:
     sys.meta_path[:] = [other for other in sys.meta_path if other is not finder]
-
-
-is_own_fork = False
-"""For handlers of forks, to which ours are no sign of a worker."""
-
-
-@contextmanager
-def own_fork() -> Iterator[None]:
-    global is_own_fork
-    is_own_fork = True
-    try:
-        yield
-    finally:
-        is_own_fork = False
 
 
 def ask_later_finders(

@@ -62,6 +62,10 @@ class Assignment:
         return self.checkout.config
 
     @property
+    def platform(self) -> Platform:
+        return platform_for(self.config, self.job)
+
+    @property
     def key(self) -> Key:
         assert not isinstance(self.job, ImportJob)
         return self.job.key

@@ -17,20 +17,11 @@ from baselinekit import environment
 from baselinekit.config import DEVICES, Platform
 from baselinekit.errors import BaselineError
 from baselinekit.tracing import tracer
-from baselinekit.tracing.patching import Patches
 from baselinekit.tracing.places import Places
-from baselinekit.worker import tf32
-from baselinekit.worker.loading.sources import named_by_project
+from baselinekit.worker.context import KeyContext, current
+from baselinekit.worker.process import JobProcess
 
 SEED = 0
-
-
-_determinism = "error"
-"""torch's mode for operations that have no deterministic form: `error`, `warn` or `default`."""
-
-
-threads_of_torchs_pool: set[str] = set()
-"""Unlike OpenMP's, these are started afresh in a forked child."""
 
 
 def running_threads() -> set[str]:
@@ -39,39 +30,27 @@ def running_threads() -> set[str]:
         return set(os.listdir("/proc/self/task")) if sys.platform == "linux" else set()
 
 
-def apply_torch_settings(threads: int) -> None:
-    """They take effect as soon as torch is there, so that a fixture file can still change them."""
+def set_torch_up(context: KeyContext, process: JobProcess) -> None:
+    """As soon as it is there, so that a fixture file can still change its settings."""
 
-    def apply(torch: Any) -> None:
+    def set_up(torch: Any) -> None:
+        from baselinekit.worker import torch_settings
+
         before = running_threads()
-        torch.set_num_threads(threads)
-        threads_of_torchs_pool.update(running_threads() - before)
-        tf32.switch_off(torch)
-        # torch 2.1 to 2.3 remember the count, perhaps from the parent, which saw every GPU.
-        if hasattr(torch.cuda.device_count, "cache_clear"):
-            torch.cuda.device_count.cache_clear()
-        torch.backends.cudnn.benchmark = False
-        set_determinism(_determinism)
+        torch.set_num_threads(process.assignment.config.threads)
+        process.threads_of_torchs_pool |= running_threads() - before
+        torch_settings.apply(context)
         torch.default_generator.manual_seed(SEED)
 
-    Patches().when_imported("torch", apply)
-    Patches().when_imported("torch._inductor.config", lambda _: _set_determinism_of_inductor())
+    context.when_imported("torch", set_up)
 
 
-def set_determinism(mode: str) -> None:
-    global _determinism
-    _determinism = mode
-    if torch := sys.modules.get("torch"):
-        # torch.use_deterministic_algorithms sets the same flag, and imports 800 modules to do so.
-        torch.set_deterministic_debug_mode(mode)
-        torch.backends.cudnn.deterministic = mode != "default"
-        _set_determinism_of_inductor()
+def set_determinism(context: KeyContext, mode: str) -> None:
+    context.determinism = mode
+    if "torch" in sys.modules:
+        from baselinekit.worker import torch_settings
 
-
-def _set_determinism_of_inductor() -> None:
-    config = sys.modules.get("torch._inductor.config")
-    if config and hasattr(config, "deterministic"):
-        setattr(config, "deterministic", _determinism != "default")  # noqa: B010 (a module, to mypy)
+        torch_settings.set_determinism(mode)
 
 
 def seed(device: str = "cpu") -> None:
@@ -128,10 +107,12 @@ def has_float64(device: str) -> bool:
     return kind != "mps"
 
 
-def has_run_compiled_code() -> bool:
-    dynamo, inductor = sys.modules.get("torch._dynamo.utils"), sys.modules.get("torch._inductor.metrics")
-    graphs = dynamo.counters["stats"]["unique_graphs"] if dynamo else 0
-    return bool(graphs or (inductor and inductor.generated_kernel_count))
+def count_of_compilations() -> int:
+    if "torch" not in sys.modules:
+        return 0
+    from baselinekit.worker import torch_compat
+
+    return torch_compat.count_of_compilations()
 
 
 def describe(device: str, threads: int, places: Places) -> dict[str, str]:
@@ -163,7 +144,7 @@ def describe(device: str, threads: int, places: Places) -> dict[str, str]:
 def libraries_in_use(places: Places) -> dict[str, ModuleType]:
     """Only what the project names counts. What else is loaded depends on the keys that shared our parent."""
     libraries = {}
-    for name in {*named_by_project, "numpy"} - sys.stdlib_module_names - {"baselinekit"}:
+    for name in {*current().named_packages, "numpy"} - sys.stdlib_module_names - {"baselinekit"}:
         file = getattr(sys.modules.get(name), "__file__", None)
         if file and (places.is_system(file) or _was_installed(file)):
             libraries[name] = sys.modules[name]
@@ -177,12 +158,14 @@ def _was_installed(file: str) -> bool:
 
 
 def _describe_torch(torch: Any, device: str) -> dict[str, str]:
+    from baselinekit.worker import torch_settings
+
     facts = {
         "torch": str(torch.__version__),
         "instructions": torch.backends.cpu.get_cpu_capability(),
         "threads": str(torch.get_num_threads()),
         "deterministic": ("off", "where possible", "on")[torch.get_deterministic_debug_mode()],
-        "tf32": "on" if tf32.is_on(torch) else "off",
+        "tf32": "on" if torch_settings.uses_tf32() else "off",
     }
     if device.startswith("cuda"):
         facts["gpu"] = torch.cuda.get_device_name(device)

@@ -1,33 +1,22 @@
 """Doing one job, in the process that was started for it."""
 
 import os
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from baselinekit import globs
 from baselinekit.authoring.declare import Fixture
-from baselinekit.config import Platform
 from baselinekit.model.failures import Unmeasured
 from baselinekit.model.footprints import Declaration
-from baselinekit.model.measurements import (
-    Answer,
-    Imported,
-    ImportJob,
-    Measured,
-    MeasureJob,
-    Pass,
-    TimeJob,
-    pass_of,
-)
+from baselinekit.model.measurements import Answer, Imported, ImportJob, Measured, TimeJob
 from baselinekit.tracing import tracer
 from baselinekit.tracing.events import Event
 from baselinekit.tracing.places import Places
 from baselinekit.tracing.tracer import Tracer
-from baselinekit.worker import devices, failures, timing
-from baselinekit.worker.assignment import Assignment, platform_for
+from baselinekit.worker import devices, failures, instruments, timing
+from baselinekit.worker.assignment import Assignment
+from baselinekit.worker.context import KeyContext
 from baselinekit.worker.failures import CannotVouch, NothingToKeep, Skipped, Unavailable
 from baselinekit.worker.loading import importing
 from baselinekit.worker.loading.late_imports import LateImports
@@ -35,134 +24,107 @@ from baselinekit.worker.loading.loader import Loader
 from baselinekit.worker.measuring import KeyRun
 from baselinekit.worker.process import JobProcess
 
-if TYPE_CHECKING:
-    from baselinekit.worker.instruments.lines import Lines
-    from baselinekit.worker.instruments.operations.logger import OperationLogger
-    from baselinekit.worker.instruments.shadow.evidence import Evidence
-
 EXTRA_TIME = 10
-"""How many times the key's timeout its shadow, or another pass, may take."""
+"""How many times the key's timeout a run with instruments may take."""
 
 
 def execute(process: JobProcess) -> None:
-    """Leave the answer, the event file and any objects in the scratch folder."""
-    assignment = process.assignment
-    late_imports = LateImports(process)
-    watcher = Tracer(process.places, assignment.scratch)
-    os.chdir(assignment.checkout.root / assignment.checkout.prefix)
-    importing.import_from_checkout(process)
-    devices.apply_torch_settings(assignment.config.threads)
-    devices.seed()
-    is_timing = isinstance(assignment.job, TimeJob)
-    if is_timing:
-        timing.scatter_heap()
-    else:
-        watcher.start()
-    answer: Answer
-    try:
-        with _Job(process, watcher, late_imports) as job:
-            answer = job.answer()
-    except Unavailable as reason:
-        answer = Unmeasured(str(reason))
-    except CannotVouch as reason:
-        answer = Measured("", no_shadow=reason.why)
-    except Skipped as reason:
-        is_import = isinstance(process.assignment.job, ImportJob)
-        answer = Imported((), is_skipped=True) if is_import else Unmeasured(str(reason), is_skipped=True)
-    except NothingToKeep:
-        answer = Unmeasured("it has nothing to keep", has_nothing_to_keep=True)
-    except BaseException as error:
-        with tracer.paused():
-            answer = failures.failure_of(error, process.places)
-    if os.getpid() != process.pid:
-        return  # The fixture forked, and its child came back here.
-    if not is_timing:
-        watcher.stop()
-    process.assignment.write_answer(answer, late_imports.learnt())
+    """Leave the answer, the event file and any objects in the scratch folder, and the process as it was."""
+    with KeyContext() as context:
+        job = _Job(context, process)
+        try:
+            answer = job.run()
+        except BaseException as error:
+            with tracer.paused():
+                answer = _answer_to(error, process)
+        if os.getpid() != process.pid:  # The fixture forked, and its child came back here.
+            context.pop_all()
+            return
+        imports = job.late_imports.learnt()
+    process.assignment.write_answer(answer, imports)
 
 
-class _Job(ExitStack):
-    def __init__(self, process: JobProcess, watcher: Tracer, late_imports: LateImports) -> None:
-        super().__init__()
-        self._process = process
-        self._watcher = watcher
-        self._loader = Loader(process, late_imports, begin=self._begin)
+def _answer_to(error: BaseException, process: JobProcess) -> Answer:
+    if isinstance(error, Unavailable):
+        return Unmeasured(str(error))
+    if isinstance(error, CannotVouch):
+        return Measured("", no_shadow=error.why)
+    if isinstance(error, Skipped) and isinstance(process.assignment.job, ImportJob):
+        return Imported((), is_skipped=True)
+    if isinstance(error, Skipped):
+        return Unmeasured(str(error), is_skipped=True)
+    if isinstance(error, NothingToKeep):
+        return Unmeasured("it has nothing to keep", has_nothing_to_keep=True)
+    return failures.failure_of(error, process.places)
+
+
+class _Job:
+    def __init__(self, context: KeyContext, process: JobProcess) -> None:
+        self._context, self._process = context, process
         self._platform_facts: Mapping[str, str] = {}
-        self._evidence: Evidence | None = None
-        self._logger: OperationLogger | None = None
-        self._lines: Lines | None = None
-
-    @property
-    def _platform(self) -> Platform:
-        return platform_for(self._process.assignment.config, self._process.assignment.job)
+        self._instruments: list[instruments.Attached] = []
+        self.late_imports = LateImports(context, process)
+        _enter_project(context, process.assignment)
+        importing.import_from_checkout(context, process)
+        devices.set_torch_up(context, process)
+        devices.seed()
+        self._tracer: Tracer | None = None
+        if isinstance(process.assignment.job, TimeJob):
+            self._padding = timing.scatter_heap()
+        else:
+            self._tracer = Tracer(process.places, process.assignment.scratch)
+            self._tracer.start()
+            context.callback(self._tracer.stop)
 
     def _begin(self) -> None:
-        job, platform = self._process.assignment.job, self._platform
+        assignment = self._process.assignment
         # Seeing calls would double a shadow's time, which goes into many small ones of ours.
-        if pass_of(job) is Pass.REAL and not isinstance(job, TimeJob):
-            self._watcher.watch_calls()
-        if why := devices.why_unavailable(platform):
+        if self._tracer and not assignment.job.instruments:
+            self._tracer.watch_calls()
+        if why := devices.why_unavailable(assignment.platform):
             raise Unavailable(why)
-        self._platform_facts = devices.prepare(platform)
-        if pass_of(job).is_widened:
-            from baselinekit.worker.instruments.shadow import running
+        self._platform_facts = devices.prepare(assignment.platform)
+        for instrument in assignment.job.instruments:
+            self._instruments.append(instruments.attach(instrument, self._context, self._process))
 
-            jitter = pass_of(job) is Pass.SHADOW_AGAIN
-            self._evidence = self.enter_context(running.widened(platform.device, jitter=jitter))
-        if pass_of(job) in (Pass.TRAIL, Pass.WIDENED_TRAIL, Pass.SHADOW_AGAIN):
-            from baselinekit.worker.instruments.operations.logger import OperationLogger
-
-            is_brief = pass_of(job) is Pass.SHADOW_AGAIN
-            logger = OperationLogger(
-                self._process.places, is_widened=pass_of(job).is_widened, is_brief=is_brief
-            )
-            self._logger = self.enter_context(logger)
-        if pass_of(job) is Pass.COVERAGE:
-            from baselinekit.worker.instruments.lines import Lines
-
-            self._lines = Lines(self._process.places)
-
-    def answer(self) -> Answer:
+    def run(self) -> Answer:
         process = self._process
-        fixtures = self._loader.load()
-        if isinstance(process.assignment.job, ImportJob):
+        loader = Loader(self._context, process, self.late_imports, begin=self._begin)
+        fixtures = loader.load()
+        job = process.assignment.job  # Only now is it known, since loading may go on in another process.
+        if isinstance(job, ImportJob):
             for each in fixtures:
                 tracer.note_path(Event.READ, each.case_file or None)
             return Imported(
                 tuple(_declaration(each, process.assignment, process.places) for each in fixtures)
             )
 
-        fixture = self._loader.prepare_key()
-        job = process.assignment.job
+        fixture = loader.fixture_of(job.key)
         assert process.position
         # A test has pytest's state around it, such as its temporary folders, which no later command could use.
-        own_position = replace(process.position, keys=frozenset([job.key]), edition=job.edition)
-        process.position = None if fixture.is_test else own_position
-        run = KeyRun(job, fixture, self._platform, process)
-        process.start_timeout(run.timeout * (1 if pass_of(job) is Pass.REAL else EXTRA_TIME))
+        process.position = (
+            None if fixture.is_test else replace(process.position, key=job.key, edition=job.edition)
+        )
+        run = KeyRun(self._context, process, job, fixture)
+        process.start_timeout(run.timeout * (EXTRA_TIME if job.instruments else 1))
         if isinstance(job, TimeJob):
             return run.time(job.seconds)
-        if self._logger:
-            return self._with_trail(run, job, self._logger)
-        measured = self._measure(run)
-        return replace(measured, lines=self._lines.stop()) if self._lines else measured
+        measure: Callable[[], Measured] = partial(run.measure, self._platform_facts)
+        for instrument in self._instruments:
+            measure = partial(instrument.measure, run, measure)
+        return measure()
 
-    def _measure(self, run: KeyRun) -> Measured:
-        return run.measure_shadow(self._evidence) if self._evidence else run.measure(self._platform_facts)
 
-    def _with_trail(self, run: KeyRun, job: MeasureJob, logger: "OperationLogger") -> Measured:
-        from baselinekit.worker.instruments.operations import following
+def _enter_project(context: KeyContext, assignment: Assignment) -> None:
+    context.callback(os.chdir, os.getcwd())
+    os.chdir(assignment.checkout.root / assignment.checkout.prefix)
+    context.callback(_restore_variables, dict(os.environ))
 
-        run.on_result = partial(following.note_outputs, logger)
-        if job.log_file:
-            with following.following(logger, job):
-                return self._measure(run)
-        measured = self._measure(run)
-        assert measured.shadow
-        following.keep_in_clone(
-            logger, self._process.assignment.checkout.caches.operation_log_of(measured.shadow.sha256)
-        )
-        return measured
+
+def _restore_variables(variables: Mapping[str, str]) -> None:
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update(variables.items() - os.environ.items())
 
 
 def _declaration(fixture: Fixture, assignment: Assignment, places: Places) -> Declaration:

@@ -5,17 +5,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from baselinekit.authoring import outputs
 from baselinekit.authoring.case import Case, Timer
 from baselinekit.authoring.declare import Fixture, point_name
 from baselinekit.compare import sketches
 from baselinekit.compare.tensors import Outputs
-from baselinekit.config import Platform
 from baselinekit.errors import BaselineError
 from baselinekit.model import tolerance
-from baselinekit.model.editions import CURRENT, FIRST, PROVENANCE_FIELD
+from baselinekit.model.editions import CURRENT, FIRST, PROVENANCE_FIELD, EditionInUse, Feature
 from baselinekit.model.measurements import (
     KEPT_FIELD,
     LAYERS_FIELD,
@@ -26,107 +25,79 @@ from baselinekit.model.measurements import (
     TimeJob,
     Timing,
 )
-from baselinekit.model.shadows import NoShadow, Shadow, WhyNoShadow
+from baselinekit.model.shadows import NoShadow, WhyNoShadow
 from baselinekit.model.tolerance import Tolerances
 from baselinekit.store import objects
 from baselinekit.tracing import tracer
 from baselinekit.tracing.events import Event
 from baselinekit.wording import first_few
-from baselinekit.worker import arithmetic, devices, editions, notes, timing
-from baselinekit.worker.loading import importing
+from baselinekit.worker import arithmetic, devices, timing
+from baselinekit.worker.context import KeyContext
 from baselinekit.worker.process import JobProcess
 from baselinekit.worker.torch_errors import mixes_dtypes
 
-if TYPE_CHECKING:
-    from baselinekit.worker.instruments.shadow.evidence import Evidence
-
 Params = Mapping[str, Any]
-
-KEPT = "what the test's modules return"
 
 
 class KeyRun:
     def __init__(
-        self,
-        job: MeasureJob | TimeJob,
-        fixture: Fixture,
-        platform: Platform,
-        process: JobProcess,
+        self, context: KeyContext, process: JobProcess, job: MeasureJob | TimeJob, fixture: Fixture
     ) -> None:
-        self._key = key = job.key
-        self._edition = job.edition
-        self._fixture = fixture
-        self._device = platform.device
+        self._context = context
         self._process = process
+        self._key = job.key
+        self._fixture = fixture
+        self._device = process.assignment.platform.device
         self._config = process.assignment.config
         self._places = process.places
-        self._params = {**(fixture.op.params if fixture.op else {}), **fixture.variants[key.variant]}
+        self._params = {**(fixture.op.params if fixture.op else {}), **fixture.variants[job.key.variant]}
         self._points = fixture.op.points if fixture.op else ({},)
         """Those of the tuning space. A fixture that has none has one empty point."""
         self._is_in_float64 = True
-        self._keeps_whole = isinstance(job, MeasureJob) and bool(job.log_file)
         self._has_only_captured_layers = False
         self.on_result: Callable[[object], object] = lambda _: None
         self.timeout = fixture.timeout or self._config.timeout
 
+        context.edition = EditionInUse(job.edition)
+        if not fixture.deterministic:
+            devices.set_determinism(context, "warn")
+        for pattern in fixture.depends:
+            tracer.note(Event.GLOB_DECLARED, process.assignment.checkout.from_project(pattern))
+        tracer.note_path(Event.CASE_USED, fixture.case_file or None)
+
     def measure(self, platform_facts: Mapping[str, str]) -> Measured:
-        fixture = self._fixture
-        self._prepare()
         began = self._process.seconds()
-        with editions.using(self._edition) as use:
-            objects_by_point = {point_name(point): self._write_object(point) for point in self._points}
+        objects_by_point = {point_name(point): self._object_of(point) for point in self._points}
         first = next(iter(objects_by_point.values()))
         environment = {**self._environment(), **platform_facts}
-        provenance = {**(fixture.op.provenance if fixture.op else {}), "timeout": self.timeout}
-        if not (use.has_mattered and use.edition == FIRST):
-            provenance[PROVENANCE_FIELD] = CURRENT
-        if self._is_in_float64:
-            provenance["arithmetic"] = "float64"
-        if self._has_only_captured_layers:
-            provenance[LAYERS_FIELD] = "captured"
-        if fixture.is_unedited_test:
-            provenance[KEPT_FIELD] = KEPT
-        return Measured(
+        return self.answer(
             first,
             seconds=self._process.seconds() - began,
             points={point: name for point, name in objects_by_point.items() if name != first},
             tolerance=self._tolerance,
             environment=environment,
             no_shadow=self._why_no_shadow(environment),
-            provenance=provenance,
-            only_in_edition=use.edition if use.has_mattered else None,
-            unguarded=tuple(sorted(use.losses)),
-            warnings=tuple(dict.fromkeys(notes.warnings)),
+            unguarded=tuple(sorted(self._context.edition.unguarded)),
+            warnings=tuple(dict.fromkeys(self._context.warnings)),
         )
 
-    def measure_shadow(self, evidence: "Evidence") -> Measured:
-        """Of the first tuning point."""
-        from baselinekit.worker.instruments.shadow.running import finish
+    def answer(self, sha256: str, **fields: Any) -> Measured:
+        """With what every kind of run says of a key."""
+        fixture, edition = self._fixture, self._context.edition
+        provenance = {**(fixture.op.provenance if fixture.op else {}), "timeout": self.timeout}
+        if not (edition.has_mattered and edition.number == FIRST):
+            provenance[PROVENANCE_FIELD] = CURRENT
+        if self._is_in_float64:
+            provenance["arithmetic"] = "float64"
+        if self._has_only_captured_layers:
+            provenance[LAYERS_FIELD] = "captured"
+        if fixture.is_unedited_test:
+            provenance[KEPT_FIELD] = "what the test's modules return"
+        only_in_edition = edition.number if edition.has_mattered else None
+        return Measured(sha256, provenance=provenance, only_in_edition=only_in_edition, **fields)
 
-        self._prepare()
-        with editions.using(self._edition) as use:
-            case, result = self._run(self._points[0])
-            replay, shadow, precision = finish(result, case.precision, evidence)
-            replay, shadow = (_with_notes(each, case) for each in (replay, shadow))
-            if self._fixture.store != "full" and not self._keeps_whole:
-                replay, shadow = (
-                    self._within_budget(replay),
-                    sketches.within_budget(shadow, budget=self._fixture.budget),
-                )
-        return Measured(
-            self._write(replay),
-            shadow=Shadow(self._write(shadow), precision),
-            provenance={KEPT_FIELD: KEPT} if self._fixture.is_unedited_test else {},
-            only_in_edition=use.edition if use.has_mattered else None,
-        )
-
-    def _prepare(self) -> None:
-        fixture = self._fixture
-        if not fixture.deterministic:
-            devices.set_determinism("warn")
-        for pattern in fixture.depends:
-            tracer.note(Event.GLOB_DECLARED, self._process.assignment.checkout.from_project(pattern))
-        tracer.note_path(Event.CASE_USED, fixture.case_file or None)
+    def run_first_point(self) -> tuple[Case, object]:
+        return self._run(self._points[0])
 
     def _why_no_shadow(self, environment: Mapping[str, str]) -> WhyNoShadow | None:
         """As far as the real run can tell."""
@@ -138,12 +109,15 @@ class KeyRun:
             return WhyNoShadow(NoShadow.ALREADY_FLOAT64)
         if not devices.has_float64(self._device):
             return WhyNoShadow(NoShadow.DEVICE_LACKS_FLOAT64, self._device)
-        return WhyNoShadow(NoShadow.COMPILED) if devices.has_run_compiled_code() else None
+        return (
+            WhyNoShadow(NoShadow.COMPILED)
+            if devices.count_of_compilations() > self._context.earlier_compilations
+            else None
+        )
 
     def time(self, seconds: float) -> Timed:
-        devices.set_determinism("default")
-        with editions.using(self._edition):
-            timings = tuple(self._time_point(point, seconds) for point in self._points)
+        devices.set_determinism(self._context, "default")
+        timings = tuple(self._time_point(point, seconds) for point in self._points)
         return Timed(timings, self._environment())
 
     def _case(self, point: Params, timer: Timer | None = None) -> Case:
@@ -166,7 +140,7 @@ class KeyRun:
             if not kept or not mixes_dtypes(error):
                 raise
         # Such a model is always run after `model.to(dtype)`, which rounds them too.
-        notes.warnings.append(
+        self._context.warnings.append(
             f"the model cannot run with {first_few(kept)} in float32, so init_weights rounded its buffers to "
             f"{case.precision}."
         )
@@ -174,7 +148,7 @@ class KeyRun:
         case._weight_notes.keeps_float32_buffers = False
         return case, self._call(case)
 
-    def _outputs(self, point: Params) -> Outputs:
+    def _object_of(self, point: Params) -> str:
         case, result = self._run(point)
         kept = outputs.flatten(
             result,
@@ -189,33 +163,41 @@ class KeyRun:
         self._is_in_float64 &= "dtype" not in case.params and arithmetic.is_float64_throughout(
             kept,
             devices.libraries_in_use(self._places),
-            importing.project_sources,
+            self._context.project_sources,
             drew_float32=case.draw._drew_coarse_floats,
         )
-        self._has_only_captured_layers = bool(notes.captured_layers) and notes.captured_layers.issuperset(
-            kept.layers
-        )
-        return _with_notes(kept, case)
+        captured = self._context.captured_layers
+        self._has_only_captured_layers = bool(captured) and captured.issuperset(kept.layers)
+        return self.write(kept, case)
 
-    def _within_budget(self, whole: Outputs) -> Outputs:
+    @property
+    def _keeps_whole(self) -> bool:
+        return self._fixture.store == "full" or self._context.keeps_outputs_whole
+
+    def write(self, returned: Outputs, case: Case) -> str:
+        """Returns the object's sha256."""
+        whole = _with_notes(returned, case)
+        if self._keeps_whole:
+            return self._write(whole)
         kept = sketches.within_budget(whole, self._tolerance, budget=self._fixture.budget)
-        has_new_sketch = any(
-            each.sketch and not each.sketch.is_in_first_format for each in kept.tensors.values()
-        )
-        if has_new_sketch and editions.is_first(losing="the small values in sketches"):
-            return sketches.within_budget(whole, self._tolerance, in_first_format=True)
-        return kept
+        sketched = [each.sketch for each in kept.tensors.values() if each.sketch]
+        if not all(each.is_in_first_format for each in sketched) and not self._context.edition.has(
+            Feature.FINE_SKETCHES
+        ):
+            kept = sketches.within_budget(whole, self._tolerance, in_first_format=True)
+        return self._write(kept)
 
-    def _write_object(self, point: Params) -> str:
-        kept = self._outputs(point)
+    def write_shadow(self, returned: Outputs, case: Case) -> str:
+        """No tolerance bears on its sketches, and no edition."""
+        whole = _with_notes(returned, case)
         return self._write(
-            kept if self._fixture.store == "full" or self._keeps_whole else self._within_budget(kept)
+            whole if self._keeps_whole else sketches.within_budget(whole, budget=self._fixture.budget)
         )
 
     def _write(self, kept: Outputs) -> str:
         megabytes = sum(tensor.raw.nbytes for tensor in kept.tensors.values()) / 1e6
         limit = self._config.max_object_mb
-        if megabytes > limit and not self._keeps_whole:
+        if megabytes > limit and not self._context.keeps_outputs_whole:
             raise BaselineError(
                 f'its object would take {megabytes:.1f} MB, past the limit of {limit:g} MB. Drop store="full" to '
                 "keep sketches, return less, or raise max_object_mb in the config, with lfs = true for Git LFS."

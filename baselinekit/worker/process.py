@@ -16,6 +16,8 @@ class JobProcess(ABC):
         self.assignment = assignment
         self.places = places
         self.pid = os.getpid()
+        self.threads_of_torchs_pool: set[str] = set()
+        """Unlike OpenMP's, these are started afresh in a forked child."""
         self.position: Position | None = Position()
         """None while it does what no other job could take over."""
 

@@ -10,17 +10,15 @@ from baselinekit.worker.devices import synchronise
 FEWEST_SAMPLES = 5
 SHORTEST_SAMPLE = 1e-3
 
-_padding: list[bytearray] = []
 
-
-def scatter_heap() -> None:
-    """Make later allocations land by chance.
+def scatter_heap() -> list[bytearray]:
+    """Make later allocations land by chance, for as long as the result is kept.
 
     Where an array lies can change a kernel's time by a fifth. The children of one parent would all put it in the
     same place, and that luck would pass for a difference between two revisions.
     """
     chance = random.SystemRandom()
-    _padding.extend(bytearray(int(2 ** chance.uniform(9, 17))) for _ in range(256))
+    return [bytearray(int(2 ** chance.uniform(9, 17))) for _ in range(256)]
 
 
 def samples(step: Callable[[], object], device: str, seconds: float) -> list[float]:

@@ -6,7 +6,7 @@ from torch import nn
 
 from baselinekit import Case, capture, compare_outputs
 from baselinekit.model.editions import FIRST
-from baselinekit.worker import editions
+from baselinekit.worker import context
 
 
 def case(**params):
@@ -73,10 +73,10 @@ def test_norms_get_statistics_unless_they_have_their_own():
 
 
 def test_the_first_edition_gives_what_it_did_and_names_what_it_loses():
-    with editions.using(FIRST) as use:
+    with context.current().in_edition(FIRST) as use:
         result = captured(lambda y: {"y": y, "grads": 1.0})
     assert set(result) == {"y", "loss", "grads"}
-    assert len(use.losses) == 3
+    assert len(use.unguarded) == 3
     assert not compare_outputs(result, captured(lambda y: {"y": y, "grads": 1.0})).passed
 
 

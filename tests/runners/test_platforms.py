@@ -78,17 +78,16 @@ def test_apple_chips_are_told_apart_and_a_ref_without_the_name_stays_exact():
 
 SETTINGS = """
 import json
-from baselinekit.worker import devices
-from baselinekit.worker import tf32
-devices.apply_torch_settings(1)
+from baselinekit.worker import context, torch_settings
+torch_settings.apply(context.current())
 import torch, torch._inductor.config as inductor
 def state():
     with torch.backends.cudnn.flags():
         pass
-    return [tf32.is_on(torch), torch.backends.cuda.matmul.fp32_precision, inductor.deterministic, torch.backends.cudnn.deterministic]
+    return [torch_settings.uses_tf32(), torch.backends.cuda.matmul.fp32_precision, inductor.deterministic, torch.backends.cudnn.deterministic]
 before = state()
 torch.backends.fp32_precision = "tf32"
-devices.set_determinism("default")
+torch_settings.set_determinism("default")
 print(json.dumps([before, state()]))
 """
 

@@ -1,26 +1,36 @@
 """Seeing which of the project's lines a key runs."""
 
-import glob
+import re
+from collections.abc import Callable
+from dataclasses import replace
 
 import coverage
 
+from baselinekit.model.measurements import Measured
 from baselinekit.tracing import tracer
-from baselinekit.tracing.places import Places
+from baselinekit.worker.context import KeyContext
+from baselinekit.worker.instruments import Attached
+from baselinekit.worker.measuring import KeyRun
+from baselinekit.worker.process import JobProcess
 
 
-class Lines:
-    def __init__(self, places: Places) -> None:
-        self._places = places
+class Lines(Attached):
+    def __init__(self, context: KeyContext, process: JobProcess) -> None:
+        self._places = process.places
+        # coverage.py's globs have no escapes, so any character stands for each that would be special.
+        below_root = re.sub(r"[\[\]*]", "?", process.places.root) + "**"
         with tracer.paused():
-            self._coverage = coverage.Coverage(
-                data_file=None, config_file=False, include=[glob.escape(places.root) + "**"]
-            )
+            self._coverage = coverage.Coverage(data_file=None, config_file=False, include=[below_root])
             self._coverage.set_option("run:disable_warnings", ["no-data-collected", "already-imported"])
             self._coverage.start()
+        context.callback(self._coverage.stop)
 
-    def stop(self) -> dict[str, list[int]]:
+    def measure(self, run: KeyRun, inner: Callable[[], Measured]) -> Measured:
+        measured, lines = inner(), {}
         with tracer.paused():
             self._coverage.stop()
             data = self._coverage.get_data()
-            names = {path: self._places.in_repository(path) for path in data.measured_files()}
-            return {name: data.lines(path) or [] for path, name in names.items() if name}
+            for path in data.measured_files():
+                if name := self._places.in_repository(path):
+                    lines[name] = data.lines(path) or []
+        return replace(measured, lines=lines)

@@ -10,16 +10,17 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
+from itertools import takewhile
 from pathlib import Path
 from types import CodeType, ModuleType
 
 from baselinekit.errors import BaselineError
 from baselinekit.files import sha256, write_atomically
-from baselinekit.model.measurements import Pass, pass_of
 from baselinekit.tracing import imports, tracer
 from baselinekit.tracing.patching import ask_later_finders
 from baselinekit.tracing.places import Places
-from baselinekit.worker.loading.sources import modules_named_in, named_by_project, package_of, prologue_of
+from baselinekit.worker.context import KeyContext
+from baselinekit.worker.loading.sources import modules_named_in, package_of, prologue_of
 from baselinekit.worker.process import JobProcess
 
 _LOADED_ONLY_FOR_US = ("statistics", "profile", "resource")
@@ -31,16 +32,14 @@ _call_with_frames_removed = vars(importlib._bootstrap)["_call_with_frames_remove
 WORTH_KEEPING_WARM = 0.15
 """Seconds of importing between two of the daemon's templates."""
 
-project_sources: list[bytes] = []
-"""The text of the project's loaded files."""
 
-
-def import_from_checkout(process: JobProcess) -> None:
+def import_from_checkout(context: KeyContext, process: JobProcess) -> None:
     """Put the checkout first on the import path, and take the loading of its source files over."""
     checkout, places = process.assignment.checkout, process.places
     roots = [os.path.normpath(checkout.root / root) for root in checkout.import_roots]
     roots = list(filter(os.path.isdir, roots))
-    sys.meta_path.insert(0, _CheckoutFinder(places, roots))
+    context.callback(_forget_project, next(reversed(sys.modules)), list(sys.path), places)
+    context.add_finder(_CheckoutFinder(places, roots))
     sys.path[:] = dict.fromkeys([*roots, *map(places.in_checkout, sys.path)])
     if inherited := os.environ.get("PYTHONPATH"):
         os.environ["PYTHONPATH"] = os.pathsep.join(map(places.in_checkout, inherited.split(os.pathsep)))
@@ -53,7 +52,28 @@ def import_from_checkout(process: JobProcess) -> None:
         if not places.is_system(folder):
             sys.path_importer_cache.pop(folder, None)
     # A snapshot has other paths each time, so its bytecode would never be used again.
-    _SourceLoading(process, None if checkout.is_snapshot else checkout.caches.bytecode).install()
+    _SourceLoading(context, process, None if checkout.is_snapshot else checkout.caches.bytecode).install()
+
+
+def _forget_project(last_earlier_module: str, import_path: list[str], places: Places) -> None:
+    """So that the next key imports it again, under its own instruments. Installed packages stay."""
+    sys.path[:] = import_path
+    for name in modules_after(last_earlier_module):
+        file = file_of(sys.modules[name])
+        if file and file.endswith(".py") and not places.is_system(file):
+            del sys.modules[name]
+
+
+def modules_after(name: str) -> list[str]:
+    # From the end, since going through all of sys.modules would copy each page of the parent's that holds a name.
+    newest_first = takewhile(lambda other: other != name, reversed(sys.modules))
+    return list(newest_first)[::-1]
+
+
+def file_of(module: object) -> str:
+    """Without `getattr` on the module, which makes a lazy one import more."""
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return file if isinstance(file, str) else ""
 
 
 def import_file(path: str, name: str) -> None:
@@ -92,7 +112,8 @@ class _CheckoutFinder:
 
 
 class _SourceLoading:
-    def __init__(self, process: JobProcess, bytecode_folder: Path | None) -> None:
+    def __init__(self, context: KeyContext, process: JobProcess, bytecode_folder: Path | None) -> None:
+        self._context = context
         self._process = process
         self._bytecode_folder = bytecode_folder
         self._unfinished: dict[str, str] = {}
@@ -120,15 +141,15 @@ class _SourceLoading:
                 else:
                     pythons_exec_module(loader, module)
 
-        SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
-        SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign,assignment]
+        self._context.replace(SourceFileLoader, "get_code", get_code)
+        self._context.replace(SourceFileLoader, "exec_module", exec_module)
 
     def _keeps_warm(self) -> bool:
         assignment = self._process.assignment
         return (
             assignment.sharing.stays_warm
             and bool(assignment.sharing.family)
-            and pass_of(assignment.job) is Pass.REAL
+            and not assignment.job.instruments
         )
 
     def _run_in_two_parts(self, path: str, namespace: dict[str, object]) -> None:
@@ -180,8 +201,8 @@ class _SourceLoading:
     def _note(self, path: str, source: bytes, *, is_rewritten: bool = False) -> None:
         running = tracer.current()
         with tracer.paused():
-            project_sources.append(source)
-            named_by_project.update(map(package_of, modules_named_in(source)))
+            self._context.project_sources.append(source)
+            self._context.named_packages.update(map(package_of, modules_named_in(source)))
             if running:
                 running.note_import(path, source, is_rewritten=is_rewritten)
 

@@ -10,16 +10,16 @@ import random
 import sys
 import threading
 from contextlib import suppress
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from baselinekit.model.routes import StepKind
 from baselinekit.tracing import summary, tracer
-from baselinekit.tracing.patching import Patches
 from baselinekit.worker.assignment import Imports
-from baselinekit.worker.loading.sources import named_by_project, package_of
+from baselinekit.worker.context import KeyContext
+from baselinekit.worker.loading.importing import file_of, modules_after
+from baselinekit.worker.loading.sources import package_of
 from baselinekit.worker.process import JobProcess
 
 _NEVER_MOVED = {"baselinekit", "numpy", "pytest", "_pytest"}
@@ -31,7 +31,8 @@ class Unshareable(BaseException):
 
 
 class LateImports:
-    def __init__(self, process: JobProcess) -> None:
+    def __init__(self, context: KeyContext, process: JobProcess) -> None:
+        self._context = context
         self._process = process
         self._last_inherited = self._last_loaded = next(reversed(sys.modules))
         self._importing = ""
@@ -39,8 +40,8 @@ class LateImports:
         """For each variable, a package that read it ahead of time."""
         self._unshareable = ""
         if process.assignment.route[0].kind is StepKind.PRELOAD:
-            Patches().call_before(type(os.environ), "__getitem__", self._on_variable_read)
-            Patches().call_before(type(os.environ), "__setitem__", self._on_variable_set)
+            context.call_before(type(os.environ), "__getitem__", self._on_variable_read)
+            context.call_before(type(os.environ), "__setitem__", self._on_variable_set)
 
     def bring_forward(self, package: str) -> None:
         before = self._all_that_a_key_could_notice()
@@ -67,15 +68,13 @@ class LateImports:
         self._last_loaded = next(reversed(sys.modules))
 
     def learnt(self) -> Imports:
+        wanted = {"torch", *self._context.named_packages} - sys.stdlib_module_names - _NEVER_MOVED
         late = []
-        for name in _modules_after(self._last_loaded):
-            file = vars(sys.modules[name]).get("__file__") if hasattr(sys.modules[name], "__dict__") else None
-            is_wanted = (
-                package_of(name) in {"torch", *named_by_project} - sys.stdlib_module_names - _NEVER_MOVED
-            )
-            if is_wanted and isinstance(file, str) and self._process.places.is_system(file):
+        for name in modules_after(self._last_loaded):
+            file = file_of(sys.modules[name])
+            if package_of(name) in wanted and file and self._process.places.is_system(file):
                 late.append(name)
-        of_torch = [name for name in _modules_after(self._last_inherited) if package_of(name) == "torch"]
+        of_torch = [name for name in modules_after(self._last_inherited) if package_of(name) == "torch"]
         return Imports(of_torch=of_torch, late=late, unshareable=self._unshareable)
 
     def _on_variable_read(self, _: object, name: str) -> None:
@@ -99,7 +98,9 @@ class LateImports:
             }
             owners: list[Any] = [sys.modules[name] for name in _OFTEN_PATCHED if name in sys.modules]
             if torch := sys.modules.get("torch"):
-                state["torch"] = _settings_of(torch)
+                from baselinekit.worker import torch_settings
+
+                state["torch"] = torch_settings.all_that_a_key_could_notice()
                 owners += [
                     torch.Tensor,
                     *(each for each in vars(torch.nn).values() if isinstance(each, type)),
@@ -109,27 +110,3 @@ class LateImports:
                     (id(owner), name): id(value) for name, value in vars(owner).items() if callable(value)
                 }
         return state
-
-
-def _settings_of(torch: Any) -> object:
-    from baselinekit.worker import tf32
-    from baselinekit.worker.unwidened import unwidened
-
-    with unwidened():
-        draws = torch.get_rng_state().numpy().tobytes()
-    return (
-        draws,
-        torch.get_default_dtype(),
-        torch.is_grad_enabled(),
-        torch.get_num_threads(),
-        torch.get_deterministic_debug_mode(),
-        torch.backends.mkldnn.enabled,
-        torch._C._len_torch_function_stack(),
-        tf32.is_on(torch),
-    )
-
-
-def _modules_after(name: str) -> list[str]:
-    # From the end, since going through all of sys.modules would copy each page of the parent's that holds a name.
-    newest_first = takewhile(lambda other: other != name, reversed(sys.modules))
-    return list(newest_first)[::-1]

@@ -3,19 +3,17 @@
 import gc
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from baselinekit.authoring import declare
 from baselinekit.authoring.declare import Fixture
 from baselinekit.errors import BaselineError
 from baselinekit.model.keys import Key
 from baselinekit.model.routes import Position, Step, StepKind
 from baselinekit.tracing import tracer
+from baselinekit.worker.context import KeyContext
 from baselinekit.worker.loading import importing
 from baselinekit.worker.loading.late_imports import LateImports
-from baselinekit.worker.loading.leading import LeadingImports
-from baselinekit.worker.loading.sources import named_by_project, package_of
+from baselinekit.worker.loading.sources import package_of
 from baselinekit.worker.process import JobProcess
 
 if TYPE_CHECKING:
@@ -28,12 +26,14 @@ MANY_KEYS = 8
 
 
 class Loader:
-    def __init__(self, process: JobProcess, late_imports: LateImports, begin: Callable[[], object]) -> None:
+    def __init__(
+        self, context: KeyContext, process: JobProcess, late_imports: LateImports, begin: Callable[[], object]
+    ) -> None:
+        self._context = context
         self._process = process
         self._late_imports = late_imports
         self._begin = begin
         self._suite: Suite | None = None
-        self._leading = LeadingImports()
         self._fixtures: dict[str, Fixture] = {}
 
     def load(self) -> list[Fixture]:
@@ -47,27 +47,12 @@ class Loader:
             fixtures = self._take(steps[-1])
             self._fixtures = {each.name: each for each in fixtures}
             self._arrive(Position(steps), has_many_keys=sum(len(each.keys) for each in fixtures) >= MANY_KEYS)
-        return fixtures
-
-    def prepare_key(self) -> Fixture:
-        """Also makes the imports that its function begins with, after which the task may be for another key."""
-        process, done = self._process, 0
-        while done < len(imports := self._leading.of(self._fixture_of(process.assignment.key))):
-            done += 1
-            alike = [
-                each for each in self._fixtures.values() if self._leading.of(each)[:done] == imports[:done]
-            ]
-            keys = frozenset(key for each in alike for key in each.keys)
-            position = Position(process.assignment.route, keys=keys, imports_of_key=done)
-            process.position = replace(position, is_within_step=True)
-            self._import(imports[done - 1])
-            self._arrive(position)
         self._late_imports.note_loaded()
         gc.freeze()
         gc.enable()
-        return self._fixture_of(process.assignment.key)
+        return fixtures
 
-    def _fixture_of(self, key: Key) -> Fixture:
+    def fixture_of(self, key: Key) -> Fixture:
         fixture = self._fixtures.get(key.fixture)
         if fixture is None or key not in fixture.keys:
             raise BaselineError(
@@ -91,7 +76,7 @@ class Loader:
         elif step.kind is StepKind.START_PYTEST:
             from baselinekit.worker.tests.collecting import Suite
 
-            self._suite = Suite(self._process, step.subject)
+            self._suite = Suite(self._context, self._process, step.subject)
         elif step.kind is StepKind.IMPORT:
             self._import(step.subject)
         else:
@@ -100,7 +85,7 @@ class Loader:
 
     def _import(self, statement: str) -> None:
         """The file goes on to make it again, and so meets any error itself."""
-        named_by_project.add(package_of(statement.split()[1]))
+        self._context.named_packages.add(package_of(statement.split()[1]))
         with tracer.paused():
             # Under a name in the project, since the tracer goes by whose import it is.
             code = compile(statement, f"{self._process.places.root}<leading imports>.py", "exec")
@@ -117,4 +102,4 @@ class Loader:
             home = self._process.places.in_repository(fixture.module_file) or ""
             return home != file and checkout.is_fixture_file(home)
 
-        return [fixture for fixture in declare.declared if not belongs_to_another_file(fixture)]
+        return [fixture for fixture in self._context.fixtures if not belongs_to_another_file(fixture)]

@@ -10,9 +10,6 @@ _IMPORT = re.compile(rb"(?m)^[ \t]*(?:from[ \t]+(\w[\w.]*)|import[ \t]+(\w[\w., 
 _FIRST_DEFINITION = re.compile(rb"(?m)^(?:def |class |async def |@)")
 _ALWAYS_THERE = {*sys.stdlib_module_names, "baselinekit", "numpy", "pytest", "torch"}
 
-named_by_project: set[str] = set()
-"""The top-level packages that the project's loaded files import, or use through our functions."""
-
 
 def package_of(module: str) -> str:
     return module.partition(".")[0]
@@ -40,7 +37,7 @@ def statements_of(source: bytes) -> list[ast.stmt]:
 
 
 def leading_imports(body: Sequence[ast.stmt]) -> tuple[str, ...]:
-    """The imports that a file or a function begins with, one to a statement, less those that cost nothing."""
+    """The imports that a file begins with, one to a statement, less those that cost nothing."""
     return tuple(dict.fromkeys(_leading_imports(body)))
 
 

@@ -13,10 +13,9 @@ from baselinekit.authoring.declare import Fixture
 from baselinekit.compare import sketches
 from baselinekit.errors import BaselineError
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import pass_of
 from baselinekit.tracing import tracer
 from baselinekit.tracing.events import Event
-from baselinekit.worker import notes
+from baselinekit.worker.context import KeyContext
 from baselinekit.worker.failures import NothingToKeep, Skipped
 from baselinekit.worker.process import JobProcess
 from baselinekit.worker.tests import joining, named, naming
@@ -96,12 +95,13 @@ def _override(options: object) -> None:
 
 
 class Suite:
-    def __init__(self, process: JobProcess, folder: str) -> None:
+    def __init__(self, context: KeyContext, process: JobProcess, folder: str) -> None:
+        self._context = context
         self._process = process
         self._plugin = _Plugin()
         self._keeper = Keeper()
-        self._keeper.install()
-        seed_global_generators(process.places)
+        self._keeper.install(context)
+        seed_global_generators(context, process.places)
         root = process.assignment.checkout.root
         for above in (Path(folder), *Path(folder).parents):
             for name in _FOUND_BY_PYTEST:
@@ -153,20 +153,18 @@ class Suite:
             budget=sketches.BUDGET if names_outputs else BUDGET,
             is_test=True,
             is_unedited_test=not names_outputs,
-            first_function=None if _has_set_up(first) else first.function,
         )
 
     def _run(self, items: dict[Key, pytest.Function], given: Named, case: Case) -> object:
         item, assignment, keeper = items[Key(case.key)], self._process.assignment, self._keeper
         os.environ["PYTEST_DEBUG_TEMPROOT"] = assignment.scratch
-        named.being_measured.append(given)
+        self._context.named_outputs = given
         with (
             seeded(),
             keeper.watching(not _uses_our_fixture(item)),
         ):
             self._config.hook.pytest_runtest_protocol(item=item, nextitem=None)
-        # A shadow's values are not quite those that the test asserts. If that stops it early, its outputs show it.
-        if not pass_of(assignment.job).is_widened:
+        if not self._context.ignores_failed_tests:
             self._plugin.raise_failure()
         self._plugin.raise_skip()
         if _uses_our_fixture(item):
@@ -177,7 +175,7 @@ class Suite:
             case.precision, outputs = (
                 keeper.precision,
                 joining.outputs_of(
-                    keeper.calls, keeper.backward_passes, whole=notes.earlier_names is not None
+                    keeper.calls, keeper.backward_passes, whole=self._context.keeps_outputs_whole
                 ),
             )
         if not outputs:
@@ -207,15 +205,3 @@ def _definitions(item: pytest.Function) -> dict[str, Any]:
 
 def _uses_our_fixture(item: pytest.Function) -> bool:
     return getattr(_definitions(item).get(named.FIXTURE), "__module__", "") == named.PLUGIN
-
-
-def _has_set_up(item: pytest.Function) -> bool:
-    """Whether any of the project's code may run before the test's own."""
-    modules = [function.__module__ for function in _definitions(item).values()]
-    is_skippable = any(mark.name in ("skip", "skipif") for mark in item.iter_markers())
-    set_ups = [name for name in dir(item.cls or item.module) if name.lower().startswith("setup")]
-    return (
-        bool(set_ups)
-        or is_skippable
-        or not all(name.startswith(("_pytest.", named.PLUGIN)) for name in modules)
-    )

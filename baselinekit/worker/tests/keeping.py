@@ -13,6 +13,8 @@ import torch
 from baselinekit.authoring.leaves import leaves
 from baselinekit.compare.dtypes import DTYPES
 from baselinekit.errors import BaselineError
+from baselinekit.tracing.patching import Patches
+from baselinekit.worker import torch_compat
 
 MOST_BYTES = 2 << 30
 _DEPTH_IN_OBJECTS = 3
@@ -36,7 +38,7 @@ class Keeper:
         self._bytes = 0
         self._is_watching = False
 
-    def install(self) -> None:
+    def install(self, patches: Patches) -> None:
         """Once for all the keys that share a process, since it touches every class of module."""
         torchs_call, torchs_backward = torch.nn.Module.__call__, torch.autograd.backward
 
@@ -55,8 +57,8 @@ class Keeper:
             if self._is_watching:
                 self.backward_passes.append(self._copies(self._gradients()))
 
-        setattr(torch.nn.Module, "__call__", call)  # noqa: B010 (a method, to mypy)
-        torch.autograd.backward = backward
+        patches.replace(torch.nn.Module, "__call__", call)
+        patches.replace(torch.autograd, "backward", backward)
 
     @contextmanager
     def watching(self, is_on: bool) -> Iterator[None]:
@@ -143,7 +145,7 @@ class Keeper:
 
 
 def _is_only_tracing() -> bool:
-    return bool(torch._C._is_tracing() or torch._C._are_functorch_transforms_active())
+    return bool(torch.jit.is_tracing() or torch_compat.is_in_function_transform())  # type: ignore[attr-defined,no-untyped-call]
 
 
 def _is_float(value: object) -> bool:

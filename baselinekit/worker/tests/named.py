@@ -43,7 +43,3 @@ class Named:
         if tolerance is not None:
             table = tolerance if isinstance(tolerance, Mapping) else {name: tolerance for name, _ in new}
             self.tolerance = {**self.tolerance, **normalise(table)}
-
-
-being_measured: list[Named] = []
-"""Holds that of the test which this process measures, if it is a key's."""

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from baselinekit.tracing.patching import Patches
 from baselinekit.tracing.places import Places
 from baselinekit.worker import devices
 
 
-def seed_global_generators(places: Places) -> None:
+def seed_global_generators(patches: Patches, places: Places) -> None:
     """Test utilities often draw from a `random.Random()` that they make, unseeded, as they are imported."""
     pythons_init = random.Random.__init__
 
@@ -21,7 +22,7 @@ def seed_global_generators(places: Places) -> None:
         is_global = x is None and file and caller.f_code.co_name == "<module>"
         pythons_init(generator, file if is_global else x)
 
-    setattr(random.Random, "__init__", init)  # noqa: B010 (a method, to mypy)
+    patches.replace(random.Random, "__init__", init)
 
 
 @contextmanager
@@ -44,7 +45,9 @@ def seeded() -> Iterator[None]:
             torch.rand(tensor.shape, generator=generator, dtype=torch.float32, device="cpu") < p
         )
 
-    with torch.library._scoped_library("aten", "IMPL") as kernels:
+    from baselinekit.worker import torch_compat
+
+    with torch_compat.overriding_kernels() as kernels:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # That a kernel is overridden.
             kernels.impl("bernoulli_.float", bernoulli, "CPU")

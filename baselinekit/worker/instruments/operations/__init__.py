@@ -1,1 +1,1 @@
-"""What a key's process does for `explain`."""
+"""Logging a key's operations, for `explain`."""

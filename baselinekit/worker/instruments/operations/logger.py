@@ -8,13 +8,13 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from baselinekit.model.operation_logs import Fingerprint, LogEntry, OperationLog, Place
 from baselinekit.tracing.places import BASELINEKIT, Places
+from baselinekit.worker import torch_compat
 from baselinekit.worker.instruments.shadow import twins
 from baselinekit.worker.instruments.shadow.mode import tensors_in
-from baselinekit.worker.unwidened import unwidened
+from baselinekit.worker.torch_compat import without_dispatch_modes
 
 MOST_MARKS = 500_000
 MOST_MARKS_WHEN_RECORDING = 3000
@@ -28,10 +28,10 @@ Site = tuple[tuple[Place, ...], str]
 """The project's frames, and the library that the innermost called."""
 
 
-class OperationLogger(TorchDispatchMode):
+class OperationLogger(torch_compat.DispatchMode):
     def __init__(self, places: Places, *, is_widened: bool, is_brief: bool) -> None:
         """A brief log has only the first values. `record` keeps it for the day when a library has changed."""
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.log = OperationLog()
         self.before_draw: Callable[[str], object] = lambda _: None
         self._is_widened = is_widened
@@ -43,12 +43,7 @@ class OperationLogger(TorchDispatchMode):
         """The last entry of each tensor, and the last that wrote to each storage."""
         self._forward_sites: dict[int, Site] = {}
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
-
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+    def on_operation(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if len(self.log.entries) >= (MOST_MARKS_WHEN_RECORDING if self._is_brief else MOST_MARKS):
             self.log.is_whole = False
             return function(*args, **kwargs)
@@ -62,7 +57,7 @@ class OperationLogger(TorchDispatchMode):
             self.log.outputs.update(sources)
         outputs = list(filter(_has_storage, tensors_in([args[0] if result is None and args else result])))
         if outputs:
-            with unwidened(), torch.no_grad():
+            with without_dispatch_modes(), torch.no_grad():
                 self._mark(name, outputs, inputs, sources)
         return result
 
@@ -73,7 +68,7 @@ class OperationLogger(TorchDispatchMode):
     def _mark(
         self, name: str, outputs: list[torch.Tensor], inputs: list[torch.Tensor], sources: tuple[int, ...]
     ) -> None:
-        node = torch._C._current_autograd_node()
+        node = torch_compat.running_backward_node()
         stack, library = ((), "") if self._is_brief else self._site(node)
         kind, entries = name.partition(".")[2], self.log.entries
         for tensor in outputs:
@@ -97,7 +92,7 @@ class OperationLogger(TorchDispatchMode):
     def _site(self, node: Any) -> Site:
         stack: list[Place] = []
         library = ""
-        frame: FrameType | None = sys._getframe(3)
+        frame: FrameType | None = sys._getframe()
         while frame and not (node and frame.f_code.co_filename.startswith(_TORCH + "autograd/graph")):
             file = frame.f_code.co_filename
             if name := self._name_of(file):
@@ -108,15 +103,20 @@ class OperationLogger(TorchDispatchMode):
         site = tuple(stack), library
         if node is None:
             # Autograd has just made the operation's node, if it has one.
-            self._forward_sites.setdefault(torch._C._autograd._get_sequence_nr() - 1, site)
+            self._forward_sites.setdefault(torch_compat.number_of_latest_node(), site)
         elif not stack:
-            return self._forward_sites.get(node._sequence_nr(), site)
+            return self._forward_sites.get(torch_compat.number_of_node(node), site)
         return site
 
 
 def _has_storage(tensor: torch.Tensor) -> bool:
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and twins.is_plain(tensor)
-    return is_plain and not tensor.is_meta and not tensor.is_quantized and not tensor._is_zerotensor()
+    return (
+        is_plain
+        and not tensor.is_meta
+        and not tensor.is_quantized
+        and not torch_compat.is_zero_tensor(tensor)
+    )
 
 
 def _storage(tensor: torch.Tensor) -> int:

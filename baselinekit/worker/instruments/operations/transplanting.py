@@ -10,7 +10,7 @@ import torch
 from baselinekit.model.operation_logs import Inheritance, OperationLog, Weight
 from baselinekit.tracing import tracer
 from baselinekit.worker.instruments.shadow import twins
-from baselinekit.worker.unwidened import unwidened
+from baselinekit.worker.torch_compat import without_dispatch_modes
 
 _STATISTICS = ("running_mean", "running_var")
 _AT_FIRST_CALL = "the first call of a model"
@@ -25,14 +25,14 @@ class Transplant:
         self._earlier: OperationLog | None = None
         self._inherited, self._to_leave = Inheritance(), Inheritance()
         if earlier_file:
-            with tracer.paused(), unwidened():
+            with tracer.paused(), without_dispatch_modes():
                 self._earlier = pickle.loads(Path(earlier_file).read_bytes())
                 self._inherited = pickle.loads(Path(f"{earlier_file}.weights").read_bytes())
         self._met: dict[int, torch.Tensor] = {}
         self._has_called_a_model = False
 
     def leave(self, file: str) -> None:
-        with tracer.paused(), unwidened():
+        with tracer.paused(), without_dispatch_modes():
             Path(file).write_bytes(pickle.dumps(self._log))
             if self._earlier is None:
                 Path(f"{file}.weights").write_bytes(pickle.dumps(self._to_leave))
@@ -43,7 +43,7 @@ class Transplant:
             self._align_generator(what)
 
     def _align_generator(self, what: str) -> None:
-        with unwidened():
+        with without_dispatch_modes():
             if states := self._inherited.generator_states.get(what):
                 torch.set_rng_state(states.pop(0))
             self._to_leave.generator_states.setdefault(what, []).append(torch.get_rng_state())
@@ -78,7 +78,7 @@ class Transplant:
             return
         number, names, weights = len(self._log.models), self.earlier_names(model), _weights_of(model)
         if self._earlier is None:
-            with unwidened(), torch.no_grad():
+            with without_dispatch_modes(), torch.no_grad():
                 self._to_leave.values[number] = {
                     name: self._exact_copy(each) for name, each in weights.items()
                 }

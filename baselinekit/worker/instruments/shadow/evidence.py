@@ -10,6 +10,7 @@ import torch
 
 from baselinekit.compare.tensors import HUGE
 from baselinekit.tracing.places import BASELINEKIT
+from baselinekit.worker import torch_compat
 from baselinekit.worker.failures import CannotVouch
 from baselinekit.worker.instruments.shadow.twins import is_plain
 
@@ -38,7 +39,7 @@ class Evidence:
 
     def count(self, kind: str, result: torch.Tensor) -> None:
         # torch's own backward pass follows the forward one, and where it sums gradients moves with any refactor.
-        node = torch._C._current_autograd_node()
+        node = torch_compat.running_backward_node()
         if node is not None and not isinstance(node, torch.autograd.function.BackwardCFunction):
             return
         dtype = str(result.dtype).removeprefix("torch.")

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from baselinekit.model.shadows import NoShadow
+from baselinekit.worker import torch_compat
 from baselinekit.worker.failures import CannotVouch
 from baselinekit.worker.instruments.shadow import operations, sampling, twins
 from baselinekit.worker.instruments.shadow.evidence import Evidence
@@ -19,30 +19,24 @@ _ONE_AT_A_TIME = threading.RLock()
 """The default dtype is one for all threads."""
 
 
-class Widening(TorchDispatchMode):
+class Widening(torch_compat.DispatchMode):
     def __init__(self, evidence: Evidence, *, jitter: bool) -> None:
         """With `jitter` the replay is made wrong on purpose, which moves the twins only if it leaks into them."""
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.evidence = evidence
         self.jitter = jitter
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Which would import it, and that takes a second. A compiled key has no shadow.
-
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def on_operation(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if any(kind not in (torch.Tensor, torch.nn.Parameter) for kind in types):
             return (
                 NotImplemented  # A subclass turns it into operations on plain tensors, which come back here.
             )
         try:
-            call = _Call(function, args, kwargs or {}, self)
+            call = _Call(function, args, kwargs, self)
             # Autograd takes these apart before they get here, except in inference mode.
             if call.operation.is_composite and all(map(twins.is_plain, call.inputs)):
                 with self:
-                    return function._op_dk(
-                        torch._C.DispatchKey.CompositeImplicitAutograd, *args, **call.kwargs
-                    )
+                    return torch_compat.run_in_parts(function, *args, **call.kwargs)
             with _ONE_AT_A_TIME:
                 return call.run()
         except CannotVouch as reason:

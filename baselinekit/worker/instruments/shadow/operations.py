@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from baselinekit.model.shadows import NoShadow
+from baselinekit.worker import torch_compat
 from baselinekit.worker.failures import CannotVouch
 
 _OWN_NAMESPACES = ("aten", "prims", "prim", "profiler", "mkldnn")
@@ -71,7 +72,7 @@ class OperationFacts:
 
 @cache
 def describe(function: Any) -> OperationFacts:
-    schema = function._schema
+    schema = torch_compat.schema_of(function)
     namespace, _, name = schema.name.partition("::")
     # Libraries have some that only tell a version.
     has_tensors = any(
@@ -92,7 +93,8 @@ def describe(function: Any) -> OperationFacts:
         if kind in _BRANCH_ON_INPUT
         else "",
         chooses=kind in _CHOICES,
-        is_composite=_has_kernel(function, "CompositeImplicitAutograd") and not _has_kernel(function, "CPU"),
+        is_composite=torch_compat.has_kernel(function, "CompositeImplicitAutograd")
+        and not torch_compat.has_kernel(function, "CPU"),
         is_seeded=torch.Tag.nondeterministic_seeded in function.tags,
         in_float64=_WITHOUT_FLOAT64_KERNEL.get(kind, function),
     )
@@ -105,7 +107,7 @@ def _role(function: Any, kind: str, *, is_view: bool) -> Role:
         return Role.MOVES
     if kind in _DRAWS:
         return Role.DRAWS
-    is_rounded_division = kind == "div" and "mode" in function._schema.overload_name
+    is_rounded_division = kind == "div" and "mode" in torch_compat.schema_of(function).overload_name
     return Role.STEPS if kind in _STEPS or is_rounded_division else Role.COMPUTES
 
 
@@ -117,13 +119,6 @@ def written_by(operation: OperationFacts, arguments: Mapping[str, Any]) -> froze
 
 def reads_no_values(operation: OperationFacts) -> bool:
     return operation.kind in _FILLS or operation.kind == "zero"
-
-
-def _has_kernel(function: Any, key: str) -> bool:
-    name = function.name()
-    return bool(
-        torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
-    )
 
 
 def _grouped_product(a: Any, b: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None) -> Any:

@@ -9,63 +9,64 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.jit._builtins import _register_builtin
-from torch.utils._device import _device_constructors
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from baselinekit.model.shadows import NoShadow
-from baselinekit.tracing import patching
 from baselinekit.tracing.patching import Patches
+from baselinekit.worker import torch_compat
 from baselinekit.worker.failures import CannotVouch
 from baselinekit.worker.instruments.shadow import twins
 from baselinekit.worker.instruments.shadow.evidence import Evidence
 from baselinekit.worker.instruments.shadow.mode import Widening
-from baselinekit.worker.unwidened import unwidened
-
-_IN_OTHER_PROCESSES = CannotVouch(NoShadow.OTHER_PROCESSES)
+from baselinekit.worker.torch_compat import without_dispatch_modes
 
 
-def install(mode: Widening, device: str) -> None:
+def install(patches: Patches, mode: Widening, device: str) -> None:
     evidence = mode.evidence
 
     def note_numpy(tensor: torch.Tensor, *_: object, **__: object) -> None:
-        evidence.has_shown_numpy |= _is_widening() and tensor.dtype in twins.WIDE
+        evidence.has_shown_numpy |= torch_compat.is_in_dispatch_mode() and tensor.dtype in twins.WIDE
+
+    def refuse_other_process(*_: object) -> None:
+        evidence.refuse(CannotVouch(NoShadow.OTHER_PROCESSES))
 
     for name in ("numpy", "__dlpack__"):
-        Patches().call_before(torch.Tensor, name, note_numpy)
-    _wrap(torch.Tensor, "tolist", partial(_list_of_twin, evidence))
-    _wrap(torch.Tensor, "new_tensor", partial(_from_numbers, 1))
-    _device_constructors()  # `with torch.device(...)` goes by the functions that this first sees.
+        patches.call_before(torch.Tensor, name, note_numpy)
+    for owner, name, around in (
+        (torch.Tensor, "tolist", partial(_list_of_twin, evidence)),
+        (torch.Tensor, "new_tensor", partial(_from_numbers, 1)),
+        (threading.Thread, "start", partial(_start_widened, mode)),
+    ):
+        patches.replace(owner, name, _wrapped(getattr(owner, name), around))
     for name in ("tensor", "as_tensor"):
-        _wrap(torch, name, partial(_from_numbers, 0))
-        _register_builtin(getattr(torch, name), f"aten::{name}")
+        torch_compat.replace_builtin(
+            patches, torch, name, _wrapped(getattr(torch, name), partial(_from_numbers, 0))
+        )
+    networks = torch_compat.recurrent_networks()
     for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
-        _wrap(torch._VF, name, _step_by_step)
-        _register_builtin(getattr(torch._VF, name), f"aten::{name}")
-    _wrap(threading.Thread, "start", partial(_start_widened, mode))
-    Patches().call_before(BaseProcess, "start", lambda _: evidence.refuse(_IN_OTHER_PROCESSES))
-    os.register_at_fork(before=lambda: None if patching.is_own_fork else evidence.refuse(_IN_OTHER_PROCESSES))
-    torch._C._set_graph_executor_optimize(False)  # TorchScript would fuse operations.
-    if device.startswith("cuda"):  # These have no float64 form.
-        for kernel in ("flash", "mem_efficient", "cudnn"):
-            getattr(torch.backends.cuda, f"enable_{kernel}_sdp", lambda _: None)(False)
+        torch_compat.replace_builtin(
+            patches, networks, name, _wrapped(getattr(networks, name), _step_by_step)
+        )
+    patches.call_before(BaseProcess, "start", refuse_other_process)
+    patches.call_before(os, "fork", refuse_other_process)
+    # TorchScript would fuse operations.
+    patches.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
+    if device.startswith("cuda"):  # The other attention kernels have no float64 form.
+        patches.enter_context(sdpa_kernel(SDPBackend.MATH))
 
 
-def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
-    original = getattr(owner, name)
-
+def _wrapped(original: Callable[..., Any], around: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs) if _is_widening() else original(*args, **kwargs)
+        if torch_compat.is_in_dispatch_mode():
+            return around(original, *args, **kwargs)
+        return original(*args, **kwargs)
 
-    setattr(owner, name, wrapper)
-
-
-def _is_widening() -> bool:
-    return torch._C._len_torch_dispatch_stack() > 0
+    return wrapper
 
 
 def _list_of_twin(evidence: Evidence, to_list: Callable[..., Any], tensor: torch.Tensor) -> Any:
-    with unwidened(), torch.no_grad():
+    with without_dispatch_modes(), torch.no_grad():
         if not twins.is_narrow(tensor):
             return to_list(tensor)
         twin = twins.wide(tensor)
@@ -79,7 +80,7 @@ def _from_numbers(position: int, make: Callable[..., Any], /, *args: Any, **kwar
     data = args[position] if len(args) > position else kwargs.get("data")
     if isinstance(data, (torch.Tensor, np.ndarray)):
         return make(*args, **kwargs)
-    with unwidened():
+    with without_dispatch_modes():
         numbers = make(*args, **kwargs)
         if twins.is_narrow(numbers):
             exact = torch.tensor(_with_twins(data), dtype=twins.WIDE[numbers.dtype], device=numbers.device)
@@ -95,14 +96,8 @@ def _with_twins(data: Any) -> Any:
 
 def _step_by_step(network: Callable[..., Any], *args: Any) -> Any:
     """oneDNN's and cuDNN's recurrent networks keep state that only they can read."""
-    were_enabled = torch._C._get_mkldnn_enabled(), torch._C._get_cudnn_enabled()
-    torch._C._set_mkldnn_enabled(False)
-    torch._C._set_cudnn_enabled(False)
-    try:
+    with torch_compat.without_fused_recurrent_kernels():
         return network(*args)
-    finally:
-        torch._C._set_mkldnn_enabled(were_enabled[0])
-        torch._C._set_cudnn_enabled(were_enabled[1])
 
 
 def _start_widened(mode: Widening, start: Callable[..., None], thread: Any) -> None:

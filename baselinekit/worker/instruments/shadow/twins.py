@@ -7,6 +7,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from baselinekit.model.shadows import NoShadow
+from baselinekit.worker import torch_compat
 from baselinekit.worker.failures import CannotVouch
 
 WIDE = {
@@ -63,7 +64,7 @@ def wide(tensor: torch.Tensor, *, to_write: bool = False) -> torch.Tensor:
         twin = _attach(tensor, _flat(storage, _component(tensor)).double().untyped_storage())
     view = _view(twin.storage, WIDE[tensor.dtype], tensor.storage_offset(), tensor.shape, tensor.stride())
     view = view.conj() if tensor.is_conj() else view
-    return torch._neg_view(view) if tensor.is_neg() else view
+    return torch_compat.negated_view(view) if tensor.is_neg() else view
 
 
 def check(tensor: torch.Tensor) -> None:

@@ -1,8 +1,7 @@
-"""Starting a shadow, and turning what its fixture returns into outputs."""
+"""Turning what a shadow's fixture returns into outputs, and measuring their precision."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,10 +15,9 @@ from baselinekit.compare.tensors import HUGE, Outputs, Tensor, is_gradient
 from baselinekit.compare.tiers import tiers_of
 from baselinekit.model.shadows import OVERFLOWED, READ_OUT, NoShadow, Precision, group_of
 from baselinekit.worker.failures import CannotVouch
-from baselinekit.worker.instruments.shadow import patches, twins
+from baselinekit.worker.instruments.shadow import twins
 from baselinekit.worker.instruments.shadow.evidence import Evidence
-from baselinekit.worker.instruments.shadow.mode import Widening
-from baselinekit.worker.unwidened import unwidened
+from baselinekit.worker.torch_compat import without_dispatch_modes
 
 FEW_ELEMENTS = 16
 """The distance of fewer than these can be small by luck."""
@@ -37,25 +35,9 @@ class _Distance(NamedTuple):
     scale: float
 
 
-@contextmanager
-def widened(device: str, *, jitter: bool) -> Iterator[Evidence]:
-    """Enter before any of the project is imported, since a table made earlier would carry this machine's rounding."""
-    mode = Widening(Evidence(), jitter=jitter)
-    patches.install(mode, device)
-    try:
-        with mode:
-            yield mode.evidence
-    except Exception:
-        if (
-            mode.evidence.why_not
-        ):  # TorchScript and the project may each have turned it into an error of their own.
-            raise mode.evidence.why_not from None
-        raise
-
-
 def finish(result: object, precision: str, evidence: Evidence) -> Shadowed:
     named = dict(leaves(result))
-    with unwidened(), torch.no_grad():
+    with without_dispatch_modes(), torch.no_grad():
         if evidence.why_not or not evidence.has_widened:
             raise evidence.why_not or CannotVouch(NoShadow.NOTHING_TO_WIDEN)
         replay = outputs.flatten(named, precision, allow_nonfinite=True)

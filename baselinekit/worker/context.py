@@ -1,0 +1,71 @@
+"""All the state of one key's run, from its first import to its answer."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from baselinekit.model.editions import EditionInUse, Feature
+from baselinekit.tracing.patching import Patches
+
+if TYPE_CHECKING:
+    from baselinekit.authoring.declare import Fixture
+    from baselinekit.worker.tests.named import Named
+
+
+class KeyContext(Patches):
+    """Whatever is patched or set for a key goes through it, and is undone when the `with` block ends."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.edition = EditionInUse()
+        self.determinism = "error"
+        """torch's mode for operations that have no deterministic form: `error`, `warn` or `default`."""
+        self.earlier_compilations = 0
+        """torch counts them for the whole process."""
+
+        # What importing the project leaves.
+        self.fixtures: list[Fixture] = []
+        self.converters: dict[type | str, Callable[[Any], object]] = {}
+        self.project_sources: list[bytes] = []
+        self.named_packages: set[str] = set()
+        """The top-level packages that the project's loaded files import, or use through our functions."""
+
+        # What running the key leaves, besides its outputs.
+        self.warnings: list[str] = []
+        self.captured_layers: set[str] = set()
+        self.named_outputs: Named | None = None
+        """What the `baseline` fixture gives to the test that is being measured."""
+
+        # What instruments ask of the run.
+        self.keeps_outputs_whole = False
+        """Neither joined nor sketched."""
+        self.ignores_failed_tests = False
+        self.earlier_names: Callable[[Any], dict[str, str] | None] | None = None
+        """Tells what a model's weights were called in the recorded code."""
+
+    def __enter__(self) -> "KeyContext":
+        self.converters |= current().converters  # A package that was preloaded may have registered some.
+        _entered.append(self)
+        self.callback(_entered.pop)
+        return self
+
+    @contextmanager
+    def in_edition(self, number: int) -> Iterator[EditionInUse]:
+        outer, self.edition = self.edition, EditionInUse(number)
+        try:
+            yield self.edition
+        finally:
+            self.edition = outer
+
+
+# Not a context variable, which the threads that a fixture starts would not inherit.
+_entered = [KeyContext()]
+"""The first serves a program that uses the public API outside any key."""
+
+
+def current() -> KeyContext:
+    return _entered[-1]
+
+
+def edition_has(feature: Feature) -> bool:
+    return current().edition.has(feature)

@@ -1,0 +1,45 @@
+"""The instruments that run a key's shadow."""
+
+from collections.abc import Callable
+
+from baselinekit.model.measurements import Measured
+from baselinekit.model.shadows import Shadow
+from baselinekit.worker.context import KeyContext
+from baselinekit.worker.instruments import Attached
+from baselinekit.worker.instruments.shadow import patches
+from baselinekit.worker.instruments.shadow.evidence import Evidence
+from baselinekit.worker.instruments.shadow.finishing import finish
+from baselinekit.worker.instruments.shadow.mode import Widening
+from baselinekit.worker.measuring import KeyRun
+from baselinekit.worker.process import JobProcess
+
+
+class ShadowRun(Attached):
+    """It widens the project's imports too, since a table that they make would carry this machine's rounding."""
+
+    jitter = False
+
+    def __init__(self, context: KeyContext, process: JobProcess) -> None:
+        self._evidence = Evidence()
+        mode = Widening(self._evidence, jitter=self.jitter)
+        patches.install(context, mode, process.assignment.platform.device)
+        context.enter_context(mode)
+        # A shadow's values are not quite those that a test asserts. If that stops it early, its outputs show it.
+        context.ignores_failed_tests = True
+
+    def measure(self, run: KeyRun, inner: Callable[[], Measured]) -> Measured:
+        """It takes the place of the plain run, and runs only the first tuning point."""
+        try:
+            case, result = run.run_first_point()
+        except Exception:
+            if (
+                self._evidence.why_not
+            ):  # TorchScript or the project may have turned it into an error of their own.
+                raise self._evidence.why_not from None
+            raise
+        replay, shadow, precision = finish(result, case.precision, self._evidence)
+        return run.answer(run.write(replay, case), shadow=Shadow(run.write_shadow(shadow, case), precision))
+
+
+class JitteredShadowRun(ShadowRun):
+    jitter = True

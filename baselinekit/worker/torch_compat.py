@@ -1,0 +1,170 @@
+"""Every private name of torch's that we use. A test checks that each is there, and that no other file has one."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+import torch.jit._builtins
+import torch.utils._device
+import torch.utils._python_dispatch
+
+from baselinekit.tracing.patching import Patches
+
+# Dispatch modes
+
+
+class DispatchMode(torch.utils._python_dispatch.TorchDispatchMode):
+    """A subclass sees each operation in `on_operation`."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Skipping it would import it, and that takes a second.
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.on_operation(function, types, args, kwargs or {})
+
+    def on_operation(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+def without_dispatch_modes() -> AbstractContextManager[object]:
+    """For our own looks at tensors, which no instrument is to see."""
+    return torch.utils._python_dispatch._disable_current_modes()
+
+
+def is_in_dispatch_mode() -> bool:
+    return torch._C._len_torch_dispatch_stack() > 0
+
+
+def function_modes() -> int:
+    return torch._C._len_torch_function_stack()
+
+
+# Operations
+
+
+def schema_of(function: Any) -> Any:
+    return function._schema
+
+
+def has_kernel(function: Any, dispatch_key: str) -> bool:
+    name = function.name()
+    return bool(
+        torch._C._dispatch_has_kernel(name)
+        and torch._C._dispatch_has_kernel_for_dispatch_key(name, dispatch_key)
+    )
+
+
+def run_in_parts(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Run a composite operation as the operations that it is made of."""
+    return function._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+
+def overriding_kernels() -> AbstractContextManager[Any]:
+    """Gives a `torch.library.Library`, whose kernels go when the block ends."""
+    library: AbstractContextManager[Any] = torch.library._scoped_library("aten", "IMPL")
+    return library
+
+
+def recurrent_networks() -> Any:
+    """The namespace from which `nn.LSTM` and its like take their functions."""
+    return torch._VF
+
+
+@contextmanager
+def without_fused_recurrent_kernels() -> Iterator[None]:
+    were_enabled = torch._C._get_mkldnn_enabled(), torch._C._get_cudnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    torch._C._set_cudnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(were_enabled[0])
+        torch._C._set_cudnn_enabled(were_enabled[1])
+
+
+def replace_builtin(patches: Patches, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replace one of torch's functions, so that TorchScript and `with torch.device(...)` still know it."""
+    torch.utils._device._device_constructors()  # It remembers the functions that it first sees.
+    patches.replace(owner, name, wrapper)
+    torch.jit._builtins._register_builtin(wrapper, f"aten::{name}")
+    patches.callback(torch.jit._builtins._get_builtin_table().pop, id(wrapper))  # type: ignore[no-untyped-call]
+
+
+# Tensors
+
+
+def is_zero_tensor(tensor: torch.Tensor) -> bool:
+    """Forward-mode differentiation makes these. They have no memory, so reading one is a segmentation fault."""
+    return tensor._is_zerotensor()
+
+
+def negated_view(tensor: torch.Tensor) -> torch.Tensor:
+    return torch._neg_view(tensor)
+
+
+def is_inverse_transform(transform: object) -> bool:
+    return type(transform) is torch.distributions.transforms._InverseTransform
+
+
+# Autograd and transforms
+
+
+def running_backward_node() -> Any:
+    """None outside a backward pass."""
+    return torch._C._current_autograd_node()
+
+
+def number_of_node(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def number_of_latest_node() -> int:
+    return torch._C._autograd._get_sequence_nr() - 1
+
+
+def is_in_function_transform() -> bool:
+    """Such as `torch.vmap` or `torch.func.grad`."""
+    return bool(torch._C._are_functorch_transforms_active())
+
+
+# The compiler, which is slow to import and so is only looked for
+
+COMPILER_CONFIG = "torch._inductor.config"
+_COMPILER_COUNTERS, _COMPILER_METRICS = "torch._dynamo.utils", "torch._inductor.metrics"
+
+
+def count_of_compilations() -> int:
+    dynamo, inductor = sys.modules.get(_COMPILER_COUNTERS), sys.modules.get(_COMPILER_METRICS)
+    graphs = dynamo.counters["stats"]["unique_graphs"] if dynamo else 0
+    return int(graphs + (inductor.generated_kernel_count if inductor else 0))
+
+
+# TF32, for which torch 2.9 has added a second kind of setting
+
+HAS_FP32_PRECISION = hasattr(torch.backends, "fp32_precision")
+
+
+def keep_tf32_settings_in_step(patches: Patches) -> None:
+    """torch raises wherever it finds the two kinds of setting at odds, as `cudnn.flags()` does."""
+    set_precision = torch._C._set_fp32_precision_setter
+
+    def before_setting(backend: str, operation: str, precision: str) -> None:
+        if backend == "mkldnn" or operation == "matmul":
+            return
+        own = [torch._C._get_fp32_precision_getter("cuda", each) for each in ("conv", "rnn")]
+        if precision == "tf32" and "tf32" not in own:
+            torch._C._set_cudnn_allow_tf32(True)
+            if operation == "all":
+                set_precision("cuda", "conv", "none")
+                set_precision("cuda", "rnn", "none")
+
+    patches.call_before(torch._C, "_set_fp32_precision_setter", before_setting)

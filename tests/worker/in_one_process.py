@@ -1,0 +1,56 @@
+"""Runs the jobs named on the command line in turn, in this process, and prints what each answered."""
+
+import json
+import os
+import sys
+import tempfile
+import time
+
+import torch
+
+from baselinekit.model.keys import Key
+from baselinekit.model.measurements import Instrument, MeasureJob
+from baselinekit.project import Project
+from baselinekit.runners import routes
+from baselinekit.runners.child import places_of
+from baselinekit.worker.assignment import Assignment, Sharing
+from baselinekit.worker.execute import execute
+from baselinekit.worker.process import JobProcess
+
+
+class ThisProcess(JobProcess):
+    seconds = seconds_since_pause = staticmethod(time.monotonic)
+    start_timeout = pause = is_newly_edited = report_progress = lambda *_: None
+
+
+def functions():
+    owners = (torch, torch.Tensor, torch.nn.Module, torch.autograd, *map(__import__, ("os", "inspect")))
+    return [
+        {name: each for name, each in vars(owner).items() if callable(each) and not isinstance(each, type)}
+        for owner in owners
+    ]
+
+
+def run(name, *instruments):
+    checkout, file, scratch = (
+        Project.find().worktree,
+        f"baselines/fixtures/{name}.py",
+        tempfile.mkdtemp(dir=os.path.abspath("..")),
+    )
+    job = MeasureJob(
+        Key.of("cpu", name, "default"), file, instruments=tuple(Instrument[each] for each in instruments)
+    )
+    route = (*routes.steps_to_begin(job, checkout.config, ()), *routes.steps_to_load(file, checkout))
+    assignment = Assignment(
+        job=job, checkout=checkout, scratch=scratch, variables={}, route=route, sharing=Sharing()
+    )
+    before = functions(), list(sys.meta_path)
+    execute(ThisProcess(assignment, places_of(assignment)))
+    assert (functions(), sys.meta_path) == before
+    answer, _ = assignment.read_answer()
+    assert answer.sha256, answer
+    return [answer.sha256, repr(answer.shadow), answer.lines, answer.warnings, answer.environment]
+
+
+if __name__ == "__main__":
+    print(json.dumps([run(*job.split("+")) for job in sys.argv[1:]]))
