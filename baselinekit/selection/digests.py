@@ -1,6 +1,7 @@
 """The present state of the things that a measurement depended on, in this checkout."""
 
 import os
+import stat
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -27,6 +28,7 @@ class Digests:
         self._root = checkout.root
         self.on_disk = cache(self._on_disk)
         self._expand = cache(lambda pattern: globs.expand(checkout.root, pattern))
+        self._installed = hiding_modules.InstalledModules(checkout)
         self._exists = cache(lambda path: os.path.exists(f"{checkout.root}/{path}"))
 
     def of(self, dependency: Dependency, *, fixture: str, variables: Mapping[str, str]) -> str:
@@ -34,6 +36,8 @@ class Digests:
         if kind is Kind.VARIABLE:
             names = sorted(variables.keys() - _SET_BY_ACTIVATION) if name == "*" else [name]
             return sha256(repr([(each, variables.get(each)) for each in names]))
+        if kind is Kind.DOCSTRINGS:
+            return ""  # Finding them is slow, so the memo compares them only once the file has changed.
         if kind is Kind.CASE:
             from baselinekit import casefiles
 
@@ -42,7 +46,7 @@ class Digests:
 
     def changed_since(self, dependency: Dependency, moment_ns: int) -> bool:
         kind, name = dependency
-        if kind in (Kind.VARIABLE, Kind.HIDING_MODULES):
+        if kind in (Kind.VARIABLE, Kind.HIDING_MODULES, Kind.IMPORT_FOLDER):
             return False
         if kind is Kind.OUTSIDE_PROBE and os.path.isdir(name):  # Such as /tmp, which others write to.
             return False
@@ -61,6 +65,11 @@ class Digests:
             if kind is Kind.HIDING_MODULES:
                 candidates = hiding_modules.that_could_hide(name, self._checkout.import_roots)
                 return " ".join(sorted(filter(self._exists, candidates)))
+            if kind is Kind.IMPORT_FOLDER:
+                folders = [name] if name else self._checkout.import_roots
+                return repr([self._installed.hiding_files_in(folder) for folder in folders])
+            if kind is Kind.SIZE_AND_MODE:
+                return f"{path.stat().st_size} {_mode_of(path)}"
             if kind is Kind.FOLDER:
                 return sha256(repr(sorted(set(os.listdir(path)) - {"__pycache__", ".git"})))
             if kind is Kind.GLOB:
@@ -69,7 +78,9 @@ class Digests:
                 )
             if kind is Kind.OUTSIDE:
                 return _identity_and_times(path)
-            return self._of_file(name)
+            if dependency.is_python_source:  # The memo keeps the source under this digest.
+                return self._of_file(name)
+            return f"{self._of_file(name)} {_mode_of(path)}"
         except OSError as error:
             return f"unreadable {error.errno}"
 
@@ -99,9 +110,15 @@ def with_hiding_modules(dependencies: Collection[Dependency]) -> list[Dependency
     return sorted(
         {
             *dependencies,
+            Dependency(Kind.IMPORT_FOLDER, ""),
             *(Dependency(Kind.HIDING_MODULES, each.name) for each in dependencies if each.is_python_source),
         }
     )
+
+
+def _mode_of(path: Path) -> str:
+    """All that git keeps of it."""
+    return "executable" if path.exists() and path.stat().st_mode & stat.S_IXUSR else "plain"
 
 
 def _type_of(path: Path) -> str:

@@ -85,6 +85,9 @@ class Memo:
         functions = dict(files_read.functions)
         for name, then in changed_sources.items():
             old, new = self._read_blob(then), (self._checkout.root / name).read_bytes()
+            docstrings_count = Dependency(Kind.DOCSTRINGS, name) in files_read.dependencies
+            if docstrings_count and source.docstrings(old) != source.docstrings(new):
+                return None
             edited = source.edited_functions(old, new)
             # Without the file's calls, any of its functions may have run.
             if edited is None or any(

@@ -227,5 +227,15 @@ def _statements(source: bytes) -> list[ast.stmt]:
     return []
 
 
+@lru_cache(maxsize=64)
+def docstrings(source: bytes) -> list[str | None]:
+    """That of the module, and of each class and function."""
+    with suppress(*_INVALID):
+        nodes = ast.walk(ast.Module(_parse(decode_source(source)), []))
+        owners = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+        return [ast.get_docstring(node, clean=False) for node in nodes if isinstance(node, owners)]
+    return []
+
+
 def mean_the_same(old: bytes, new: bytes) -> bool:
     return edited_functions(old, new) == []

@@ -33,47 +33,72 @@ def touched_between(
     if not changes and not named:
         return Touched()
     diff, watched = _Diff(project, old, new, named), watchlist.load(project, old)
-    paths_by_fixture: dict[str, set[str]] = defaultdict(set)
+    hits = _Hits()
     for fixture in watched.damaged:  # Nothing is known of what it reads.
-        paths_by_fixture[fixture].add(project.footprint_path(fixture))
-    paths_by_dependency: dict[Dependency, set[str]] = defaultdict(set)
-    fixture_files: set[str] = set()
-    settings_files = _added_though_ignored(project, changes)
-    may_name_more_files = False
-
-    for change in [*changes, *(Change(path, UNHASHED, UNHASHED) for path in named)]:
-        path = change.path
-        if owner := project.fixture_stored_at(path):
-            paths_by_fixture[owner].add(path)
-        elif diff.changes_settings(path) or (change.is_link and _leads_to_fixtures(project, path)):
-            settings_files.add(path)
-            may_name_more_files |= change.is_link or posixpath.basename(path) in config.FILES
-        elif not project.is_object(path):
-            dependencies = list(diff.dependencies_hit(change, watched))
-            is_fixture_file = path.endswith(".py") and project.worktree.is_fixture_file(path)
-            if (dependencies or is_fixture_file) and diff.may_change_behaviour(change):
-                for dependency in dependencies:
-                    paths_by_dependency[dependency].add(path)
-                if is_fixture_file:
-                    fixture_files.add(path)
-
-    if paths_by_dependency or settings_files:
-        from baselinekit.store.view import Store
-
-        footprints = Store(project, old).footprints
-        for fixture, footprint in footprints.items():
-            if paths := settings_files | diff.paths_touching(footprint, paths_by_dependency):
-                paths_by_fixture[fixture] |= paths
-            if any(
-                Dependency(Kind.FILE, file) in paths_by_dependency
-                for file in footprint.declaration.case_files
-            ):
-                fixture_files.update(footprint.declaration.files)
-        if may_name_more_files:
-            fixture_files |= set(project.worktree.fixture_files()) - declaring_files(footprints.values())
-    return Touched(
-        {name: tuple(sorted(paths)) for name, paths in paths_by_fixture.items()}, frozenset(fixture_files)
+        hits.by_fixture[fixture].add(project.footprint_path(fixture))
+    hits.of_every_fixture |= _added_though_ignored(project, changes) | _hiding_installed_modules(
+        project, changes
     )
+    for change in [*changes, *(Change(path, UNHASHED, UNHASHED) for path in named)]:
+        _note_hits(hits, project, change, diff, watched)
+    if hits.by_dependency or hits.of_every_fixture:
+        _look_up_in_footprints(hits, project, old, diff)
+    paths_by_fixture = {name: tuple(sorted(paths)) for name, paths in hits.by_fixture.items()}
+    return Touched(paths_by_fixture, frozenset(hits.fixture_files))
+
+
+class _Hits:
+    """The changed paths that matter, by what they matter to."""
+
+    def __init__(self) -> None:
+        self.by_fixture: dict[str, set[str]] = defaultdict(set)
+        self.by_dependency: dict[Dependency, set[str]] = defaultdict(set)
+        self.of_every_fixture: set[str] = set()
+        self.fixture_files: set[str] = set()
+        self.may_name_more_files = False
+        """Whether other files may now be fixture files."""
+
+
+def _note_hits(hits: _Hits, project: Project, change: Change, diff: "_Diff", watched: Watchlist) -> None:
+    path = change.path
+    if owner := project.fixture_stored_at(path):
+        hits.by_fixture[owner].add(path)
+    elif diff.changes_settings(path) or (change.is_link and _leads_to_fixtures(project, path)):
+        hits.of_every_fixture.add(path)
+        hits.may_name_more_files |= change.is_link or posixpath.basename(path) in config.FILES
+    elif not project.is_object(path):
+        dependencies = list(diff.dependencies_hit(change, watched))
+        is_fixture_file = path.endswith(".py") and project.worktree.is_fixture_file(path)
+        if (dependencies or is_fixture_file) and not diff.may_change_behaviour(change):
+            # Comments and docstrings count only for a fixture that has the file as a probe or under a glob.
+            dependencies = [each for each in dependencies if each.kind is not Kind.FILE]
+            is_fixture_file = is_fixture_file and bool(dependencies)
+        for dependency in dependencies:
+            hits.by_dependency[dependency].add(path)
+        if is_fixture_file:
+            hits.fixture_files.add(path)
+
+
+def _look_up_in_footprints(hits: _Hits, project: Project, tree: str, diff: "_Diff") -> None:
+    from baselinekit.store.view import Store
+
+    footprints = Store(project, tree).footprints
+    for fixture, footprint in footprints.items():
+        if paths := hits.of_every_fixture | diff.paths_touching(footprint, hits.by_dependency):
+            hits.by_fixture[fixture] |= paths
+        declaration = footprint.declaration
+        if any(Dependency(Kind.FILE, file) in hits.by_dependency for file in declaration.case_files):
+            hits.fixture_files.update(declaration.files)
+    if hits.may_name_more_files:
+        hits.fixture_files |= set(project.worktree.fixture_files()) - declaring_files(footprints.values())
+
+
+def _hiding_installed_modules(project: Project, changes: Sequence[Change]) -> set[str]:
+    """Footprints name no installed module, so any fixture may import the one that a new file hides."""
+    added = [each.path for each in changes if not each.old and not project.is_data_of_store(each.path)]
+    if not added:
+        return set()
+    return set(filter(hiding_modules.InstalledModules(project.worktree).may_be_hidden_by, added))
 
 
 def _added_though_ignored(project: Project, changes: Sequence[Change]) -> set[str]:
@@ -120,7 +145,10 @@ class _Diff:
         for pattern in watched.globs:
             if globs.matches(pattern, change.path):
                 yield Dependency(Kind.GLOB, pattern)
-        if not change.is_edit:
+        if change.is_edit:
+            if change.path in watched.probes:  # Only the memo knows whether more than its existence counts.
+                yield Dependency(Kind.PROBE, change.path)
+        else:
             yield from self._hit_by_existence(change.path, watched)
             if change.new and change.path.endswith(".py"):
                 for file in hiding_modules.hidden_by(

@@ -4,8 +4,6 @@ import cProfile
 import ctypes
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import CodeType
 
 SEES_THREADS = sys.version_info >= (3, 12)
@@ -37,17 +35,17 @@ class Calls:
             self._thread = threading.get_ident()
             self._switch(True)
 
-    @contextmanager
-    def switched(self, is_on: bool) -> Iterator[None]:
-        """Before Python 3.12, seeing calls doubles the time of an installed package's import."""
-        if sys.version_info >= (3, 12) or is_on == self._is_on or threading.get_ident() != self._thread:
-            yield
+    @property
+    def is_costly(self) -> bool:
+        """Whether a profiler is seeing this thread's calls, as before Python 3.12. That doubles an import's time."""
+        if sys.version_info >= (3, 12):
+            return False
         else:
+            return self._is_on and threading.get_ident() == self._thread
+
+    def switch(self, is_on: bool) -> None:
+        if sys.version_info < (3, 12) and is_on != self._is_on and threading.get_ident() == self._thread:
             self._switch(is_on)
-            try:
-                yield
-            finally:
-                self._switch(not is_on)
 
     if sys.version_info < (3, 12):
 

@@ -20,12 +20,19 @@ class Event(str, Enum):
     PROBED = "probed"
     """The project tested for its existence."""
     PROBED_BY_LIBRARY = "probed by a library"
+    SIZE_OR_MODE_READ = "size or mode read"
+    PROBED_BY_SUBPROCESS = "probed by a subprocess"
     LINKS_FOLLOWED = "links followed"
     """Only the links on the way to it count."""
     IMPORTED = "imported"
     """Python source, of which only the functions that ran count."""
     SOURCE_USED = "source used"
     """Python source that counts whole, since it ran in a way that hides its calls."""
+    TEXT_READ = "text read"
+    """Python source that was data, so that its comments count too."""
+    DOCSTRING_READ = "docstring read"
+    IMPORTED_FROM = "imported from"
+    """A folder that was on the import path."""
     OPENED = "opened"
     """A system call opened it. That may be a READ as well, or native code's doing."""
     OPENED_BY_SUBPROCESS = "opened by a subprocess"
@@ -36,16 +43,27 @@ class Event(str, Enum):
     FUNCTIONS_RAN = "functions ran"
     """Comes with their first lines."""
 
+    # These name a path too, and are counted. What the system did more often than Python asked, native code did.
+    SYSTEM_LISTED = "system listed"
+    PYTHON_LISTED = "Python listed"
+    SYSTEM_PROBED = "system probed"
+    PYTHON_PROBED = "Python probed"
+
     # These name a glob or a variable.
     GLOB_DECLARED = "glob declared"
     VARIABLE_READ = "variable read"
 
     # These name nothing.
+    TRACER_STARTED = "tracer started"
+    TRACER_STOPPED = "tracer stopped"
     SUBPROCESS_STARTED = "subprocess started"
     CALLS_HIDDEN = "calls hidden"
     """Functions may have run unseen: in another thread, a forked worker or compiled code."""
     SYSCALLS_WATCHED = "system calls watched"
     SYSCALL_UNREADABLE = "system call unreadable"
+
+
+COUNTED = (Event.SYSTEM_LISTED, Event.PYTHON_LISTED, Event.SYSTEM_PROBED, Event.PYTHON_PROBED)
 
 
 def kind_of_open(path: str, flags: int) -> Event:
@@ -61,7 +79,7 @@ class EventFile:
 
     def note(self, event: Event, name: str = "", lines: tuple[int, ...] = ()) -> None:
         row = (event, name, lines)
-        if row not in self._noted:
+        if row not in self._noted or event in COUNTED:
             self._noted.add(row)
             os.write(self._file, json.dumps(row).encode() + b"\n")
 

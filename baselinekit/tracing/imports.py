@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 
 from baselinekit.tracing import tracer
+from baselinekit.tracing.callers import Caller
 from baselinekit.tracing.events import Event
-from baselinekit.tracing.tracer import Caller
 
 
 def note_failed_import(name: str, searched: Sequence[str]) -> None:

@@ -5,11 +5,14 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 from baselinekit.model.dependencies import Dependency, Kind
 from baselinekit.model.measurements import FilesRead
-from baselinekit.tracing.events import Event, read_events, rows
+from baselinekit.tracing import introspection
+from baselinekit.tracing.events import COUNTED, Event, read_events, rows
 from baselinekit.tracing.places import Places
 
 NATIVE_SOURCES = "**/*.{c,cc,cpp,cxx,cu,cuh,h,hpp,hip,metal,mm,pyx,pxd,rs}"
@@ -23,6 +26,8 @@ _READING = {
     Event.LISTED,
     Event.IMPORTED,
     Event.SOURCE_USED,
+    Event.TEXT_READ,
+    Event.SIZE_OR_MODE_READ,
 }
 
 Events = Mapping[Event, set[str]]
@@ -30,7 +35,10 @@ Events = Mapping[Event, set[str]]
 
 
 def files_read_by(folder: str, places: Places) -> FilesRead:
-    return _summed_up(*_by_kind(read_events(folder)), places)
+    events, first_lines = _by_kind(read_events(folder))
+    for kind, path in introspection.reads_in(_sources_that_ran(events, first_lines, places)):
+        events[Event.DOCSTRING_READ if kind is Kind.DOCSTRINGS else Event.TEXT_READ].add(path)
+    return _summed_up(events, first_lines, places)
 
 
 def files_read_so_far(
@@ -57,14 +65,24 @@ def _summed_up(events: Events, first_lines: Mapping[str, list[int]], places: Pla
     folders = {
         path for path in events[Event.LISTED] if os.path.isdir(path) and not path.endswith("__pycache__")
     }
+    texts = _read_as_text(events) & files
+    docstrings = (events[Event.DOCSTRING_READ] & files) - texts
+    sized = _sized(events, files)
+    # A footprint says by a probe that any edit to the file may count.
+    probes_of_content = {path for path in texts | docstrings | sized if places.in_repository(_real(path))}
     paths_by_kind = {
         Kind.FILE: files,
         Kind.FOLDER: folders,
-        Kind.PROBE: _paths_probed(events, files, folders, places),
+        Kind.PROBE: _paths_probed(events, files, folders, places) | probes_of_content,
+        Kind.TEXT: texts,
+        Kind.DOCSTRINGS: docstrings,
+        Kind.SIZE_AND_MODE: sized,
         Kind.CASE: events[Event.CASE_USED],
     }
     dependencies = {Dependency(Kind.VARIABLE, name) for name in events[Event.VARIABLE_READ]}
     dependencies |= {Dependency(Kind.GLOB, pattern) for pattern in events[Event.GLOB_DECLARED]}
+    for name in filter(None, map(places.in_repository, events[Event.IMPORTED_FROM])):
+        dependencies.add(Dependency(Kind.IMPORT_FOLDER, name))
     for kind, paths in paths_by_kind.items():
         for path in paths:
             dependencies.update(_dependencies_on(kind, path, places))
@@ -86,12 +104,24 @@ def _summed_up(events: Events, first_lines: Mapping[str, list[int]], places: Pla
 def _by_kind(contents: bytes) -> tuple[dict[Event, set[str]], dict[str, list[int]]]:
     events: dict[Event, set[str]] = defaultdict(set)
     first_lines: dict[str, list[int]] = defaultdict(list)
+    counts: dict[Event, Counter[str]] = defaultdict(Counter)
     for event, name, lines in rows(contents):
         if event in _READING and name in events[Event.WRITTEN]:
             continue  # What the process wrote before it read it is no input.
-        events[event].add(name)
+        if event not in COUNTED:
+            events[event].add(name)
+        elif events[Event.TRACER_STARTED] and not events[Event.TRACER_STOPPED]:
+            counts[event][name] += 1
         if event is Event.FUNCTIONS_RAN:
             first_lines[name] = sorted({*first_lines[name], *lines})
+    listed_natively = counts[Event.SYSTEM_LISTED] - counts[Event.PYTHON_LISTED]
+    events[Event.LISTED] |= listed_natively.keys() - events[Event.WRITTEN]
+    probed_natively = counts[Event.SYSTEM_PROBED] - counts[Event.PYTHON_PROBED]
+    probed = events[Event.PROBED_BY_SUBPROCESS] - _imported_by_subprocess(events) | probed_natively.keys()
+    probed = {path for path in probed - events[Event.WRITTEN] if "__pycache__" not in path}
+    # What was taken from the answer cannot be told.
+    events[Event.PROBED] |= probed
+    events[Event.SIZE_OR_MODE_READ] |= probed
     return events, first_lines
 
 
@@ -100,8 +130,44 @@ def _saw_syscalls(events: Events) -> bool:
 
 
 def _counted_whole(events: Events) -> set[str]:
-    paths = events[Event.SOURCE_USED] | events[Event.OPENED_BY_SUBPROCESS]
-    return {re.sub(r"__pycache__/([^/.]+)\.[^/]*pyc$", r"\1.py", path) for path in paths}
+    paths = events[Event.SOURCE_USED] | events[Event.TEXT_READ] | events[Event.OPENED_BY_SUBPROCESS]
+    return set(map(_source_of, paths))
+
+
+def _source_of(path: str) -> str:
+    return re.sub(r"__pycache__/([^/.]+)\.[^/]*pyc$", r"\1.py", path)
+
+
+def _imported_by_subprocess(events: Events) -> set[str]:
+    """An import first tries to open the bytecode."""
+    return {_source_of(path) for path in events[Event.OPENED_BY_SUBPROCESS] if path.endswith(".pyc")}
+
+
+def _read_as_text(events: Events) -> set[str]:
+    paths = events[Event.TEXT_READ] | (events[Event.OPENED_BY_SUBPROCESS] - _imported_by_subprocess(events))
+    if not _saw_syscalls(events):
+        paths |= events[Event.NAMED_IN_COMMAND]
+    return {path for path in paths if path.endswith(".py")}
+
+
+def _sized(events: Events, files: set[str]) -> set[str]:
+    """The files whose size or mode was read, less those that count byte for byte anyway."""
+    paths = events[Event.SIZE_OR_MODE_READ] - events[Event.WRITTEN] - events[Event.CASE_FILE_PARSED]
+    return {path for path in paths if (path.endswith(".py") or path not in files) and os.path.isfile(path)}
+
+
+def _sources_that_ran(
+    events: Events, first_lines: Mapping[str, list[int]], places: Places
+) -> dict[str, introspection.Source]:
+    whole, sources = _counted_whole(events), {}
+    only_data = events[Event.TEXT_READ] - events[Event.SOURCE_USED] - events[Event.IMPORTED]
+    for path in (events[Event.IMPORTED] | events[Event.FUNCTIONS_RAN] | whole) - only_data:
+        if path.endswith(".py") and places.in_repository(path):
+            calls_are_known = path in events[Event.IMPORTED] and not events[Event.CALLS_HIDDEN]
+            ran = first_lines.get(path, []) if calls_are_known and path not in whole else None
+            with suppress(OSError):
+                sources[path] = introspection.Source(Path(path).read_bytes(), ran)
+    return sources
 
 
 def _files_read(events: Events) -> set[str]:

@@ -1,11 +1,12 @@
-"""Seeing every file that a key's process and its descendants open, on Linux.
+"""Seeing every file that a key's process and its descendants open or test for, on Linux.
 
-A seccomp filter pauses each `open` until the parent has read its path. That covers C's `fopen`,
+A seccomp filter pauses each `open` and `stat` until the parent has read its path. That covers C's `fopen`,
 Rust, and subprocesses, and unlike inotify it says whose call it was. Nothing is ever refused.
 """
 
 import ctypes
 import fcntl
+import importlib._bootstrap_external
 import os
 import re
 import signal
@@ -26,36 +27,36 @@ class _SyscallNumbers(NamedTuple):
     openat: int
     execve: int
     open: int
+    fstatat: int
+    statx: int
+    faccessat: int
+    old_probes: tuple[int, ...] = ()
+    """`stat`, `lstat` and `access`, which take no descriptor."""
 
 
 _MACHINES = {
-    "x86_64": _SyscallNumbers(0xC000003E, 317, 257, 59, 2),
-    "aarch64": _SyscallNumbers(0xC00000B7, 277, 56, 221, 56),
+    "x86_64": _SyscallNumbers(0xC000003E, 317, 257, 59, 2, 262, 332, 269, (4, 6, 21)),
+    "aarch64": _SyscallNumbers(0xC00000B7, 277, 56, 221, 56, 79, 291, 48),
 }
 _NUMBERS = _MACHINES.get(os.uname().machine)
-_OPENAT2 = 437
+_OPENAT2, _FACCESSAT2 = 437, 439
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
-_AT_FDCWD = -100
+_AT_FDCWD, _AT_EMPTY_PATH = -100, 0x1000
+UNWATCHED = 0x7FFFFFF0
+"""A `dir_fd` that lets a `stat` pass without a pause. The system ignores it when the path is absolute."""
 _RELEASE = tuple(int(part) for part in re.findall(r"\d+", os.uname().release)[:2])
 _LIBC = ctypes.CDLL(None)
+
+is_installed = False
 
 
 def install() -> int | None:
     """Start pausing this process's calls. Returns the descriptor to `answer` on, or None where that is not possible."""
+    global is_installed
     if sys.platform != "linux" or _NUMBERS is None or _RELEASE < (5, 8):
         return None
-    load, jump_if_equal, finish, allow, notify = 0x20, 0x15, 0x06, 0x7FFF0000, 0x7FC00000
-    watched = [_NUMBERS.openat, _NUMBERS.open, _NUMBERS.execve, _OPENAT2]
-    # A BPF program: allow other architectures' calls, and notify of the watched ones.
-    steps = [
-        (load, 0, 0, 4),
-        (jump_if_equal, 0, len(watched) + 1, _NUMBERS.architecture),
-        (load, 0, 0, 0),
-        *((jump_if_equal, len(watched) - at, 0, number) for at, number in enumerate(watched)),
-        (finish, 0, 0, allow),
-        (finish, 0, 0, notify),
-    ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    steps = _filter(_NUMBERS)
+    code = ctypes.create_string_buffer(b"".join(steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
     word = ctypes.c_long
     no_new_privileges, set_filter, keep_speculation, new_listener = 38, 1, 4, 8
@@ -69,7 +70,60 @@ def install() -> int | None:
     with suppress(OSError):
         fcntl.ioctl(listener, _SET_FLAGS, 1)  # Hand over on the same core, from Linux 6.6.
     _restart_interrupted_opens()
+    _let_imports_pass()
+    is_installed = True
     return listener
+
+
+class _Step(NamedTuple):
+    """An instruction of BPF. A jump names a label, or else goes on with the next step."""
+
+    operation: int
+    value: int
+    if_so: str = ""
+    if_not: str = ""
+    label: str = ""
+
+
+def _filter(numbers: _SyscallNumbers) -> list[bytes]:
+    load, equals, has_bits, finish = 0x20, 0x15, 0x45, 0x06
+    number, architecture, first_argument, third_argument, fourth_argument = 0, 4, 16, 32, 40
+    always = (numbers.openat, numbers.open, numbers.execve, _OPENAT2, *numbers.old_probes)
+    steps = [
+        _Step(load, architecture),
+        _Step(equals, numbers.architecture, if_not="allow"),
+        _Step(load, number),
+        *(_Step(equals, each, if_so="notify") for each in always),
+        _Step(equals, numbers.faccessat, if_so="descriptor"),
+        _Step(equals, _FACCESSAT2, if_so="descriptor"),
+        _Step(equals, numbers.statx, if_so="statx"),
+        _Step(equals, numbers.fstatat, if_not="allow"),
+        # With this flag, the call is about a file that is open already.
+        _Step(load, fourth_argument),
+        _Step(has_bits, _AT_EMPTY_PATH, if_so="allow", if_not="descriptor"),
+        _Step(load, third_argument, label="statx"),
+        _Step(has_bits, _AT_EMPTY_PATH, if_so="allow"),
+        _Step(load, first_argument, label="descriptor"),
+        _Step(equals, UNWATCHED, if_not="notify"),
+        _Step(finish, 0x7FFF0000, label="allow"),
+        _Step(finish, 0x7FC00000, label="notify"),
+    ]
+    places = {step.label: at for at, step in enumerate(steps)}
+    packed = []
+    for at, step in enumerate(steps):
+        skips = [places[label] - at - 1 if label else 0 for label in (step.if_so, step.if_not)]
+        packed.append(struct.pack("HBBI", step.operation, *skips, step.value))
+    return packed
+
+
+def _let_imports_pass() -> None:
+    """Each import makes several calls of `stat`, and the tracer knows better which of them count."""
+    stat = os.stat
+
+    def unwatched_stat(path: str) -> os.stat_result:
+        return stat(path if os.path.isabs(path) else os.path.join(os.getcwd(), path), dir_fd=UNWATCHED)
+
+    vars(importlib._bootstrap_external)["_path_stat"] = unwatched_stat
 
 
 def _restart_interrupted_opens() -> None:
@@ -117,39 +171,48 @@ def _note_call(process: Watched, thread: int, number: int, args: list[int]) -> N
     try:
         path, flags = _path_and_flags(thread, number, args)
         path = event_file.absolute(path)
-        if not process.places.is_system(path):
-            _note(
-                event_file,
-                path,
-                flags,
-                by_subprocess=not os.path.exists(f"/proc/{process.pid}/task/{thread}"),
-            )
+        if process.places.is_system(path):
+            return
+        by_subprocess = not os.path.exists(f"/proc/{process.pid}/task/{thread}")
+        if flags is not None:
+            _note_open(process, path, flags, by_subprocess=by_subprocess)
+        elif process.places.in_repository(path):
+            event_file.note(Event.PROBED_BY_SUBPROCESS if by_subprocess else Event.SYSTEM_PROBED, path)
     except PermissionError:
         event_file.note(Event.SYSCALL_UNREADABLE)
     except (OSError, OverflowError):
         pass  # A bad pointer or descriptor, which the call itself will now report.
 
 
-def _note(event_file: EventFile, path: str, flags: int, *, by_subprocess: bool) -> None:
-    event = kind_of_open(path, flags)
+def _note_open(process: Watched, path: str, flags: int, *, by_subprocess: bool) -> None:
+    note, event = process.event_file.note, kind_of_open(path, flags)
     is_listing = flags & os.O_DIRECTORY
     if event is not Event.READ:
-        event_file.note(event, path)
+        note(event, path)
     elif by_subprocess:
-        event_file.note(Event.LISTED if is_listing else Event.OPENED_BY_SUBPROCESS, path)
-    elif not is_listing and not path.endswith((".py", ".pyc")):
-        # Of the process's own listings and source files, the tracer inside it knows which count.
-        event_file.note(Event.OPENED, path)
+        note(Event.LISTED if is_listing else Event.OPENED_BY_SUBPROCESS, path)
+    elif is_listing:
+        if process.places.in_repository(path):
+            note(Event.SYSTEM_LISTED, path)
+    elif not path.endswith((".py", ".pyc")):
+        note(Event.OPENED, path)
+    elif path.endswith(".py") and not flags & os.O_CLOEXEC:
+        # Python always sets that flag. Of the source files that it opens, the tracer knows which count.
+        note(Event.TEXT_READ, path)
 
 
-def _path_and_flags(thread: int, number: int, args: list[int]) -> tuple[str, int]:
+def _path_and_flags(thread: int, number: int, args: list[int]) -> tuple[str, int | None]:
+    """A call that opens nothing has no flags."""
     assert _NUMBERS
-    if number not in (_NUMBERS.openat, _OPENAT2):  # Give `open` and `execve` the arguments of `openat`.
-        args = [_AT_FDCWD, args[0], 0 if number == _NUMBERS.execve else args[1]]
+    takes_no_descriptor = number in (_NUMBERS.execve, _NUMBERS.open, *_NUMBERS.old_probes)
+    if takes_no_descriptor and number != _NUMBERS.openat:
+        args = [_AT_FDCWD, *args]
+    flags = {_NUMBERS.openat: args[2], _NUMBERS.open: args[2], _NUMBERS.execve: 0}.get(number)
     memory = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
     try:
         path = os.fsdecode(os.pread(memory, 4096, args[1]).partition(b"\0")[0])
-        flags = struct.unpack("Q", os.pread(memory, 8, args[2]))[0] if number == _OPENAT2 else args[2]
+        if number == _OPENAT2:
+            [flags] = struct.unpack("Q", os.pread(memory, 8, args[2]))
     finally:
         os.close(memory)
     if not path.startswith("/"):

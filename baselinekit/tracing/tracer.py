@@ -1,31 +1,29 @@
 """Noting what a key's process depends on, as far as Python can see."""
 
 import fcntl
+import glob
 import inspect
+import linecache
 import os
 import pathlib
+import posix
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from enum import Enum, auto
+from contextlib import contextmanager, suppress
+from functools import wraps
 from types import CodeType, FrameType
 from typing import Any
 
-from baselinekit.tracing import calls
+from baselinekit.tracing import callers, calls, syscalls
+from baselinekit.tracing.callers import Caller
 from baselinekit.tracing.events import Event, EventFile, kind_of_open
 from baselinekit.tracing.patching import Patches
-from baselinekit.tracing.places import BASELINEKIT, STDLIB, Places
+from baselinekit.tracing.places import Places
 
-_IMPORT_MACHINERY = (
-    "<frozen importlib",
-    "<frozen zipimport",
-    *(STDLIB + name for name in ("importlib/metadata", "linecache.py", "inspect.py")),
-)
-_PYTESTS_SEARCH = ("/_pytest/pathlib.py", "/_pytest/main.py", "/_pytest/python.py")
-"""These go through every folder on the way to a test file."""
 MOST_SOURCES_READ_AS_DATA = 50
-"""A project that reads more Python files as text is scanning itself, as transformers does for its imports."""
+"""A package whose import reads more Python files as text is scanning itself, as transformers does."""
 # Libraries read these to find their caches and programs. They count only when the project reads them.
 _EVERYDAY_VARIABLES = (
     "PATH",
@@ -46,13 +44,6 @@ _running: "Tracer | None" = None
 _paused = threading.local()
 
 
-class Caller(Enum):
-    PROJECT = auto()
-    LIBRARY = auto()
-    PYTHON = auto()
-    """Python itself, as it imports a module or looks up source."""
-
-
 class Tracer:
     def __init__(self, places: Places, folder: str) -> None:
         self.places = places
@@ -61,7 +52,13 @@ class Tracer:
         self.note, self._absolute = self.event_file.note, self.event_file.absolute
         self.temporary_paths: list[str] = []
         """The files and folders that the project had `tempfile` make."""
-        self._source_read_as_text: dict[Caller, set[str]] = {caller: set() for caller in Caller}
+        self._scanned: set[str] = set()
+        """The Python files that were read as data while a package was being imported."""
+        self._read_by_tools: set[str] = set()
+        """Those that Python, pytest or a compiler read."""
+        self._first_definitions: dict[str, int] = {}
+        """For each imported file that defines functions, a line before which it has none."""
+        self._import_path: list[str] = []
         self._calls: calls.Calls | None = None
         self._has_started_subprocess = False
         self._compiled_texts: set[bytes] = set()
@@ -74,8 +71,25 @@ class Tracer:
         self._calls = calls.Calls()
         self._patches.callback(self._calls.close)
 
-    def seeing_calls(self, is_on: bool) -> AbstractContextManager[None]:
-        return self._calls.switched(is_on) if self._calls else nullcontext()
+    @contextmanager
+    def seeing_calls(self, is_on: bool) -> Iterator[None]:
+        """Calls go unseen only while the project has no function yet that could be called."""
+        if not self._calls:
+            yield
+        elif is_on or not self._calls.is_costly or self._project_has_functions():
+            if is_on:
+                self._calls.switch(True)
+            yield
+        else:
+            self._calls.switch(False)
+            try:
+                yield
+            finally:
+                self._calls.switch(True)
+
+    def _project_has_functions(self) -> bool:
+        lines = {frame.f_code.co_filename: frame.f_lineno for frame in callers.frames()}
+        return any(lines.get(path, first) >= first for path, first in self._first_definitions.items())
 
     def start(self) -> None:
         global _running
@@ -90,6 +104,9 @@ class Tracer:
         observe(self._patches, type(os.environ), "__iter__", lambda _: self._on_variable("*"))
         # TorchScript, Triton and their like read a function's source and never call it.
         observe(self._patches, inspect, "findsource", self._on_source_lookup)
+        observe(self._patches, linecache, "getlines", self._on_lines_lookup)
+        observe(self._patches, inspect, "getdoc", self._on_docstring_lookup)
+        self.note(Event.TRACER_STARTED)
         _running = self
 
     def _listen_to_audit_events(self) -> None:
@@ -100,7 +117,7 @@ class Tracer:
             "os.rename": lambda _, target, *rest: self.note_path(Event.WRITTEN, target),
             "os.mkdir": self._on_mkdir,
             "ctypes.dlopen": self._on_dlopen,
-            "import": lambda _, extension_file, *rest: self.note_path(Event.READ, extension_file),
+            "import": self._on_import,
             "exec": lambda code: self._on_exec(code, by=sys._getframe(2)),
             "compile": self._on_compile,
             "subprocess.Popen": lambda _, words, *rest: self._on_subprocess(words),
@@ -114,7 +131,12 @@ class Tracer:
             handlers["sys.setprofile"] = self._on_profiler
 
         def audit(event: str, args: tuple[Any, ...]) -> None:
-            if event in handlers and current() is self:
+            if event not in handlers or _running is not self:
+                return
+            if event in ("os.listdir", "os.scandir"):
+                with _harmlessly():
+                    self._count(Event.PYTHON_LISTED, _name_of_folder(args[0]))
+            if current():
                 with _harmlessly():
                     handlers[event](*args)
 
@@ -124,23 +146,46 @@ class Tracer:
     def _watch_unaudited_calls(self) -> None:
         """These raise no audit event, or one that leaves `dir_fd` out."""
         observers: dict[str, Callable[..., None]] = {
-            **dict.fromkeys(("stat", "lstat", "access"), self._on_probe),
+            "stat": self._on_stat,
+            "lstat": self._on_stat,
+            "access": self._on_access,
             "readlink": self._on_readlink,
             "open": self._on_open_at,
         }
         for name, observer in observers.items():
             original = getattr(os, name)
+            if syscalls.is_installed and name in ("stat", "lstat", "access"):
+                self._patches.replace(os, name, self._told_from_native_probes(original))
             observe(self._patches, os, name, observer)
             for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
                 if original in functions:
                     functions.add(getattr(os, name))
                     self._patches.callback(functions.discard, getattr(os, name))
-        if accessor := getattr(pathlib, "_NormalAccessor", None):  # Python 3.10 keeps its own copy.
-            self._patches.replace(accessor, "stat", staticmethod(os.stat))
+            for owner, attribute in _copies_of(getattr(posix, name)):
+                self._patches.replace(owner, attribute, staticmethod(getattr(os, name)))
+
+    def _told_from_native_probes(self, probe: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(probe, updated=())
+        def told(path: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> Any:
+            if dir_fd is None and not isinstance(path, int) and os.path.isabs(path):
+                dir_fd = syscalls.UNWATCHED
+            elif _running is self and not isinstance(path, int):
+                with _harmlessly():
+                    self._count(Event.PYTHON_PROBED, _from_descriptor(path, dir_fd))
+            return probe(path, *args, dir_fd=dir_fd, **kwargs)
+
+        return told
+
+    def _count(self, event: Event, name: str) -> None:
+        """Also while the tracer is paused, since the system calls go on being watched."""
+        if syscalls.is_installed and self.places.in_repository(path := self._absolute(name)):
+            self.note(event, path)
 
     def stop(self) -> None:
         global _running
         _running = None
+        self.note(Event.TRACER_STOPPED)
+        self._note_import_path()
         self._note_calls(self._calls.stop() if self._calls else [])
         if not self._calls or self._calls.missed_threads():
             self.note(Event.CALLS_HIDDEN)
@@ -150,6 +195,7 @@ class Tracer:
 
     def note_calls_so_far(self) -> None:
         """Call while paused."""
+        self._note_import_path()
         if self._calls:
             self._note_calls(self._calls.take())
 
@@ -161,11 +207,8 @@ class Tracer:
         self._note_functions(codes)
 
     def sources_read_as_text(self) -> frozenset[str]:
-        read = self._source_read_as_text
-        by_each = (read[Caller.PROJECT], read[Caller.LIBRARY])
-        return frozenset(
-            path for paths in by_each if len(paths) <= MOST_SOURCES_READ_AS_DATA for path in paths
-        )
+        """Those that the event file does not name yet."""
+        return frozenset(self._scanned if len(self._scanned) <= MOST_SOURCES_READ_AS_DATA else ())
 
     def note_path(self, event: Event, name: Any) -> None:
         """`name` is whatever the user's code passed for a path."""
@@ -178,18 +221,17 @@ class Tracer:
         self.note(Event.SOURCE_USED if is_rewritten else Event.IMPORTED, path)
         if not self.places.in_repository(path):
             self._imported_copies.append(source)
+        if definition := re.search(rb"\b(def|lambda)\b", source):
+            self._first_definitions[path] = source.count(b"\n", 0, definition.start()) + 1
 
     def caller(self, *, behind_imports: bool = False) -> Caller:
-        """Whose code is running. `behind_imports` looks past the import machinery, for who began the import."""
-        frame: FrameType | None = sys._getframe(1)
-        while frame:
-            file = frame.f_code.co_filename
-            if not behind_imports and _is_import_machinery(file):
-                return Caller.PYTHON
-            if not _is_pythons_or_ours(file):
-                return Caller.PROJECT if self.places.in_repository(file) else Caller.LIBRARY
-            frame = frame.f_back
-        return Caller.PYTHON
+        return callers.caller(self.places, behind_imports=behind_imports)
+
+    def _note_import_path(self) -> None:
+        if sys.path != self._import_path:
+            self._import_path = list(sys.path)
+            for folder in self._import_path:
+                self.note_path(Event.IMPORTED_FROM, folder)
 
     def _note_functions(self, codes: list[CodeType]) -> None:
         first_lines: dict[str, set[int]] = {}
@@ -202,12 +244,9 @@ class Tracer:
                 self.note(Event.FUNCTIONS_RAN, path, tuple(sorted(lines)))
 
     def _note_text_that_was_data(self) -> None:
-        read = self._source_read_as_text
-        if self._has_started_subprocess:  # It may have run a copy.
-            paths = read[Caller.PROJECT] | read[Caller.LIBRARY]
-        else:
-            paths = read[Caller.PROJECT] if len(read[Caller.PROJECT]) <= MOST_SOURCES_READ_AS_DATA else set()
-        for path in paths:
+        for path in self.sources_read_as_text():
+            self.note(Event.TEXT_READ, path)
+        for path in self._scanned if self._has_started_subprocess else ():  # It may have run a copy.
             self.note(Event.SOURCE_USED, path)
 
     def _note_text_that_ran(self) -> None:
@@ -218,7 +257,7 @@ class Tracer:
             return
         # A library may have read thousands of files, and run as many short texts.
         longest, all_texts = max(map(len, texts)), b"\0".join(texts)
-        for path in set().union(*self._source_read_as_text.values()):
+        for path in self._scanned | self._read_by_tools:
             with suppress(OSError), open(path, "rb") as file:
                 source = file.read().replace(b"\r\n", b"\n").strip()
                 if 0 < len(source) <= longest and source in all_texts:
@@ -241,9 +280,36 @@ class Tracer:
             if mode is not None:
                 self._on_probe(path)
         elif path.endswith(".py"):
-            self._source_read_as_text[self.caller()].add(path)
+            self._on_source_read(path)
         else:
             self.note(Event.READ, path)
+
+    def _on_source_read(self, path: str) -> None:
+        if not callers.takes_source_as_data(self.places):
+            self._read_by_tools.add(path)
+        elif callers.is_importing_a_package() and self.caller() is not Caller.PYTHON:
+            self._scanned.add(path)
+        else:
+            self.note(Event.TEXT_READ, path)
+
+    def _on_lines_lookup(self, filename: str, *_: object, **__: object) -> None:
+        """All of `inspect` and `traceback` come through here, whether or not the file was read before."""
+        if filename.endswith(".py") and callers.takes_source_as_data(self.places):
+            self.note_path(Event.TEXT_READ, filename)
+
+    def _on_docstring_lookup(self, thing: Any) -> None:
+        """For a library that asks. What the project's own code asks for is found in its source."""
+        if self.caller() is Caller.LIBRARY and callers.takes_source_as_data(self.places):
+            thing = inspect.unwrap(thing)
+            if not (inspect.isroutine(thing) or inspect.isclass(thing) or inspect.ismodule(thing)):
+                thing = type(thing)
+            for owner in getattr(thing, "__mro__", [thing]):  # A class may inherit its docstring.
+                with suppress(TypeError):
+                    self.note_path(Event.DOCSTRING_READ, inspect.getfile(owner))
+
+    def _on_import(self, _: str, extension_file: str | None, *__: object) -> None:
+        self.note_path(Event.READ, extension_file)
+        self._note_import_path()
 
     def _on_open_at(self, path: Any, flags: int, *_: object, dir_fd: int | None = None, **__: object) -> None:
         if dir_fd is not None:
@@ -255,8 +321,7 @@ class Tracer:
 
     def _on_listing(self, name: Any) -> None:
         if self.caller() is not Caller.PYTHON:
-            name = _path_of(name) if isinstance(name, int) else name
-            self.note_path(Event.LISTED, "." if name is None else name)
+            self.note_path(Event.LISTED, _name_of_folder(name))
 
     def _on_mkdir(self, path: Any, *_: object) -> None:
         if not os.path.lexists(path):
@@ -274,19 +339,29 @@ class Tracer:
         if "/" in str(name):  # The system's loader looks for a bare name in its own folders.
             self.note_path(Event.READ, name)
 
-    def _on_probe(self, path: Any, *_: object, dir_fd: int | None = None, **__: object) -> None:
+    def _on_stat(self, path: Any, *, dir_fd: int | None = None, **_: object) -> None:
+        self._on_probe(_from_descriptor(path, dir_fd), callers.sees_size_and_mode)
+
+    def _on_access(self, path: Any, mode: int, *, dir_fd: int | None = None, **_: object) -> None:
+        self._on_probe(_from_descriptor(path, dir_fd), lambda: mode != os.F_OK)
+
+    def _on_probe(self, name: str, sees_size_or_mode: Callable[[], bool] = lambda: False) -> None:
         caller = self.caller()
-        if caller is not Caller.PYTHON:
-            event = Event.PROBED if caller is Caller.PROJECT else Event.PROBED_BY_LIBRARY
-            self.note_path(event, _from_descriptor(path, dir_fd))
+        if caller is Caller.PYTHON:
+            return
+        self.note_path(Event.PROBED if caller is Caller.PROJECT else Event.PROBED_BY_LIBRARY, name)
+        # Libraries look at sources to tell whether their caches are stale.
+        could_matter = caller is Caller.PROJECT or (
+            not name.endswith(".py") and self.places.in_repository(self._absolute(name))
+        )
+        if could_matter and sees_size_or_mode():
+            self.note_path(Event.SIZE_OR_MODE_READ, name)
 
     def _on_source_lookup(self, thing: Any) -> None:
         """`findsource` gives the whole file, of which `getsourcelines` passes on only the function's own lines."""
-        frame: FrameType | None = sys._getframe()
-        while frame and frame.f_code.co_filename.startswith(BASELINEKIT):
-            frame = frame.f_back
+        asker = next(callers.frames()).f_code
         code = getattr(getattr(thing, "__func__", thing), "__code__", None)
-        if isinstance(code, CodeType) and frame and frame.f_code is inspect.getsourcelines.__code__:
+        if isinstance(code, CodeType) and asker is inspect.getsourcelines.__code__:
             self._note_functions([code])
         else:
             self.note_path(Event.SOURCE_USED, inspect.getfile(thing))
@@ -301,7 +376,7 @@ class Tracer:
             self._compiled_texts.add(source)
 
     def _on_exec(self, code: object, *, by: FrameType) -> None:
-        if not _is_pythons_or_ours(by.f_code.co_filename):
+        if not callers.is_pythons_or_ours(by.f_code.co_filename):
             self._has_executed_text = True
         file = getattr(code, "co_filename", "<unknown>")
         if not file.startswith("<") and self.caller() is not Caller.PYTHON:
@@ -315,12 +390,18 @@ class Tracer:
             self.note_path(Event.NAMED_IN_COMMAND, word)
 
 
-def _is_import_machinery(file: str) -> bool:
-    return (
-        file.startswith(_IMPORT_MACHINERY)
-        or "-packages/importlib_metadata/" in file
-        or file.endswith(_PYTESTS_SEARCH)
-    )
+def _copies_of(function: object) -> Iterator[tuple[type, str]]:
+    """Where a class has bound a function of `os`, as pathlib does in Python 3.10 and glob in 3.13."""
+    for owner in (*vars(pathlib).values(), *vars(glob).values()):
+        for name, value in list(vars(owner).items()) if isinstance(owner, type) else ():
+            if value is function or (isinstance(value, staticmethod) and value.__func__ is function):
+                yield owner, name
+
+
+def _name_of_folder(listed: Any) -> str:
+    if isinstance(listed, int):
+        return _path_of(listed)
+    return "." if listed is None else os.fsdecode(listed)
 
 
 def _path_of(descriptor: int) -> str:
@@ -331,13 +412,6 @@ def _path_of(descriptor: int) -> str:
 
 def _from_descriptor(name: Any, dir_fd: int | None) -> str:
     return os.fsdecode(name) if dir_fd is None else os.path.join(_path_of(dir_fd), os.fsdecode(name))
-
-
-def _is_pythons_or_ours(file: str) -> bool:
-    # Installed packages may lie below the standard library, and we among them.
-    return file.startswith(("<frozen", BASELINEKIT, STDLIB)) and "-packages/" not in file.removeprefix(
-        BASELINEKIT
-    )
 
 
 def current() -> Tracer | None:

@@ -125,14 +125,15 @@ def test_a_new_read_must_join_the_footprint_and_needs_no_reason(repo):
     assert "extra.txt" not in repo.read("baselines/footprints/a.txt")
 
 
-def test_source_that_is_read_as_text_counts_unless_the_project_scans_itself(repo):
+def test_source_that_is_read_as_text_counts_unless_a_package_scans_itself_on_import(repo):
+    scan = "len([open(f'many/{name}').read() for name in os.listdir('many') if name.endswith('.py')])"
     repo.write({f"many/m{number}.py": "" for number in range(60)})
-    repo.fixture("c", "return len(open('model_b.py').read())")
-    repo.fixture("d", "return len([open(f'many/{name}').read() for name in os.listdir('many')])").kit(
-        "record"
-    )
+    repo.write({"many/__init__.py": f"import os\nN = {scan}\n"})
+    repo.fixture("c", "return len(open('model_b.py').read())").fixture("e", f"return {scan}")
+    repo.fixture("d", "return many.N", imports="import many").kit("record")
     assert "file model_b.py" in repo.read("baselines/footprints/c.txt")
     assert "many/m" not in repo.read("baselines/footprints/d.txt")
+    assert "file many/m59.py" in repo.read("baselines/footprints/e.txt")
 
 
 def test_known_native_readers_are_seen_without_watching_system_calls(empty):

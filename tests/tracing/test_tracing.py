@@ -6,7 +6,9 @@ from tests.support import A, Repo
 
 pytestmark = pytest.mark.slow
 ONE, TWO = "def value():\n    return 1\n", "def value():\n    return 2\n"
-IMPORTS = "import ast, ctypes, glob, importlib, runpy, shutil, subprocess, sys, tempfile"
+IMPORTS = (
+    "import ast, ctypes, glob, importlib, runpy, shutil, subprocess, sys, tempfile\nfrom pathlib import Path"
+)
 NATIVE_THREAD = """
     import native
     found, thread, libc = [], ctypes.c_ulong(), ctypes.CDLL(None)
@@ -77,6 +79,7 @@ WAYS = {
         {"i/2": ""},
     ),
     "named_profile": ("import profile\nreturn profile.value()", {"profile.py": ONE}, {"profile.py": TWO}),
+    "globbed_by_name": ("return len(list(Path('g').glob('x/flag')))", {"g/x/1": ""}, {"g/x/flag": ""}),
     "appended": ("open('log', 'a').close()\nreturn open('log').read()", {"log": "1"}, {"log": "2"}),
     "linked": (
         "with tempfile.TemporaryDirectory() as folder:\n    os.symlink(os.path.abspath('t'), folder + '/l')\n    return open(folder + '/l').read()",
