@@ -9,7 +9,7 @@ import ast
 import re
 import warnings
 from collections.abc import Collection, Iterator, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from baselinekit.model.dependencies import Kind
@@ -58,18 +58,34 @@ def reads_in(sources: Mapping[str, Source]) -> set[Read]:
 def _flows(sources: Mapping[str, Source], passed_on: Mapping[str, set[Read]]) -> Iterator["_Flow"]:
     names = {*_ATTRIBUTES, *passed_on}
     for path, source in sources.items():
-        if not any(name.encode() in source.text for name in names):
+        if not any(_holds(source.text, name) for name in names):
             continue
         for scope in _scopes(source.text):
-            if not names.isdisjoint(scope.mentions) and scope.has_run(source.first_lines):
-                yield _Flow(path, scope, passed_on)
+            if scope.has_run(source.first_lines) and not names.isdisjoint(scope.mentions):
+                taken = {name: frozenset(passed_on[name]) for name in scope.mentions & passed_on.keys()}
+                yield _flow(path, scope, frozenset(taken.items()))
 
 
-class _Scope(NamedTuple):
+@lru_cache(maxsize=8192)
+def _holds(text: bytes, name: str) -> bool:
+    return name.encode() in text
+
+
+@lru_cache(maxsize=1024)
+def _flow(path: str, scope: "_Scope", taken: frozenset[tuple[str, frozenset[Read]]]) -> "_Flow":
+    """One process does this for all keys, which mostly run the same code."""
+    return _Flow(path, scope, {name: set(reads) for name, reads in taken})
+
+
+class _Scope:
     """An outermost function, or a statement outside all functions."""
 
-    node: ast.AST
-    mentions: frozenset[str]
+    def __init__(self, node: ast.AST) -> None:
+        self.node = node
+
+    @cached_property
+    def mentions(self) -> frozenset[str]:
+        return frozenset(map(_name_of, ast.walk(self.node)))
 
     def has_run(self, first_lines: Collection[int] | None) -> bool:
         if first_lines is None or not isinstance(self.node, _FUNCTIONS):
@@ -86,7 +102,7 @@ def _scopes(text: bytes) -> list[_Scope]:
             body = ast.parse(text).body
     except (SyntaxError, ValueError, RecursionError):
         return []
-    return [_Scope(node, frozenset(map(_name_of, ast.walk(node)))) for node in _parts(body)]
+    return [_Scope(node) for node in _parts(body)]
 
 
 def _parts(body: list[ast.stmt]) -> Iterator[ast.AST]:
@@ -112,6 +128,21 @@ def _name_of(node: ast.AST) -> str:
     return ""
 
 
+def _returns_if_alike(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[ast.Return]:
+    """Those of a decorator such as `if f.__doc__ is None: return f`, `f.__doc__ += ...`, `return f`."""
+    returns = {node for node in ast.walk(function) if isinstance(node, ast.Return)}
+    if len({ast.dump(node) for node in returns}) > 1 or function.body[-1] not in returns:
+        return set()
+    # An early return must skip no change to what is returned.
+    returned = {_name_of(node.value) for node in returns if node.value}
+    for node in ast.walk(function):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id in returned:
+            return set()
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and node.attr != "__doc__":
+            return set()
+    return returns
+
+
 class _Flow:
     """Where the values go that one scope reads."""
 
@@ -133,6 +164,7 @@ class _Flow:
         """For each local variable."""
         if isinstance(scope.node, _FUNCTIONS):
             self._held_by = {name: set() for name in (assigned | self._parameters) - shared}
+        self._alike_returns: set[ast.Return] = set()
         before = None
         while before != self._held_by:  # A loop carries values back to earlier lines.
             before = {name: set(reads) for name, reads in self._held_by.items()}
@@ -166,6 +198,7 @@ class _Flow:
             self._follow_all([*node.body, *node.orelse], deciding | self._reads(node.iter))
         elif isinstance(node, _FUNCTIONS):
             self.used |= self._reads(node.args, *node.decorator_list)
+            self._alike_returns |= _returns_if_alike(node)
             self._follow_all(node.body, deciding)
         elif isinstance(node, ast.Try):
             handlers = [each for handler in node.handlers for each in handler.body]
@@ -187,6 +220,7 @@ class _Flow:
         elif isinstance(node, (ast.AugAssign, ast.AnnAssign)):
             self._assign(node.target, deciding | self._reads(node.value))
         elif isinstance(node, ast.Return):
+            deciding = set() if node in self._alike_returns else deciding
             self._pass_on(self._name, deciding | self._reads(node.value))
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
             self._call(node.value, deciding | self._reads(node))

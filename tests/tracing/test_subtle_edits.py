@@ -153,6 +153,8 @@ def test_the_daemons_templates_do_not_outlive_such_edits(empty):
         ("def f(g):\n  old = g.__doc__ or ''\n  g.__doc__ = 'New.' + old\n  return g", ""),
         ("def f(g):\n  return g.__doc__.strip()\ndef h(g):\n  g.__doc__ = f(g)", ""),
         ("if f.__doc__ is not None:\n  f.__doc__ = f.__doc__.format(1)", ""),
+        ("def f(g):\n  if not g.__doc__:\n    return g\n  g.__doc__ += '.'\n  return g", ""),
+        ("def f(g):\n  if not g.__doc__:\n    return g\n  g = fast(g)\n  return g", "ab"),
         ("def f(g):\n  print(g.__doc__)", ""),
     ],
 )
