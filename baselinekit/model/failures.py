@@ -47,6 +47,8 @@ class Unmeasured:
     """By pytest."""
     has_nothing_to_keep: bool = False
     """Such a test has no key."""
+    warnings: tuple[str, ...] = ()
+    """About what such a test gave, and could not be kept."""
 
     @property
     def in_public(self) -> str:

@@ -104,6 +104,7 @@ def run(
     planned = plan(measurer, choice, store, parents)
     measurements: Mapping[Key, Measurement] = measure(planned.selection, measurer)
     refs = store.refs(planned.selection.keys)
+    of_keyless_tests = suites.outputs_of_keyless_tests(measurements)
     discovery, selection, measurements = suites.without_keyless_tests(
         planned.known, planned.discovery, planned.selection, measurements, planned.with_baselines
     )
@@ -135,6 +136,7 @@ def run(
     found = [
         *planned.problems,
         *problems.weaknesses(measurements),
+        *of_keyless_tests,
         *problems.dropped_outputs(measurements, refs),
         *problems.passing_again(results, known_failures),
         *(

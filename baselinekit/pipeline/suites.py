@@ -8,6 +8,7 @@ from baselinekit.model.failures import FailureKind, Unmeasured
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Measured, Measurement
+from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.results import Result
 from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline.discover import Discovery, Known
@@ -52,6 +53,15 @@ def without_keyless_tests(
     )
     remaining = {key: each for key, each in measurements.items() if key not in keyless}
     return replace(discovery, declared=declared, gone=frozenset(gone)), selection, remaining
+
+
+def outputs_of_keyless_tests(measurements: Mapping[Key, Measurement]) -> list[Problem]:
+    """A test may have no key only because none of its outputs can be kept."""
+    found = []
+    for key, each in sorted(measurements.items()):
+        if isinstance(each, Unmeasured):
+            found += [Problem(ProblemKind.WEAK_FIXTURE, f"{key}: {warning}") for warning in each.warnings]
+    return found
 
 
 def leave_out(result: Result) -> Result:
