@@ -5,7 +5,7 @@ import posixpath
 from functools import cached_property
 from pathlib import Path
 
-from baselinekit import globs
+from baselinekit import globs, pytest_settings
 from baselinekit.config import Config
 from baselinekit.errors import BaselineError
 from baselinekit.state import Caches
@@ -32,6 +32,8 @@ class Checkout:
         """Those of the same clone, which an editable install may point into."""
         self.caches = caches
         self.config = config
+        self._python_files: dict[Path, list[str]] = {}
+        """pytest's setting of that name, by the folder that states it."""
         for pattern in config.fixtures:
             globs.check(pattern, prefix, "the config's fixtures")
         for entry in config.tests:
@@ -97,13 +99,32 @@ class Checkout:
         name = posixpath.basename(path)
         if not name.endswith(".py") or name in ("conftest.py", "__init__.py"):
             return []
-        looks_like_tests = name.startswith("test_") or name.endswith("_test.py")
         return [
             tests
             for pattern, tests in self._test_entries
-            if (looks_like_tests or pattern.endswith(".py"))
-            and (pattern == "." or globs.matches(pattern, path))
+            if (pattern == "." or globs.matches(pattern, path))
+            and (pattern.endswith(".py") or self._may_hold_tests(path))
         ]
+
+    def _may_hold_tests(self, path: str) -> bool:
+        """By its name. pytest has the last word, when it is asked to collect the file."""
+        if pytest_settings.matches_any(pytest_settings.USUAL_PYTHON_FILES, self.root / path):
+            return True
+        for folder in Path(path).parents:
+            if folder not in self._python_files:
+                self._python_files[folder] = pytest_settings.python_files_in(self.root / folder)
+            if pytest_settings.matches_any(self._python_files[folder], self.root / path):
+                return True
+        return False
+
+    def named_for_pytest(self, test_file: str) -> str:
+        """The file itself or the nearest folder above it that the config names, as a shell expands a glob."""
+        top_down = [each.as_posix() for each in (*reversed(Path(test_file).parents), Path(test_file))]
+        deepest = 0
+        for pattern, _ in self._test_entries:
+            matching = (depth for depth, path in enumerate(top_down) if globs.matches(pattern, path))
+            deepest = max(deepest, next(matching, 0))
+        return top_down[deepest]
 
     def is_test_file(self, path: str) -> bool:
         return bool(self.chosen_tests(path))

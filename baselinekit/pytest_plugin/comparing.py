@@ -1,7 +1,7 @@
 """`baseline(...)` under plain pytest, which compares and never writes."""
 
-import hashlib
 import shlex
+import sys
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -16,17 +16,25 @@ from baselinekit.errors import BaselineError
 from baselinekit.git.trees import WORKTREE
 from baselinekit.model.choice import Choice
 from baselinekit.model.keys import Key
-from baselinekit.model.results import Outcome
+from baselinekit.model.measurements import Measured
+from baselinekit.model.results import Outcome, Result
 from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
+from baselinekit.pipeline.judge import compare_objects
 from baselinekit.pipeline.run import run
-from baselinekit.pipeline.session import Session
+from baselinekit.pipeline.session import RunnerOptions, Session
 from baselinekit.project import Project
 from baselinekit.reports import terminal, text
 from baselinekit.store import objects
 from baselinekit.store.view import Store
 from baselinekit.worker.tests import naming
-from baselinekit.worker.tests.named import Named
+from baselinekit.worker.tests.named import Named, names_its_outputs
+
+_ONLY_IN_THIS_RUN = (
+    "The test passes these values only in this pytest run. When baselinekit runs it alone, it matches its baseline. "
+    "Look for a pytest option, a GPU or an earlier test that changes them, or for random numbers that are drawn "
+    "without a seed at import or in a fixture that tests share."
+)
 
 
 def hold_against_store(item: pytest.Item, given: Named, siblings: Sequence[pytest.Item]) -> None:
@@ -59,24 +67,41 @@ def _failure(item: pytest.Item, given: Named, siblings: Sequence[pytest.Item]) -
     refs = store.refs([key])
     if key not in refs.damaged and not (key in refs and refs[key].sha256):
         return f"{key} has no baseline yet. Run: baselinekit record {key.fixture}"
+    if not names_its_outputs(item):
+        return f"{key} does not keep the values that it passes to `baseline`. Make `baseline` an argument of the test."
+    return _judge(item.config, store, key, given)
+
+
+def _judge(config: pytest.Config, store: Store, key: Key, given: Named) -> str:
+    """Empty if the values pass."""
     ref, name = store.baseline(key)
-    if ref.expects(_sha256_of(given), given.tolerance) and store.object(name):
+    values, baseline = _object_of(given), store.object(name)
+    if values == baseline and ref.tolerance == given.tolerance:
         return ""
-    # Only the key's own process can say whether other bits are other logic.
-    outcome = outcome_of(run(_measurer(item.config, project), Choice(keys=frozenset([key])), store))
-    return report_of(outcome) if outcome.failed or not _was_measured(outcome, key) else ""
+    # This process is not the recorded environment, so it cannot be held to the same bits.
+    terms = ref.terms(same_machine=False)
+    comparison = compare_objects(baseline, values, terms)
+    # Only a run of our own has a shadow, which tells other rounding from other logic. It vouches for values that
+    # are like its own. If rounding is amplified, that may take as many threads as torch has here.
+    for threads in dict.fromkeys([store.project.worktree.config.threads, _threads_here()]):
+        measurer = _measurer(config, store.project, threads)
+        done = run(measurer, Choice(keys=frozenset([key])), store)
+        outcome, measured = outcome_of(done), done.measurements.get(key)
+        if outcome.failed or not isinstance(measured, Measured):
+            return report_of(outcome) or f"{key} could not be measured. Run: baselinekit verify {key}"
+        if comparison.passed or compare_objects(measurer.read_object(measured.sha256), values, terms).passed:
+            return ""
+    result = Result(key, Verdict.CHANGED, sha256=name, comparison=comparison)
+    return "\n".join([*terminal.report(Outcome(results=(result,))), _ONLY_IN_THIS_RUN])
 
 
-def _was_measured(outcome: Outcome, key: Key) -> bool:
-    return any(result.key == key for result in outcome.having(Verdict.UNCHANGED))
-
-
-def _sha256_of(given: Named) -> str:
+def _object_of(given: Named) -> bytes:
     kept = outputs.flatten(given.outputs, "float32", allow_nonfinite=True)
-    digest = hashlib.sha256()
-    for piece in objects.encode(sketches.within_budget(kept, given.tolerance)):
-        digest.update(piece)
-    return digest.hexdigest()
+    return b"".join(objects.encode(sketches.within_budget(kept, given.tolerance)))
+
+
+def _threads_here() -> int:
+    return int(sys.modules["torch"].get_num_threads())  # Seeding the test has imported it.
 
 
 @cache
@@ -85,7 +110,7 @@ def _project_around(folder: Path) -> Project:
 
 
 @cache
-def _measurer(config: pytest.Config, project: Project) -> RunnerMeasurer:
-    session = Session(project)
+def _measurer(config: pytest.Config, project: Project, threads: int) -> RunnerMeasurer:
+    session = Session(project, RunnerOptions(threads=threads))
     config.add_cleanup(session.close)
     return RunnerMeasurer(session, memo=MemoUse.IGNORE)

@@ -93,7 +93,7 @@ class _Child(JobProcess):
 
     def pause(self, unfinished: Mapping[str, str] = {}) -> None:
         watcher = tracer.current()
-        if not (self.position and watcher and self.assignment.sharing.family):
+        if not (self.position and watcher and self.assignment.sharing.family and self.may_be_copied()):
             return
         seconds, since_last = self.seconds(), self.seconds_since_pause()
         with tracer.paused():

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from baselinekit import environment
+from baselinekit import environment, versions
 from baselinekit.checkout import Checkout
 from baselinekit.config import Config, Platform
 from baselinekit.errors import BaselineError
@@ -105,6 +105,7 @@ class LocalRunner:
         self._most_at_once = self._config.jobs or max(1, hardware.cores() // self._config.threads)
         self._preloads = Preloads(checkout)
         self._steps_to_load = cache(lambda file: routes.steps_to_load(file, checkout))
+        self._require = cache(versions.require)
         self._parents: dict[_ParentKind, _Parent] = {}
         self._may_use_daemon = True
         self._refused_by: dict[Job, set[str]] = defaultdict(set)
@@ -114,6 +115,7 @@ class LocalRunner:
         return hardware.why_unavailable(platform.device, {**os.environ, **platform.env})
 
     def run(self, jobs: Sequence[Job], start: Start = Start.COLD) -> Iterator[tuple[Job, Answer]]:
+        self._require_versions(jobs)
         to_start_cold: set[Job] = set()
         self._refused_by.clear()
         waiting: dict[str, deque[Job]] = {}
@@ -152,6 +154,14 @@ class LocalRunner:
                 else:
                     yield assignment.job, answer
 
+    def _require_versions(self, jobs: Sequence[Job]) -> None:
+        """Here and not in the jobs, since a test that fails is left out, and stops no command."""
+        if any(self._checkout.is_test_file(job.file) for job in jobs):
+            for package in ("torch", "pytest", "pluggy"):
+                self._require("running tests as keys", package)
+        else:
+            self._require("measuring fixtures", "torch")
+
     def _busy_slots(self) -> list[_Slot]:
         return [slot for parent in self._parents.values() for _, slot in parent.running.values()]
 
@@ -188,9 +198,8 @@ class LocalRunner:
         parent = self._parents[kind]
         if slot.gpu is not None:
             own_variables["CUDA_VISIBLE_DEVICES"] = slot.gpu
-        if checkout.is_test_file(
-            job.file
-        ):  # A test that uses a GPU where there is one would fail its cpu key there.
+        if checkout.is_test_file(job.file):
+            # A test that uses a GPU where there is one would fail its cpu key there.
             own_variables["CUDA_VISIBLE_DEVICES"] = ""
         family = routes.family_of(job, checkout, own_variables, self._preloads.late_modules)
         packages = self._preloads.late_packages_for(job) if family else []

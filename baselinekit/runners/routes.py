@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from baselinekit.checkout import Checkout
 from baselinekit.config import Config
@@ -9,15 +10,26 @@ from baselinekit.files import read_if_present, sha256
 from baselinekit.model.measurements import Job, TimeJob
 from baselinekit.model.routes import Route, Step, StepKind
 from baselinekit.worker.assignment import platform_for
-from baselinekit.worker.loading.sources import leading_imports, prologue_of, statements_of
+from baselinekit.worker.loading.sources import has_effect, leading_imports, prologue_of, statements_of
 
 
 def steps_to_load(file: str, checkout: Checkout) -> Route:
     statements = statements_of(prologue_of(read_if_present(checkout.root / file) or b""))
     steps = [Step(StepKind.IMPORT, statement) for statement in leading_imports(statements)]
-    if checkout.is_test_file(file):
-        steps.insert(0, Step(StepKind.START_PYTEST, posixpath.dirname(file)))
-    return (*steps, Step(StepKind.LOAD, file))
+    if not checkout.is_test_file(file):
+        return (*steps, Step(StepKind.LOAD, file))
+    if _lies_in_a_package_with_code(file, checkout):  # That runs before the file's imports.
+        steps = []
+    folder, named = posixpath.dirname(file), checkout.named_for_pytest(file)
+    start = Step(StepKind.START_PYTEST, f"{folder} from {folder if named == file else named}")
+    return (start, *steps, Step(StepKind.LOAD, file))
+
+
+def _lies_in_a_package_with_code(file: str, checkout: Checkout) -> bool:
+    for folder in Path(file).parents:
+        if has_effect(statements_of(read_if_present(checkout.root / folder / "__init__.py") or b"")):
+            return True
+    return False
 
 
 def steps_to_begin(job: Job, config: Config, packages: Iterable[str]) -> Route:

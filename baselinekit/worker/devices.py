@@ -45,6 +45,16 @@ def set_torch_up(context: KeyContext, process: JobProcess) -> None:
     context.when_imported("torch", set_up)
 
 
+def hide_accelerators(context: KeyContext) -> None:
+    """A test that uses one where there is one would fail its cpu key there. A variable hides CUDA's."""
+    import torch
+
+    context.replace(torch.backends.mps, "is_available", lambda: False)
+    for backend in (torch.mps, torch.xpu):
+        context.replace(backend, "is_available", lambda: False)
+        context.replace(backend, "device_count", lambda: 0)
+
+
 def set_determinism(context: KeyContext, mode: str) -> None:
     context.determinism = mode
     if "torch" in sys.modules:

@@ -36,7 +36,7 @@ def execute(process: JobProcess) -> None:
             answer = job.run()
         except BaseException as error:
             with tracer.paused():
-                answer = _answer_to(error, process)
+                answer = _answer_to(error, context, process)
         if os.getpid() != process.pid:  # The fixture forked, and its child came back here.
             context.pop_all()
             return
@@ -44,7 +44,7 @@ def execute(process: JobProcess) -> None:
     process.assignment.write_answer(answer, imports)
 
 
-def _answer_to(error: BaseException, process: JobProcess) -> Answer:
+def _answer_to(error: BaseException, context: KeyContext, process: JobProcess) -> Answer:
     if isinstance(error, Unavailable):
         return Unmeasured(str(error))
     if isinstance(error, CannotVouch):
@@ -54,7 +54,9 @@ def _answer_to(error: BaseException, process: JobProcess) -> Answer:
     if isinstance(error, Skipped):
         return Unmeasured(str(error), is_skipped=True)
     if isinstance(error, NothingToKeep):
-        return Unmeasured("it has nothing to keep", has_nothing_to_keep=True)
+        return Unmeasured(
+            "it has nothing to keep", has_nothing_to_keep=True, warnings=tuple(context.warnings)
+        )
     return failures.failure_of(error, process.places)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from baselinekit.model.routes import Position
 from baselinekit.tracing.places import Places
@@ -20,6 +20,8 @@ class JobProcess(ABC):
         """Unlike OpenMP's, these are started afresh in a forked child."""
         self.position: Position | None = Position()
         """None while it does what no other job could take over."""
+        self.may_be_copied: Callable[[], bool] = lambda: True
+        """Asked before each pause."""
 
     @abstractmethod
     def start_timeout(self, seconds: float) -> None:

@@ -76,9 +76,10 @@ class Loader:
         elif step.kind is StepKind.START_PYTEST:
             from baselinekit.worker.tests.collecting import Suite
 
-            self._suite = Suite(self._context, self._process, step.subject)
+            self._suite = Suite(self._context, self._process)
         elif step.kind is StepKind.IMPORT:
-            self._import(step.subject)
+            if not self._suite or self._suite.session.allows_early_imports():
+                self._import(step.subject)
         else:
             return self._suite.collect(step.subject) if self._suite else self._import_fixtures(step.subject)
         return []
@@ -100,6 +101,7 @@ class Loader:
 
         def belongs_to_another_file(fixture: Fixture) -> bool:
             home = self._process.places.in_repository(fixture.module_file) or ""
-            return home != file and checkout.is_fixture_file(home)
+            with tracer.paused():
+                return home != file and checkout.is_fixture_file(home)
 
         return [fixture for fixture in self._context.fixtures if not belongs_to_another_file(fixture)]

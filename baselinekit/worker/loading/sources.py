@@ -61,6 +61,10 @@ def _imports_of(module: str) -> Iterator[str]:
         yield f"import {module}"
 
 
+def has_effect(body: Sequence[ast.stmt]) -> bool:
+    return not all(map(_has_no_effect, body))
+
+
 def _has_no_effect(node: ast.stmt) -> bool:
     """A docstring, or another name for something of pytest's."""
     if isinstance(node, ast.Expr):

@@ -14,11 +14,14 @@ from baselinekit.authoring.leaves import leaves
 from baselinekit.compare.dtypes import DTYPES
 from baselinekit.errors import BaselineError
 from baselinekit.tracing.patching import Patches
-from baselinekit.worker import torch_compat
+from baselinekit.wording import first_few
+from baselinekit.worker import pytest_compat, torch_compat
+from baselinekit.worker.tests.returns import call_on_return
 
 MOST_BYTES = 2 << 30
 _DEPTH_IN_OBJECTS = 3
-_RUNNERS_OF_TESTS = ("/_pytest/", "/unittest/")
+_MOST_NAMED_IN_WARNING = 20
+_RUNNERS_OF_TESTS = (f"/{pytest_compat.PACKAGE}/", "/unittest/")
 
 Values = dict[str, Any]
 
@@ -29,7 +32,9 @@ class Keeper:
         self.backward_passes: list[Values] = []
         self.precision = "float32"
         """The coarsest dtype that a module computed in."""
-        self.error: BaselineError | None = None
+        self.not_kept: list[str] = []
+        """Such as `hidden (Boxed)`, for each output that could not be."""
+        self._error: BaselineError | None = None
         """Raised afterwards, since the test would take it for its own."""
         self._models: dict[int, torch.nn.Module] = {}
         self._inputs: list[torch.Tensor] = []
@@ -68,12 +73,28 @@ class Keeper:
         finally:
             self._is_watching = was_on
 
+    def raise_error(self) -> None:
+        if self._error:
+            raise self._error
+        if self._in_method is not None:
+            raise BaselineError(
+                "it called sys.settrace within a module's method, which hid what that method returned. Name what "
+                "to keep with baseline(...)."
+            )
+
+    def warning(self) -> str:
+        names = first_few(dict.fromkeys(self.not_kept), _MOST_NAMED_IN_WARNING)
+        return (
+            f"these outputs of its modules are not kept, so a change to them would pass: {names}. Register a "
+            "baselinekit.converter for their type, or pass them to baseline(...)."
+        )
+
     def _call(self, module: torch.nn.Module, run: Callable[[], Any], arguments: list[Any]) -> Any:
         if self._in_method is None:
             method = _outermost_method()
             if method and method.f_code.co_name == "__init__":  # It is only finding out its sizes.
                 return run()
-            if method and sys.gettrace() is None:
+            if method:
                 self._await_return(method)
             self._note_model(method.f_locals["self"] if method else module, arguments)
         with self.watching(False):
@@ -86,18 +107,19 @@ class Keeper:
         """Its result is kept in place of its calls, which a refactor may change, unless it holds no floats."""
         calls: list[Values] = []
         self._in_method = calls
+        not_kept_before = len(self.not_kept)
 
-        def on_event(_: FrameType, event: str, result: object) -> Any:
-            if event == "return":
-                sys.settrace(None)
-                self._in_method = None
-                values = self._copies(result)
-                has_floats = any(_is_float(value) for value in values.values())
-                self.calls += [values] if has_floats else filter(None, [*calls, values])
-            return on_event
+        def on_return(result: object) -> None:
+            self._in_method = None
+            not_kept_until_now = len(self.not_kept)
+            values = self._copies(result)
+            if any(_is_float(value) for value in values.values()):
+                self.calls.append(values)
+                del self.not_kept[not_kept_before:not_kept_until_now]
+            else:
+                self.calls += filter(None, [*calls, values])
 
-        sys.settrace(lambda *_: None)
-        method.f_trace, method.f_trace_lines = on_event, False
+        call_on_return(method, on_return)
 
     def _note_model(self, model: torch.nn.Module, arguments: list[Any]) -> None:
         self._models[id(model)] = model
@@ -128,7 +150,7 @@ class Keeper:
         values: Values = {}
         try:
             with torch.no_grad():
-                for name, value in _storable(result, (), _DEPTH_IN_OBJECTS):
+                for name, value in _storable(result, (), _DEPTH_IN_OBJECTS, self.not_kept):
                     self._bytes += getattr(value, "nbytes", 0)
                     if self._bytes > MOST_BYTES:
                         raise BaselineError(
@@ -138,10 +160,13 @@ class Keeper:
                         value.detach().to("cpu", copy=True) if isinstance(value, torch.Tensor) else value
                     )
         except BaselineError as error:
-            self.error = error
-        return (
-            values if any(isinstance(value, (torch.Tensor, np.ndarray)) for value in values.values()) else {}
-        )
+            self._error = error
+        if any(isinstance(value, (torch.Tensor, np.ndarray)) for value in values.values()):
+            return values
+        self.not_kept += [
+            f"{name} ({type(value).__name__}, with no tensor)" for name, value in values.items()
+        ]
+        return {}
 
 
 def _is_only_tracing() -> bool:
@@ -165,26 +190,41 @@ def _outermost_method() -> FrameType | None:
     return found
 
 
-def _storable(result: object, path: tuple[str, ...], depth: int) -> Iterator[tuple[str, Any]]:
+def _storable(
+    result: object, path: tuple[str, ...], depth: int, not_kept: list[str]
+) -> Iterator[tuple[str, Any]]:
     """An object of a type that has no converter gives the tensors among its attributes."""
+    is_in_object = depth < _DEPTH_IN_OBJECTS
     for name, value in leaves(result, path):
         if isinstance(value, torch.Tensor):
-            has_own_values = (
-                type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__ and not value.is_meta
-            )
-            if has_own_values and str(value.dtype).removeprefix("torch.") in DTYPES:
+            if kind := _unstorable_kind(value):
+                not_kept.append(f"{name} ({kind})")
+            else:
                 yield name, value
         elif isinstance(value, np.ndarray):
             yield name, value.copy()
-        elif isinstance(value, (bool, float, str, np.number)) or (
-            isinstance(value, int) and abs(value) < 2**63
-        ):
-            if depth == _DEPTH_IN_OBJECTS:
-                yield name, value
-        elif (
-            depth
-            and hasattr(value, "__dict__")
-            and not callable(value)
-            and not type(value).__module__.startswith("torch.")
-        ):
-            yield from _storable(vars(value), (name,), depth - 1)
+        elif _is_scalar(value) and not is_in_object:
+            yield name, value
+        elif depth and _can_be_opened(value):
+            yield from _storable(vars(value), (name,), depth - 1, not_kept)
+        elif not isinstance(value, torch.nn.Module):  # A method that returns `self` gives no output.
+            not_kept.append(f"{name} ({type(value).__name__})")
+
+
+def _unstorable_kind(tensor: torch.Tensor) -> str:
+    """Empty if it can be stored."""
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return type(tensor).__name__
+    if tensor.is_meta:
+        return "on the meta device"
+    return "" if str(tensor.dtype).removeprefix("torch.") in DTYPES else str(tensor.dtype)
+
+
+def _is_scalar(value: object) -> bool:
+    return isinstance(value, (bool, float, str, np.number)) or (isinstance(value, int) and abs(value) < 2**63)
+
+
+def _can_be_opened(value: object) -> bool:
+    if _is_scalar(value) or callable(value) or type(value).__module__.startswith("torch."):
+        return False
+    return bool(getattr(value, "__dict__", None))

@@ -3,12 +3,20 @@
 import copy
 from collections.abc import Mapping
 
+import pytest
+
 from baselinekit.authoring.leaves import leaves
 from baselinekit.errors import BaselineError
 from baselinekit.model.tolerance import Tolerance, Tolerances, normalise
+from baselinekit.worker import pytest_compat
 
 FIXTURE = "baseline"
 PLUGIN = "baselinekit.pytest_plugin"
+
+
+def names_its_outputs(item: pytest.Item) -> bool:
+    """Whether the test uses our fixture, and not one of the project's own that has the same name."""
+    return getattr(pytest_compat.fixture_function(item, FIXTURE), "__module__", "") == PLUGIN
 
 
 class Named:

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import pytest
+
 from baselinekit.errors import BaselineError
 from baselinekit.files import sha256
 from baselinekit.model.keys import MAX_KEY_BYTES, Key, check_name
@@ -38,8 +40,6 @@ def name_in_file(item: Any) -> str:
 
 
 def _names_of(item: Any) -> list[str]:
-    import pytest
-
     classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
     return [*classes, item.originalname]
 

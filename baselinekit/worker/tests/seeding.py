@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+
 from baselinekit.tracing.patching import Patches
 from baselinekit.tracing.places import Places
-from baselinekit.worker import devices
+from baselinekit.worker import devices, torch_compat
 
 
 def seed_global_generators(patches: Patches, places: Places) -> None:
@@ -33,10 +35,6 @@ def seeded() -> Iterator[None]:
     draws here.
     """
     devices.seed()
-    torch = sys.modules.get("torch")
-    if torch is None:
-        yield
-        return
 
     def bernoulli(tensor: Any, p: float = 0.5, *, generator: Any = None) -> Any:
         if not 0 <= p <= 1:
@@ -44,8 +42,6 @@ def seeded() -> Iterator[None]:
         return tensor.copy_(
             torch.rand(tensor.shape, generator=generator, dtype=torch.float32, device="cpu") < p
         )
-
-    from baselinekit.worker import torch_compat
 
     with torch_compat.overriding_kernels() as kernels:
         with warnings.catch_warnings():
