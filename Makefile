@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test quick lint verify benchmark
+.PHONY: demo test quick lint verify versions benchmark
 
 demo: $(VENV)/.runtime
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
@@ -21,6 +21,9 @@ lint: $(VENV)/.dev
 
 verify: $(VENV)/.dev
 	$(BIN)/baselinekit verify
+
+versions:
+	.ci/versions $(ONLY)
 
 benchmark: $(VENV)/.dev
 	$(BIN)/pip install -q -c constraints.txt pytest-regressions pytest-testmon pandas x-transformers
