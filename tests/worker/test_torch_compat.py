@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import inspect
 import pkgutil
 import re
 from pathlib import Path
@@ -54,7 +55,10 @@ def test_tensors_and_nodes_still_have_theirs():
     assert torch_compat.number_of_node((x * 2).grad_fn) == torch_compat.number_of_latest_node()
 
 
-@pytest.mark.skipif(torch.__version__ < "2.5", reason="this torch never imports dynamo for a dispatch mode")
+@pytest.mark.skipif(
+    "dynamo" not in inspect.getsource(torch.utils._python_dispatch.TorchDispatchMode),
+    reason="this torch's dispatch modes never import dynamo",
+)
 def test_a_dispatch_mode_still_asks_whether_to_skip_dynamo():
     assert hasattr(torch.utils._python_dispatch.TorchDispatchMode, "_should_skip_dynamo")
 
