@@ -67,7 +67,10 @@ class WayToFile:
 
 def _is_ignored(path: Path, config: pytest.Config) -> bool:
     pytest_compat.load_conftests(config, path.parent)
-    return bool(config.hook.pytest_ignore_collect(collection_path=path, config=config))
+    answer = config.hook.pytest_ignore_collect(collection_path=path, config=config)
+    if answer is None and path.is_dir():  # Early versions of pytest 7 apply this setting outside the hook.
+        return pytest_settings.matches_any(config.getini("norecursedirs"), path)
+    return bool(answer)
 
 
 def _seems_ignored(folder: Path, early_config: pytest.Config) -> bool:
