@@ -34,7 +34,6 @@ class Feature(Enum):
     LONG_LISTS_AS_TENSORS = 2, "long lists", False
     LARGE_SPARSE_TENSORS = 2, "large sparse tensors", False
     BOUNDS_BESIDE_MASKS = 2, "errors beside masks and huge values", False
-    TRACED_PROBES = 2, "paths that are only tested for", False
 
     def __init__(self, since: int, what: str, guards_more: bool = True) -> None:
         self.since = since

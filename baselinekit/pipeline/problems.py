@@ -10,7 +10,6 @@ from typing import NamedTuple
 from baselinekit.errors import BaselineError, Damage
 from baselinekit.model.choice import Choice
 from baselinekit.model.dependencies import Dependency, Kind
-from baselinekit.model.editions import Feature
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key, case_clashes, check_key
 from baselinekit.model.measurements import DROPPED_FIELD, Measured, Measurement
@@ -23,7 +22,7 @@ from baselinekit.pipeline.observe import Observation
 from baselinekit.wording import first_few
 
 MOST_WARNINGS = 10
-_UPGRADE_TRACES_MORE = "If no code has changed, baselinekit's upgrade is the cause: it traces more."
+_UPGRADE_TRACES_MORE = "If only baselinekit has changed, its upgrade is the cause: it traces more."
 
 
 class Purpose(Enum):
@@ -189,7 +188,6 @@ def gaps(
     observations: Mapping[str, Observation],
     stored: Mapping[str, Footprint],
     results: Sequence[Result],
-    refs: Mapping[Key, Ref] = {},
     with_baselines: Collection[Key] = (),
 ) -> Iterator[Problem]:
     """A fixture with a new or failing key needs `record` or mending anyway, so its gaps go unsaid."""
@@ -198,9 +196,6 @@ def gaps(
         result.key.fixture
         for result in results
         if result.verdict in (Verdict.NEW, Verdict.ERROR) and result.failed
-    }
-    from_first_edition = {
-        key.fixture for key, ref in refs.items() if not Feature.TRACED_PROBES.is_in(ref.edition)
     }
     for fixture in sorted(fixtures & observations.keys()):
         observation = observations[fixture]
@@ -217,8 +212,6 @@ def gaps(
         if fixture not in stored:
             yield Problem(ProblemKind.GAP, f"{fixture} has no footprint.", fixture)
         elif problem := _gap(observation, stored[fixture]):
-            if fixture in from_first_edition:
-                problem = replace(problem, text=f"{problem.text} {_UPGRADE_TRACES_MORE}")
             yield problem
 
 
@@ -228,6 +221,8 @@ def _gap(observation: Observation, stored: Footprint) -> Problem | None:
     probes = {str(each) for each in seen.dependencies if each.kind is Kind.PROBE}
     missing = seen.lines() - untracked - stored.lines()
     lacks = f"the footprint of {fixture} lacks {first_few(sorted(missing))}."
+    if not missing.isdisjoint(map(str, seen.dependencies)):
+        lacks += f" {_UPGRADE_TRACES_MORE}"
     if missing - probes:
         return Problem(ProblemKind.GAP, lacks, fixture)
     # A key that is no longer declared shows as removed, and a move to another file as a missing line.

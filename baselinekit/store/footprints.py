@@ -6,7 +6,6 @@ from baselinekit.errors import Damage, NewerFormat
 from baselinekit.model.dependencies import IN_FOOTPRINTS, Dependency
 from baselinekit.model.footprints import Declaration, Footprint
 from baselinekit.model.keys import Key
-from baselinekit.store import quotes
 
 _WORDS = (
     "format",
@@ -49,7 +48,7 @@ def decode(data: bytes, fixture: str, path: str) -> Footprint:
     )
     dependencies = frozenset(Dependency(kind, name) for kind in IN_FOOTPRINTS for name in values[kind])
     left_out = {
-        Key(key): quotes.kind_of_failure(why)
+        Key(key): _kind_of_failure(why)
         for key, _, why in (value.partition(" ") for value in values["without"])
     }
     return Footprint(declaration, dependencies, left_out, frozenset(map(Key, values["slow"])))
@@ -57,7 +56,13 @@ def decode(data: bytes, fixture: str, path: str) -> Footprint:
 
 def quotes_a_run(data: bytes) -> bool:
     whys = (value.partition(" ")[2] for value in values_by_word(data, "")["without"])
-    return any(quotes.kind_of_failure(why) != why for why in whys)
+    return any(_kind_of_failure(why) != why for why in whys)
+
+
+def _kind_of_failure(stored: str) -> str:
+    from baselinekit.store import quotes  # It is slow to import, and an idle hook reads footprints.
+
+    return quotes.kind_of_failure(stored)
 
 
 def values_by_word(data: bytes, path: str) -> dict[str, list[str]]:

@@ -24,6 +24,9 @@ def gaps(seen, stored, result=UNCHANGED):
     return [(problem.kind, problem.text) for problem in found]
 
 
+UPGRADE = "If only baselinekit has changed, its upgrade is the cause: it traces more."
+
+
 @pytest.mark.parametrize(
     ("seen", "stored", "kind", "text"),
     [
@@ -32,7 +35,7 @@ def gaps(seen, stored, result=UNCHANGED):
             footprint("file x", "probe y"),
             footprint(),
             ProblemKind.GAP,
-            "the footprint of a lacks file x, probe y.",
+            f"the footprint of a lacks file x, probe y. {UPGRADE}",
         ),
         (footprint(tags=("t",)), footprint(), ProblemKind.GAP, "the footprint of a lacks tag t."),
         (
@@ -41,7 +44,12 @@ def gaps(seen, stored, result=UNCHANGED):
             ProblemKind.GAP,
             "the footprint of a still has hook false.",
         ),
-        (footprint("probe y"), footprint(), ProblemKind.GAP_IN_PROBES, "the footprint of a lacks probe y."),
+        (
+            footprint("probe y"),
+            footprint(),
+            ProblemKind.GAP_IN_PROBES,
+            f"the footprint of a lacks probe y. {UPGRADE}",
+        ),
     ],
 )
 def test_gaps(seen, stored, kind, text):
