@@ -70,7 +70,7 @@ def _from_torch(name: str, value: Any, torch: Any) -> Tensor:
     shape = tuple(value.shape)
     flat = value.cpu().resolve_conj().resolve_neg().contiguous().reshape(-1)
     # A tensor of one element or none counts as contiguous whatever its stride, which `view` then refuses.
-    raw = flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().view(DTYPES[dtype].storage)
+    raw = flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy(force=True).view(DTYPES[dtype].storage)
     return Tensor(dtype, (*shape[:-1], 2 * (shape or (1,))[-1]) if dtype.endswith("_x2") else shape, raw)
 
 

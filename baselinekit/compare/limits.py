@@ -10,6 +10,8 @@ from baselinekit.compare.tensors import HUGE, Floats, Outputs, Tensor, is_gradie
 from baselinekit.compare.tiers import Tier, tiers_of
 from baselinekit.model.tolerance import Terms, Tolerance, tolerance_for
 
+_OF_16_BITS = (DTYPES["float16"].constants, DTYPES["bfloat16"].constants)
+
 
 @dataclass(frozen=True)
 class Limit:
@@ -57,6 +59,8 @@ def limits(baseline: Outputs, terms: Terms) -> dict[str, Limit]:
         if rule.is_elementwise:
             return Limit(rule.atol or 0.0, rule.rtol or 0.0, scale)
         k, floor = (constants.k_gradients, constants.floor) if is_gradient(name) else (constants.k_outputs, 0)
+        if terms.repeats_exactly and constants in _OF_16_BITS:  # The rest of the bound is for other machines.
+            k = 1
         per_scale = (k if rule.k is None else rule.k) * constants.eps
         absolute = per_scale * max(scale, floor * largest_gradient)
         return Limit(absolute, 0.0, scale, upper_tiers=tuple(upper_tiers), per_scale=per_scale)

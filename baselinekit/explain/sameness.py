@@ -3,14 +3,17 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
+from baselinekit.compare.precision import Side
 from baselinekit.compare.rule import compare
-from baselinekit.compare.shadows import Side, compare_with_shadows
-from baselinekit.compare.tensors import Outputs
+from baselinekit.compare.shadows import compare_with_shadows
+from baselinekit.compare.tensors import Outputs, is_gradient
 from baselinekit.model.measurements import Measured
 from baselinekit.model.operation_logs import OperationLog
 from baselinekit.model.tolerance import Terms
 from baselinekit.store.objects import decode
 from baselinekit.wording import first_few
+
+_NOISE_OF_A_GRADIENT = 1e-6
 
 
 def same_function(
@@ -23,6 +26,8 @@ def same_function(
     of_removed = {
         name for name in before.tensors if _weight_in(name, {*weights, *log.removed}) in log.removed
     }
+    if _were_trained(of_removed, decode(read(old.shadow.sha256)) if old.shadow else before):
+        return False
     kept = before.tensors.keys() - of_removed - ({*before.layers} if without_layers else set())
     has_more_outputs = after.tensors.keys() - {*after.layers} > before.tensors.keys() - {*before.layers}
     if not (log.renamed or log.added or log.removed or log.is_reordered or has_more_outputs) or not kept:
@@ -44,6 +49,13 @@ def same_function(
     if by_rule.moved and by_rule.passed:
         return None  # Only a shadow can tell a small bug from rounding.
     return by_rule.passed
+
+
+def _were_trained(outputs_of_weights: Collection[str], run: Outputs) -> bool:
+    """A weight that nothing uses has no gradient, and a bias before a norm has only noise."""
+    scales = {name: tensor.scale() for name, tensor in run.tensors.items() if is_gradient(name)}
+    noise = _NOISE_OF_A_GRADIENT * max(scales.values(), default=0.0)
+    return any(scales.get(name, 0.0) > noise for name in outputs_of_weights)
 
 
 def reason_for(log: OperationLog) -> str:

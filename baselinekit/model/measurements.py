@@ -28,6 +28,8 @@ class Instrument(Enum):
     """The answer's own object is then the replay."""
     JITTERED_SHADOW = "shadow.instrument:JitteredShadowRun"
     """Under other kernels, and with a replay that is wrong on purpose."""
+    ROUNDED_ASSIGNMENTS = "shadow.instrument:RoundedAssignments"
+    """The shadows in refs of format 2 have `x[0] = 0.1` rounded to the dtype of `x`. This makes one to match."""
     OPERATIONS = "operations.instrument:AllOperations"
     """It logs each operation, and keeps the outputs whole."""
     FIRST_OPERATIONS = "operations.instrument:FirstOperations"

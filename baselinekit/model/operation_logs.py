@@ -58,7 +58,7 @@ class OperationLog:
 class Inheritance:
     """What a run leaves for a later one to start from, besides its log. Only a worker can read it."""
 
-    values: dict[int, Mapping[str, Any]] = field(default_factory=dict)
-    """Those of each model that `init_weights` did not set, by its number."""
+    values: dict[int, Mapping[str, tuple[str, Any]]] = field(default_factory=dict)
+    """For each model that `init_weights` did not set, by its number: the recipe and the values of each weight."""
     generator_states: dict[str, list[Any]] = field(default_factory=dict)
     """Before each draw up to the first call of a model, by its operation and shape, and at each such call."""

@@ -11,6 +11,9 @@ from baselinekit.model.shadows import NO_SHADOW, NoShadow, Shadow, WhyNoShadow
 from baselinekit.model.tolerance import Terms, Tolerances
 from baselinekit.model.verdict import Verdict
 
+REPEATS_FIELD = "repeats"
+"""In the provenance of a key whose second run gave other bits, within tolerance."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Ref:
@@ -43,6 +46,11 @@ class Ref:
             return WhyNoShadow(NoShadow.WITHOUT_TORCH)
         return WhyNoShadow.from_text(str(self.provenance.get(NO_SHADOW, NoShadow.NOT_TRIED.value)))
 
+    @property
+    def lacks_evidence(self) -> bool:
+        """Whether it has no shadow, or one of format 2."""
+        return not (self.shadow and self.shadow.precision.is_complete)
+
     def with_shadow(self, shadow: Shadow | None, why_not: WhyNoShadow | None = None) -> "Ref":
         provenance = {name: value for name, value in self.provenance.items() if name != NO_SHADOW}
         if why_not and why_not.kind is not NoShadow.WITHOUT_TORCH:
@@ -57,7 +65,11 @@ class Ref:
         in_float64 = self.provenance.get("arithmetic") == "float64"
         on_accelerator = self.environment.get("device", "cpu") != "cpu"
         return Terms(
-            self.tolerance, same_machine=same_machine, in_float64=in_float64, on_accelerator=on_accelerator
+            self.tolerance,
+            same_machine=same_machine,
+            in_float64=in_float64 or self.provenance.get(NO_SHADOW) == NoShadow.ALREADY_FLOAT64.value,
+            on_accelerator=on_accelerator,
+            repeats_exactly=same_machine and REPEATS_FIELD not in self.provenance,
         )
 
     @property
@@ -86,10 +98,10 @@ def verdict_between(before: Ref | None, after: Ref | None) -> Verdict:
         return Verdict.NEW
     if not live(after):
         return Verdict.REMOVED
-    only_gains_shadow = (
-        before and after and not before.shadow and before.with_shadow(None) == after.with_shadow(None)
-    )
-    return Verdict.UNCHANGED if only_gains_shadow else Verdict.CHANGED
+    assert before and after
+    only_gains_evidence = before.lacks_evidence and before.with_shadow(None) == after.with_shadow(None)
+    loses_shadow = before.shadow and after.lacks_evidence
+    return Verdict.UNCHANGED if only_gains_evidence and not loses_shadow else Verdict.CHANGED
 
 
 class Origin(Enum):

@@ -1,14 +1,17 @@
 """A key's shadow: its outputs when every float is computed in float64."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
 READ_OUT = "(read out)"
-"""The group of the floats from which integers, text and Python numbers were made."""
-OVERFLOWED = 1e9
-"""The distance of an output that is finite only in float64."""
+"""Stands for the floats from which choices and Python numbers were made."""
+INTEGER_CASTS = "cast of an integer"
+"""The kind of choice that counts the integers which a float cannot hold."""
+RANKINGS = ("argmax", "argmin")
+"""The kinds of operation that rank floats and return none."""
 NO_SHADOW = "no_shadow"
 """The field of a ref's provenance that says why it has none."""
 
@@ -34,7 +37,7 @@ class NoShadow(str, Enum):
     NAN_IN_FLOAT64 = "it gives NaN in float64"
     OVERFLOWS = "it overflows, which its shadow does not"
     OTHER_PATH = "its shadow takes another path than the real run, which shows in {}"
-    NOT_REPEATABLE = "its shadow's {} does not repeat under other kernels"
+    NOT_REPEATABLE = "rounding reaches its shadow's {}, as it does when values leave torch and come back"
     OUT_OF_MEMORY = "its shadow ran out of memory"
     FAILED = "its shadow failed: {}"
     OUR_FAULT = "baselinekit itself crashed in its shadow: {}"
@@ -61,22 +64,61 @@ class WhyNoShadow:
         raise AssertionError("OTHER matches any text")
 
 
-def group_of(output: str) -> str:
-    return output.partition(".")[0]
-
-
 @dataclass(frozen=True)
+class Choices:
+    """What all the operations of one kind decided from floats, such as each `argmax` or the side of each ReLU."""
+
+    count: int = 0
+    flipped: int = 0
+    """How many the key's own dtypes decide otherwise than float64."""
+    near_ties: int = 0
+    """How many would flip if rounding errors were 16 times as large."""
+    function: str = field(default="", compare=False)
+    """Where most of them flipped. A ref does not keep it."""
+
+    def __add__(self, other: "Choices") -> "Choices":
+        function = self.function if self.flipped >= other.flipped else other.function
+        return Choices(
+            self.count + other.count, self.flipped + other.flipped, self.near_ties + other.near_ties, function
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Precision:
     """How well the key's own dtypes follow its shadow."""
 
-    distances: Mapping[str, float]
-    """For each group of outputs, the largest error that rounding makes, over the scale."""
+    errors: Mapping[str, float] | None = None
+    """For each output tensor, the largest error that rounding makes when every choice is float64's.
+
+    None in a ref of format 2, which also lacks `choices`, `needless_upcasts` and `casts_from_float64`.
+    """
+    distances: Mapping[str, float] = field(default_factory=dict)
+    """Errors over the scale: that of `READ_OUT`, and in format 2 one for each group of outputs."""
+    choices: Mapping[str, Choices] = field(default_factory=dict)
+    """By kind of operation, for those that have a near tie."""
+    has_flipped: bool = False
+    """Whether rounding changes some choice, or may have changed one that Python made."""
     elements: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     """How many are computed, by dtype and kind of operation. Empty if none has 16 bits."""
-    has_flipped: bool = False
-    """Whether rounding changes some decision, such as a token or the side of a ReLU."""
+    needless_upcasts: Mapping[str, int] = field(default_factory=dict)
+    """Of those in float32, the ones that a single operation made from 16 bits and that went straight back."""
+    casts_from_float64: int = 0
+    """How many elements are cast from float64 to a coarser float."""
     functions: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
     """Which run each `dtype kind` of 16 bits. A ref does not keep them."""
+
+    @property
+    def is_complete(self) -> bool:
+        return self.errors is not None
+
+    @property
+    def has_16_bits(self) -> bool:
+        return bool(self.elements)
+
+    @property
+    def overflows(self) -> bool:
+        """Whether some output is finite only in float64."""
+        return math.inf in (self.errors or {}).values()
 
 
 @dataclass(frozen=True)
@@ -85,6 +127,8 @@ class Shadow:
     precision: Precision
     repeated: bool = field(default=False, compare=False)
     """Whether it came out the same under other kernels."""
+    has_rounded_assignments: bool = field(default=False, compare=False)
+    """Whether it owes some value to `Instrument.ROUNDED_ASSIGNMENTS`, and so is not one to store."""
 
 
 class Cause(str, Enum):

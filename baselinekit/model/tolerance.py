@@ -62,6 +62,8 @@ class Terms:
     """Whether the baseline is known to have been computed in float64 throughout."""
     on_accelerator: bool = False
     """Whether the hardware may round more coarsely than the code says, as with TF32."""
+    repeats_exactly: bool = False
+    """Whether the same code would give the baseline's bits here. In 16 bits the rule then allows one step."""
     layers_are_captured: bool = False
     """Then they only locate a change."""
     as_first_released: bool = False

@@ -154,7 +154,8 @@ def _against_baseline(
     result = replace(result, verdict=Verdict.UNCHANGED, reason=ref.reason)
     if result.cause:  # The first point has been vouched for, and may be beyond the rule's bound.
         return _tuning_points_against_first(result, measured, objects)
-    return _tuning_points_against(stored, terms, result, measured, objects)
+    # Another tuning point is other code, and may round otherwise.
+    return _tuning_points_against(stored, replace(terms, repeats_exactly=False), result, measured, objects)
 
 
 def with_layers_of(terms: Terms, *provenances: Mapping[str, object]) -> Terms:
@@ -188,13 +189,22 @@ def _compared(result: Result, measured: Measured, ref: Ref, terms: Terms, object
         Stored(names[1], measured.shadow, objects.measured),
         terms,
     )
-    if comparison.cause is Cause.LOGIC and compare_objects(old, new, terms).passed:
+    if (
+        comparison.cause is Cause.LOGIC
+        and compare_objects(old, new, replace(terms, repeats_exactly=False)).passed
+    ):
         names = ref.shadow.sha256, measured.shadow.sha256  # Only they show it.
     return replace(result, comparison=comparison, compared=names)
 
 
 def _by_rule(old: bytes, new: bytes, terms: Terms, ref: Ref) -> Comparison:
     comparison = compare_objects(old, new, terms)
+    terms, is_strict = replace(terms, repeats_exactly=False), terms.repeats_exactly
+    if is_strict and not comparison.passed and compare_objects(old, new, terms).passed:
+        note = (
+            "This is the recorded environment, where 16 bits may move by one rounding step without a shadow."
+        )
+        return replace(comparison, notes=(*comparison.notes, note))
     if comparison.passed or Feature.BOUNDS_BESIDE_MASKS.is_in(ref.edition):
         return comparison
     if not compare_objects(old, new, replace(terms, as_first_released=True)).passed:
@@ -240,7 +250,8 @@ def compare_runs(old: Stored, new: Stored, terms: Terms) -> Comparison:
     """By their shadows if both have one, and else by the rule."""
     if not (old.shadow and new.shadow) or (old.sha256, old.shadow) == (new.sha256, new.shadow):
         return compare_objects(old.read(old.sha256), new.read(new.sha256), terms)
-    from baselinekit.compare.shadows import Side, compare_with_shadows
+    from baselinekit.compare.precision import Side
+    from baselinekit.compare.shadows import compare_with_shadows
     from baselinekit.store.objects import decode
 
     sides = [

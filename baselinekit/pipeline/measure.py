@@ -9,6 +9,7 @@ from baselinekit.model.failures import Failed, FailureKind, why_no_outputs
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Imported, ImportJob, Measured, MeasureJob, Measurement
+from baselinekit.model.refs import REPEATS_FIELD
 from baselinekit.model.tolerance import Terms
 from baselinekit.pipeline.judge import compare_objects
 from baselinekit.pipeline.select import Selection
@@ -80,6 +81,7 @@ def _confirm(first: Measured, second: Measurement, measurer: Measurer) -> Measur
                 "Seed what it draws (case.randn does), avoid the order of sets, or state a Tolerance.",
                 kind=FailureKind.NOT_REPEATABLE,
             )
+        first = replace(first, provenance={**first.provenance, REPEATS_FIELD: "within tolerance"})
     # In an answer from the memo, only the outermost functions are where they were.
     files_read = first.files_read if first.ran_now else second.files_read
     return replace(first, repeated=True, ran_now=True, files_read=files_read)

@@ -128,10 +128,10 @@ def _new_ref(against_committed: Result, measured: Measured, reason: str | None) 
     ).with_shadow(measured.shadow, measured.no_shadow)
 
 
-def keys_that_lack_a_shadow(decisions: Mapping[Key, Decision]) -> list[Key]:
+def keys_that_lack_evidence(decisions: Mapping[Key, Decision]) -> list[Key]:
     """Of those whose baseline stands."""
     standing = {key: each.ref for key, each in decisions.items() if each.action is not Action.WRITE_NEW}
-    return [key for key, ref in standing.items() if ref and ref.sha256 and not ref.shadow]
+    return [key for key, ref in standing.items() if ref and ref.sha256 and ref.lacks_evidence]
 
 
 def propose_shadows(
@@ -141,11 +141,11 @@ def propose_shadows(
     refs, gained = dict(proposal.refs), 0
     for key in keys:
         ref, measured = refs[key], measurements[key]
-        if (
-            ref
-            and isinstance(measured, Measured)
-            and not measured.lacks_shadow_for(NoShadow.SWITCHED_OFF, NoShadow.NOT_IN_BUNDLE)
-        ):
+        if not (ref and isinstance(measured, Measured)):
+            continue
+        was_tried = not measured.lacks_shadow_for(NoShadow.SWITCHED_OFF, NoShadow.NOT_IN_BUNDLE)
+        is_better = measured.shadow and (measured.shadow.precision.is_complete or not ref.shadow)
+        if is_better or (was_tried and not ref.shadow):
             refs[key] = ref.with_shadow(measured.shadow, measured.no_shadow)
             gained += bool(measured.shadow)
     return replace(proposal, refs=refs, shadows_added=gained)

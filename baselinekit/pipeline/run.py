@@ -114,10 +114,14 @@ def run(
     if repeat_differing:
         differing = _differing_from_refs(measurements, refs)
         measurements = repeat(differing, selection, measurements, measurer)
-        to_store = [*differing, *(key for key, ref in refs.items() if not ref.shadow)]
+        to_store = [*differing, *(key for key, ref in refs.items() if ref.lacks_evidence)]
     agreeing = agreement.groups_of(discovery, measurements)
     must_agree = [key for keys in agreeing for key in keys]
-    measurements = shadower.add(measurements, refs, Occasion(to_store=to_store, must_agree=must_agree))
+    measurements = shadower.add(
+        measurements,
+        refs,
+        Occasion(to_store=to_store, must_agree=must_agree, has_touched_keys=choice.touched is not None),
+    )
     objects = Objects(store.object, measurer.read_object)
     store.expect_objects(str(refs[key].sha256) for key in measurements if live(refs.get(key)))
     results = judge(
@@ -145,7 +149,7 @@ def run(
             for each in agreement.disagreements(keys, measurements, store.refs(keys), objects)
         ),
         *problems.untracked_paths(observations),
-        *problems.gaps(observations, store.footprints, results, refs, planned.with_baselines),
+        *problems.gaps(observations, store.footprints, results, planned.with_baselines),
     ]
     if not planned.discovery.errors_of_new_files:
         found += problems.nothing_measured(choice, results, measurer.why_absent)
@@ -164,7 +168,7 @@ def proposal_for(
     with_shadows = {key: ref for key, each in refs.items() for ref in each.baselines if ref.shadow}
     recording = Occasion(
         is_recording=True,
-        has_named_keys=done.choice.touched is None,
+        has_touched_keys=done.choice.touched is not None,
         already_recorded=[key for key in refs if refs[key].pending],
         with_lost_shadow={key for key, ref in with_shadows.items() if _has_lost_shadow(ref, store)},
     )
@@ -186,7 +190,7 @@ def proposal_for(
         return refusal
 
     to_write = propose.keys_to_write(decisions)
-    lacking = propose.keys_that_lack_a_shadow(decisions) if done.choice.touched is None else []
+    lacking = propose.keys_that_lack_evidence(decisions) if done.choice.touched is None else []
     measurements = repeat(to_write, selection, measurements, measurer)
     measurements = shadower.add(measurements, with_shadows, Occasion(to_store=[*to_write, *lacking]))
     proposal = propose.propose_refs(decisions, measurements, options, measurer.read_object)

@@ -10,9 +10,9 @@ from baselinekit.errors import Damage
 from baselinekit.model.comparison import Drift
 from baselinekit.model.failures import Failed, FailureKind, why_no_outputs
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Instrument, Measured, Measurement
+from baselinekit.model.measurements import Instrument, Measured, MeasureJob, Measurement
 from baselinekit.model.refs import Ref, live
-from baselinekit.model.shadows import OVERFLOWED, NoShadow, WhyNoShadow
+from baselinekit.model.shadows import NoShadow, WhyNoShadow
 from baselinekit.pipeline.measure import Measurer
 from baselinekit.pipeline.select import Selection
 
@@ -37,9 +37,9 @@ class Occasion:
     """Keys whose ref is about to be written, or could be from a bundle."""
     must_agree: Collection[Key] = ()
     failed_by_shadow_alone: Collection[Key] = ()
+    has_touched_keys: bool = False
+    """Whether the keys are those that a change touches, as in the hook."""
     is_recording: bool = False
-    has_named_keys: bool = False
-    """As opposed to those that a change touches."""
     already_recorded: Collection[Key] = ()
     """Since the last commit."""
     with_lost_shadow: Collection[Key] = ()
@@ -49,14 +49,16 @@ def shadows_needed(
     measurements: Measurements, refs: Mapping[Key, Ref], occasion: Occasion
 ) -> dict[Key, Need]:
     measured = dict(_measured(measurements, measurements))
-    with_shadow = [key for key in measured if key in refs and refs[key].shadow]
+    with_shadow = {key: shadow for key in measured if key in refs and (shadow := refs[key].shadow)}
     moved = {key for key in with_shadow if refs[key].sha256 != measured[key].sha256}
     needs = dict.fromkeys(moved, Need.SHADOW)
+    if occasion.has_touched_keys:  # In 16 bits, a small change of logic often moves no bit.
+        needs |= {key: Need.SHADOW for key, shadow in with_shadow.items() if shadow.precision.has_16_bits}
     if occasion.is_recording:
         # A change of logic may move no bit of a key here, and some on another machine, which would then fail it.
         fixtures = {key.fixture for key in (*moved, *occasion.already_recorded)}
         for key in with_shadow:
-            if occasion.has_named_keys or key.fixture in fixtures or key in occasion.with_lost_shadow:
+            if not occasion.has_touched_keys or key.fixture in fixtures or key in occasion.with_lost_shadow:
                 needs[key] = Need.SHADOW
     for key in occasion.must_agree:
         if not live(refs.get(key)):
@@ -77,31 +79,54 @@ class Shadower:
         needs, read = shadows_needed(measurements, refs, occasion), self._measurer.read_object
         measured = dict(_measured(needs, measurements))
 
+        # A shadow that is held against one of format 2 is made as that one was. One that is to be stored is not.
+        to_match = {
+            key
+            for key in needs
+            if needs[key] is not Need.FIT_TO_STORE
+            and key in refs
+            and refs[key].shadow
+            and refs[key].lacks_evidence
+        }
+        for key, each in measured.items():
+            if each.shadow and each.shadow.has_rounded_assignments and key not in to_match:
+                measured[key] = replace(each, shadow=None)
+
         untried = [key for key, each in measured.items() if not each.shadow and not each.no_shadow]
-        for key, answer in self._run(untried, Instrument.SHADOW).items():
-            measured[key] = _with_shadow(measured[key], answer, read)
+        for job, answer in self._run(untried, to_match, Instrument.SHADOW):
+            self._remember(job, answer, measured[job.key])
+            measured[job.key] = _with_shadow(measured[job.key], answer, read)
 
         unconfirmed = [
             key
             for key, each in measured.items()
             if needs[key] >= Need.CONFIRMED and each.shadow and not each.shadow.repeated
         ]
-        for key, answer in self._run(
-            unconfirmed, Instrument.JITTERED_SHADOW, Instrument.FIRST_OPERATIONS
-        ).items():
-            measured[key] = _confirmed(measured[key], answer, read)
+        for job, answer in self._run(
+            unconfirmed, to_match, Instrument.JITTERED_SHADOW, Instrument.FIRST_OPERATIONS
+        ):
+            measured[job.key] = _confirmed(measured[job.key], answer, read)
 
         for key, each in measured.items():
-            if (
-                needs[key] is Need.FIT_TO_STORE
-                and each.shadow
-                and OVERFLOWED in each.shadow.precision.distances.values()
-            ):
+            if needs[key] is Need.FIT_TO_STORE and each.shadow and each.shadow.precision.overflows:
                 measured[key] = _without(each, WhyNoShadow(NoShadow.OVERFLOWS))
         return {**measurements, **measured}
 
-    def _run(self, keys: Iterable[Key], *instruments: Instrument) -> Measurements:
-        return self._measurer.measure([replace(self._jobs[key], instruments=instruments) for key in keys])
+    def _run(
+        self, keys: Iterable[Key], to_match: Collection[Key], *instruments: Instrument
+    ) -> list[tuple[MeasureJob, Measurement]]:
+        jobs = []
+        for key in keys:
+            more = (Instrument.ROUNDED_ASSIGNMENTS,) if key in to_match else ()
+            jobs.append(replace(self._jobs[key], instruments=(*instruments, *more)))
+        answers = self._measurer.measure(jobs)
+        return [(job, answers[job.key]) for job in jobs]
+
+    def _remember(self, job: MeasureJob, answer: Measurement, real: Measured) -> None:
+        """A shadow's calls are not watched. With those of the real run, the memo spares it whenever it does that."""
+        if isinstance(answer, Measured) and answer.shadow and answer.ran_now and answer.sha256 == real.sha256:
+            files_read = replace(answer.files_read, functions=real.files_read.functions)
+            self._measurer.remember(job, replace(answer, files_read=files_read))
 
 
 def unlike_siblings(
@@ -151,6 +176,8 @@ def _why_none(answer: Measurement) -> WhyNoShadow | None:
         return answer.no_shadow
     if isinstance(answer, Failed) and answer.kind is FailureKind.OUT_OF_MEMORY:
         return WhyNoShadow(NoShadow.OUT_OF_MEMORY)
+    if isinstance(answer, Failed) and answer.kind is FailureKind.CRASHED:  # Which the real run did not.
+        return WhyNoShadow(NoShadow.OUR_FAULT, answer.in_public, error=answer.error)
     return WhyNoShadow(NoShadow.FAILED, answer.in_public, error=why_no_outputs(answer))
 
 
@@ -173,4 +200,11 @@ def _confirmed(first: Measured, second: Measurement, read_object: ReadObject) ->
         return _without(first, _why_none(second))
     if drift := _first_difference(first.shadow.sha256, second.shadow.sha256, first.sha256, read_object):
         return _without(first, WhyNoShadow(NoShadow.NOT_REPEATABLE, drift.name))
-    return replace(first, shadow=replace(first.shadow, repeated=True))
+    # The error of a few elements can be small by luck. The second run has told what to expect of those.
+    expected = second.shadow.precision.errors or {}
+    errors = {
+        name: max(error, expected.get(name, 0.0))
+        for name, error in (first.shadow.precision.errors or {}).items()
+    }
+    precision = replace(first.shadow.precision, errors=errors)
+    return replace(first, shadow=replace(first.shadow, precision=precision, repeated=True))

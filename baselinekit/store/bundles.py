@@ -23,16 +23,15 @@ from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key, check_key, check_name
 from baselinekit.model.measurements import Measured
 from baselinekit.model.shadows import NoShadow
-from baselinekit.store import footprints, objects, quotes
+from baselinekit.store import evidence, footprints, objects, quotes
 from baselinekit.store.refs import (
     Sha256,
-    StoredPrecision,
     StoredTolerances,
     refuse_newer_format,
-    shadow_from,
-    shadow_to_json,
 )
 
+FORMAT = 2
+"""A bundle is in format 1 unless it has a shadow, whose evidence is that of a ref in format 3."""
 MAX_MANIFEST_BYTES = 256 << 20
 _MANIFEST = "manifest.json"
 
@@ -56,12 +55,12 @@ class _Measurement(msgspec.Struct):
     provenance: dict[str, Any]
     repeated: bool
     shadow: Sha256 | None = None
-    precision: StoredPrecision | None = None
+    precision: evidence.StoredPrecision | None = None
     no_shadow: str = ""
 
 
 class _Manifest(msgspec.Struct):
-    format: Literal[1]
+    format: Literal[1, 2]
     run_id: str
     measurements: dict[str, _Measurement]
     footprints: dict[str, str]
@@ -71,7 +70,7 @@ class _Manifest(msgspec.Struct):
 
 def write(bundle: Bundle, path: Path, read_object: Callable[[str], bytes]) -> None:
     manifest = {
-        "format": 1,
+        "format": FORMAT if any(each.shadow for each in bundle.measurements.values()) else 1,
         "run_id": bundle.run_id,
         "measurements": {key: _to_json(measured) for key, measured in bundle.measurements.items()},
         "footprints": {name: footprints.encode(each).decode() for name, each in bundle.footprints.items()},
@@ -94,7 +93,7 @@ def _to_json(measured: Measured) -> dict[str, Any]:
         for name in ("sha256", "points", "environment", "provenance", "repeated")
     }
     if measured.shadow:
-        fields |= shadow_to_json(measured.shadow)
+        fields |= evidence.to_json(measured.shadow)
     if measured.no_shadow:
         fields["no_shadow"] = str(measured.no_shadow)
     return {**fields, "tolerance": tolerance.to_json(measured.tolerance)}
@@ -107,7 +106,7 @@ def read(path: Path, objects_folder: Path, max_object_bytes: float) -> Bundle:
     try:
         with zipfile.ZipFile(path) as archive:
             parsed = json.loads(_read_member(archive, _MANIFEST, MAX_MANIFEST_BYTES))
-            refuse_newer_format(parsed, f"the bundle {path}")
+            refuse_newer_format(parsed, f"the bundle {path}", FORMAT)
             bundle = _from_manifest(msgspec.convert(parsed, _Manifest))
             _check(bundle)
             for name in _object_names(bundle):
@@ -151,7 +150,7 @@ def _from_manifest(manifest: _Manifest) -> Bundle:
     for key, stored in manifest.measurements.items():
         fields = msgspec.structs.asdict(stored)
         fields["tolerance"] = tolerance.from_json(fields["tolerance"])
-        fields["shadow"] = shadow_from(fields["shadow"], fields.pop("precision"))
+        fields["shadow"] = evidence.shadow_from(fields["shadow"], fields.pop("precision"))
         why_not = fields["no_shadow"] or NoShadow.NOT_IN_BUNDLE.value
         fields["no_shadow"] = None if fields["shadow"] else quotes.why_no_shadow(why_not)
         measurements[Key(key)] = Measured(**fields, ran_now=False, run_id=manifest.run_id)

@@ -9,27 +9,21 @@ import msgspec
 from baselinekit.errors import BaselineError, Damage, NewerFormat
 from baselinekit.model import tolerance
 from baselinekit.model.refs import Ref
-from baselinekit.model.shadows import NO_SHADOW, Precision, Shadow
+from baselinekit.model.shadows import NO_SHADOW
 from baselinekit.model.verdict import Verdict
-from baselinekit.store import quotes
+from baselinekit.store import evidence, quotes
+from baselinekit.store.evidence import StoredPrecision
 
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 StoredTolerances = dict[str, dict[Literal["atol", "rtol", "k", "exact", "report_only"], bool | int | float]]
 
 
-FORMAT = 2
-"""A ref is in format 1 unless it has a shadow."""
-
-
-class StoredPrecision(msgspec.Struct, forbid_unknown_fields=True):
-    distances: dict[str, Annotated[float, msgspec.Meta(gt=0)]]
-    has_flipped: bool
-    elements: dict[str, Annotated[str, msgspec.Meta(pattern=r"\A\S+ \d+(, \S+ \d+)*\Z")]] = {}
-    """One line for each dtype, such as `add 64, mm 4096`."""
+FORMAT = 3
+"""A ref is in format 1 unless it has a shadow. Format 2 has one with less evidence."""
 
 
 class _Document(msgspec.Struct, forbid_unknown_fields=True):
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     sha256: Sha256 | None
     previous: Sha256 | None
     verdict: Literal["new", "changed", "removed"]
@@ -46,35 +40,18 @@ class _Document(msgspec.Struct, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if (self.sha256 is None) != (self.verdict == "removed"):
             raise ValueError("a removed key has no sha256, and every other has one")
-        if not (self.format == FORMAT) == (self.shadow is not None) == (self.precision is not None):
-            raise ValueError("format 2, shadow and precision go together")
+        if (self.shadow is None) != (self.precision is None):
+            raise ValueError("shadow and precision go together")
+        if self.format != (1 if self.precision is None else 2 if self.precision.errors is None else 3):
+            raise ValueError(f"its shadow and precision are not those of format {self.format}")
 
 
 def to_json(ref: Ref) -> dict[str, Any]:
     fields = {name: value for name, value in vars(ref).items() if name != "shadow"}
-    fields |= {"format": FORMAT, **shadow_to_json(ref.shadow)} if ref.shadow else {"format": 1}
+    fields["format"] = 1
+    if ref.shadow:
+        fields |= {"format": 2 if ref.lacks_evidence else FORMAT, **evidence.to_json(ref.shadow)}
     return {**fields, "tolerance": tolerance.to_json(ref.tolerance)}
-
-
-def shadow_to_json(shadow: Shadow) -> dict[str, Any]:
-    precision = shadow.precision
-    fields: dict[str, Any] = {"distances": precision.distances, "has_flipped": precision.has_flipped}
-    if precision.elements:
-        fields["elements"] = {
-            dtype: ", ".join(f"{kind} {count}" for kind, count in sorted(counts.items()))
-            for dtype, counts in precision.elements.items()
-        }
-    return {"shadow": shadow.sha256, "precision": fields}
-
-
-def shadow_from(sha256: str | None, stored: StoredPrecision | None) -> Shadow | None:
-    if sha256 is None or stored is None:
-        return None
-    elements = {
-        dtype: {kind: int(count) for kind, count in map(str.split, line.split(", "))}
-        for dtype, line in stored.elements.items()
-    }
-    return Shadow(sha256, Precision(stored.distances, elements, stored.has_flipped), repeated=True)
 
 
 def encode(ref: Ref) -> bytes:
@@ -93,7 +70,7 @@ def decode(data: bytes, path: str) -> Ref:
         del fields["format"]
         fields["verdict"] = Verdict(fields["verdict"])
         fields["tolerance"] = tolerance.from_json(fields["tolerance"])
-        fields["shadow"] = shadow_from(fields["shadow"], fields.pop("precision"))
+        fields["shadow"] = evidence.shadow_from(fields["shadow"], fields.pop("precision"))
         if NO_SHADOW in fields["provenance"]:
             fields["provenance"][NO_SHADOW] = str(quotes.why_no_shadow(str(fields["provenance"][NO_SHADOW])))
         return Ref(**fields)

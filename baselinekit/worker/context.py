@@ -40,6 +40,7 @@ class KeyContext(Patches):
         self.keeps_outputs_whole = False
         """Neither joined nor sketched."""
         self.ignores_failed_tests = False
+        self.rounds_assigned_numbers = False
         self.earlier_names: Callable[[Any], dict[str, str] | None] | None = None
         """Tells what a model's weights were called in the recorded code."""
 

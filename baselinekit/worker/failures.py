@@ -15,8 +15,8 @@ SHOWN_FRAMES = 4
 class CannotVouch(Exception):
     """The shadow does not stand for the real run."""
 
-    def __init__(self, kind: NoShadow, detail: str = "") -> None:
-        self.why = WhyNoShadow(kind, detail)
+    def __init__(self, kind: NoShadow, detail: str = "", *, error: str = "") -> None:
+        self.why = WhyNoShadow(kind, detail, error)
         super().__init__(str(self.why))
 
 

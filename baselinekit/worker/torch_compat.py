@@ -79,6 +79,23 @@ def recurrent_networks() -> Any:
     return torch._VF
 
 
+def update_loss_scale(*arguments: Any) -> None:
+    torch._amp_update_scale_(*arguments)
+
+
+def is_making_a_graph() -> bool:
+    """As `torch.export` and `torch.func.linearize` do."""
+    keys = torch._C._TorchDispatchModeKey
+    return any(torch._C._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE))
+
+
+@contextmanager
+def with_settable_backends() -> Iterator[None]:
+    """Importing torch's own test utilities, as many suites do, forbids assignments to `torch.backends.cudnn`."""
+    with torch.backends.__allow_nonbracketed_mutation():
+        yield
+
+
 @contextmanager
 def without_fused_recurrent_kernels() -> Iterator[None]:
     were_enabled = torch._C._get_mkldnn_enabled(), torch._C._get_cudnn_enabled()
@@ -134,6 +151,17 @@ def number_of_latest_node() -> int:
 def is_in_function_transform() -> bool:
     """Such as `torch.vmap` or `torch.func.grad`."""
     return bool(torch._C._are_functorch_transforms_active())
+
+
+def without_function_transforms() -> AbstractContextManager[object]:
+    return torch._C._DisableFuncTorch()
+
+
+def outside_function_transforms(tensor: torch.Tensor) -> torch.Tensor:
+    """The plain tensor behind the wrappers that such transforms put around one."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
 
 
 # The compiler, which is slow to import and so is only looked for

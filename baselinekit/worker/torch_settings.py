@@ -10,6 +10,7 @@ from baselinekit.worker import torch_compat
 from baselinekit.worker.context import KeyContext
 
 
+@torch_compat.with_settable_backends()
 def apply(context: KeyContext) -> None:
     _restore_later(context)
     context.earlier_compilations = torch_compat.count_of_compilations()
@@ -28,6 +29,7 @@ def _restore_later(context: KeyContext) -> None:
     context.callback(set_determinism, ("default", "warn", "error")[torch.get_deterministic_debug_mode()])
 
 
+@torch_compat.with_settable_backends()
 def set_determinism(mode: str) -> None:
     # torch.use_deterministic_algorithms sets the same flag, and imports 800 modules to do so.
     torch.set_deterministic_debug_mode(mode)

@@ -12,12 +12,13 @@ import torch
 from baselinekit.model.operation_logs import Fingerprint, LogEntry, OperationLog, Place
 from baselinekit.tracing.places import BASELINEKIT, Places
 from baselinekit.worker import torch_compat
+from baselinekit.worker.instruments.operations import recipes
 from baselinekit.worker.instruments.shadow import twins
 from baselinekit.worker.instruments.shadow.mode import tensors_in
 from baselinekit.worker.torch_compat import without_dispatch_modes
 
-MOST_MARKS = 500_000
-MOST_MARKS_WHEN_RECORDING = 3000
+MOST_ENTRIES = 500_000
+MOST_ENTRIES_WHEN_RECORDING = 3000
 LARGEST_WHEN_RECORDING = 1 << 18
 _ROW = 4096
 _HUGE = 1e4
@@ -44,7 +45,7 @@ class OperationLogger(torch_compat.DispatchMode):
         self._forward_sites: dict[int, Site] = {}
 
     def on_operation(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if len(self.log.entries) >= (MOST_MARKS_WHEN_RECORDING if self._is_brief else MOST_MARKS):
+        if len(self.log.entries) >= (MOST_ENTRIES_WHEN_RECORDING if self._is_brief else MOST_ENTRIES):
             self.log.is_whole = False
             return function(*args, **kwargs)
         inputs = list(filter(_has_storage, tensors_in([*args, *kwargs.values()])))
@@ -52,21 +53,30 @@ class OperationLogger(torch_compat.DispatchMode):
         name = str(getattr(function, "overloadpacket", function))
         if torch.Tag.nondeterministic_seeded in getattr(function, "tags", ()) and not kwargs.get("generator"):
             self.before_draw(f"{name} {inputs[0].shape if inputs else args[:3]}")
+        recipe = ""
+        if not self._is_brief and torch_compat.running_backward_node() is None:
+            with without_dispatch_modes():
+                recipe = recipes.of_call(name, [*args, *kwargs.values()], inputs)
         result = function(*args, **kwargs)
         if isinstance(result, (bool, int, float)):
             self.log.outputs.update(sources)
         outputs = list(filter(_has_storage, tensors_in([args[0] if result is None and args else result])))
         if outputs:
             with without_dispatch_modes(), torch.no_grad():
-                self._mark(name, outputs, inputs, sources)
+                self._note(name, outputs, inputs, sources, recipe)
         return result
 
     def positions_of(self, tensors: Iterable[torch.Tensor]) -> set[int]:
         keys = (key for each in filter(_has_storage, tensors) for key in (_identity(each), _storage(each)))
         return {self._makers[key] for key in keys if key in self._makers}
 
-    def _mark(
-        self, name: str, outputs: list[torch.Tensor], inputs: list[torch.Tensor], sources: tuple[int, ...]
+    def _note(
+        self,
+        name: str,
+        outputs: list[torch.Tensor],
+        inputs: list[torch.Tensor],
+        sources: tuple[int, ...],
+        recipe: str,
     ) -> None:
         node = torch_compat.running_backward_node()
         stack, library = ((), "") if self._is_brief else self._site(node)
@@ -85,6 +95,7 @@ class OperationLogger(torch_compat.DispatchMode):
             self._makers[_identity(tensor)] = len(entries)
             if not is_view:
                 self._makers[_storage(tensor)] = len(entries)
+                recipes.note(tensor, recipe)
             entries.append(
                 LogEntry(name, value, str(tensor.dtype), sources, stack, library, node is not None)
             )

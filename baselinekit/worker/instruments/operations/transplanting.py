@@ -9,6 +9,7 @@ import torch
 
 from baselinekit.model.operation_logs import Inheritance, OperationLog, Weight
 from baselinekit.tracing import tracer
+from baselinekit.worker.instruments.operations import recipes
 from baselinekit.worker.instruments.shadow import twins
 from baselinekit.worker.torch_compat import without_dispatch_modes
 
@@ -77,20 +78,27 @@ class Transplant:
         if all(id(each) in self._met for each in _weights_of(model).values()):
             return
         number, names, weights = len(self._log.models), self.earlier_names(model), _weights_of(model)
-        if self._earlier is None:
-            with without_dispatch_modes(), torch.no_grad():
+        with without_dispatch_modes(), torch.no_grad():
+            own_recipes = {name: recipes.of(each) for name, each in weights.items() if _has_recipe(each)}
+            if self._earlier is None:
                 self._to_leave.values[number] = {
-                    name: self._exact_copy(each) for name, each in weights.items()
+                    name: (recipe, self._exact_copy(weights[name])) for name, recipe in own_recipes.items()
                 }
-        values = self._inherited.values.get(number)
-        for name, earlier_name in names.items() if names and values else ():
-            assert values
-            weights[name].data.copy_(values[earlier_name])
+        earlier_values = self._inherited.values.get(number, {})
+        for name, earlier_name in (names or {}).items():
+            recipe, values = earlier_values.get(earlier_name, ("", None))
+            # Only luck is taken over. What a weight is set to, or loaded from, is part of what the code computes.
+            if values is not None and recipe == own_recipes.get(name):
+                weights[name].data.copy_(values)
 
     def _exact_copy(self, weight: torch.Tensor) -> torch.Tensor:
         return (
             (twins.wide(weight) if self._is_widened and twins.is_narrow(weight) else weight).detach().clone()
         )
+
+
+def _has_recipe(weight: torch.Tensor) -> bool:
+    return type(weight) in (torch.Tensor, torch.nn.Parameter) and twins.has_values(weight)
 
 
 def _weights_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:

@@ -3,16 +3,21 @@
 import os
 import sys
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from types import FrameType
 
 import torch
 
 from baselinekit.compare.tensors import HUGE
+from baselinekit.model.shadows import Choices, NoShadow
 from baselinekit.tracing.places import BASELINEKIT
 from baselinekit.worker import torch_compat
 from baselinekit.worker.failures import CannotVouch
-from baselinekit.worker.instruments.shadow.twins import is_plain
+from baselinekit.worker.instruments.shadow.twins import has_values
+from baselinekit.worker.instruments.shadow.upcasts import Upcasts, dtype_before_upcast
+from baselinekit.worker.torch_errors import is_out_of_memory
 
 _NOT_THE_MODELS = (BASELINEKIT, os.path.dirname(torch.__file__) + "/", "<")
 
@@ -20,35 +25,80 @@ _NOT_THE_MODELS = (BASELINEKIT, os.path.dirname(torch.__file__) + "/", "<")
 @dataclass
 class Evidence:
     why_not: CannotVouch | None = None
-    """The first reason why it cannot vouch."""
+    """The first reason why it cannot vouch. The key may catch the error, so it is raised again at the end."""
     has_widened: bool = False
-    has_flipped: bool = False
-    """Whether rounding would have changed some decision."""
+    has_float64: bool = False
+    """Whether the key itself computes in float64 anywhere."""
     has_given_numbers: bool = False
-    """To Python, whose decisions cannot be seen."""
+    """To Python, whose choices cannot be seen."""
     has_shown_numpy: bool = False
+    has_rounded_assignments: bool = False
     read_out: float = 0.0
-    """The replay's largest relative distance where floats became choices or Python numbers."""
+    """The replay's largest relative error where floats became choices or Python numbers."""
+    choices: dict[str, Choices] = field(default_factory=dict)
+    choices_of_gradients: dict[str, Choices] = field(default_factory=dict)
+    """Such as the side of a ReLU, at which the value does not jump. They count only with a backward pass."""
+    has_backward_pass: bool = False
     elements: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     """How many were computed, by dtype and kind of operation."""
     functions: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
     """Which ran each `dtype kind` of 16 bits, in order."""
+    upcasts: Upcasts = field(default_factory=Upcasts)
+    casts_from_float64: int = 0
 
     def refuse(self, why: CannotVouch) -> None:
         self.why_not = self.why_not or why
 
-    def count(self, kind: str, result: torch.Tensor) -> None:
+    def refusal_for(self, error: Exception) -> CannotVouch:
+        """For an error in the shadow's own work, and not in the key's."""
+        if isinstance(error, CannotVouch):
+            why = error
+        elif is_out_of_memory(error):
+            why = CannotVouch(NoShadow.OUT_OF_MEMORY)
+        else:
+            name = type(error).__name__
+            why = CannotVouch(NoShadow.OUR_FAULT, f"raised {name}", error=f"it raised {name}: {error}")
+        self.refuse(why)
+        return why
+
+    @contextmanager
+    def own_work(self) -> Iterator[None]:
+        try:
+            with torch_compat.without_dispatch_modes():
+                yield
+        except Exception as error:
+            raise self.refusal_for(error) from None
+
+    def count(self, kind: str, result: torch.Tensor, inputs: Sequence[torch.Tensor]) -> None:
         # torch's own backward pass follows the forward one, and where it sums gradients moves with any refactor.
         node = torch_compat.running_backward_node()
+        self.has_backward_pass |= node is not None
         if node is not None and not isinstance(node, torch.autograd.function.BackwardCFunction):
             return
-        dtype = str(result.dtype).removeprefix("torch.")
-        self.elements[dtype][kind] += result.numel()
-        if result.itemsize == 2:
-            self.functions[f"{dtype} {kind}"][_running_function()] = None
+        self._add_elements(kind, result.dtype, result.numel())
+        self.upcasts.note(kind, result, inputs)
+        if kind in ("_to_copy", "copy") and any(each.dtype == torch.float64 for each in inputs):
+            self.casts_from_float64 += result.numel()
+
+    def count_ranking(self, kind: str, values: torch.Tensor) -> None:
+        """Its result has no float, so it counts in the dtype of what it ranks."""
+        self._add_elements(kind, dtype_before_upcast(values), values.numel())
+
+    def _add_elements(self, kind: str, dtype: torch.dtype, count: int) -> None:
+        name = str(dtype).removeprefix("torch.")
+        self.elements[name][kind] += count
+        if dtype.itemsize == 2:
+            self.functions[f"{name} {kind}"][_running_function()] = None
+
+    def note_choices(self, kind: str, made: Choices, *, moves_only_gradients: bool = False) -> None:
+        by_kind = self.choices_of_gradients if moves_only_gradients else self.choices
+        made = replace(made, near_ties=max(made.near_ties, made.flipped))
+        if made.flipped:
+            made = replace(made, function=_running_function())
+        by_kind[kind] = by_kind.get(kind, Choices()) + made
 
     def note_read_out(self, real: torch.Tensor, twin: torch.Tensor) -> None:
-        if is_plain(real) and real.numel() and not real.is_complex():
+        if has_values(real) and not real.is_complex():
             is_ordinary = (twin.abs() < HUGE) & real.isfinite()
             scale = float(torch.maximum(twin.abs(), real.abs()).where(is_ordinary, 0).max())
             error = float((twin - real).where(is_ordinary, 0).abs().max())

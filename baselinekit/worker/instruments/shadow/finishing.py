@@ -1,6 +1,6 @@
 """Turning what a shadow's fixture returns into outputs, and measuring their precision."""
 
-from collections import defaultdict
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,18 +10,15 @@ import torch
 
 from baselinekit.authoring import outputs
 from baselinekit.authoring.leaves import leaves
+from baselinekit.compare.distances import error_of, half_step
 from baselinekit.compare.dtypes import DTYPES
-from baselinekit.compare.tensors import HUGE, Outputs, Tensor, is_gradient
-from baselinekit.compare.tiers import tiers_of
-from baselinekit.model.shadows import OVERFLOWED, READ_OUT, NoShadow, Precision, group_of
+from baselinekit.compare.precision import FEW_ELEMENTS
+from baselinekit.compare.tensors import Outputs, Tensor
+from baselinekit.model.shadows import INTEGER_CASTS, READ_OUT, NoShadow, Precision
 from baselinekit.worker.failures import CannotVouch
 from baselinekit.worker.instruments.shadow import twins
 from baselinekit.worker.instruments.shadow.evidence import Evidence
-from baselinekit.worker.torch_compat import without_dispatch_modes
-
-FEW_ELEMENTS = 16
-"""The distance of fewer than these can be small by luck."""
-_GRADIENT_FLOOR = 0.01
+from baselinekit.worker.instruments.shadow.mode import JITTER
 
 
 class Shadowed(NamedTuple):
@@ -30,27 +27,34 @@ class Shadowed(NamedTuple):
     precision: Precision
 
 
-class _Distance(NamedTuple):
-    error: float
-    scale: float
-
-
-def finish(result: object, precision: str, evidence: Evidence) -> Shadowed:
+def finish(result: object, precision: str, evidence: Evidence, *, is_jittered: bool) -> Shadowed:
     named = dict(leaves(result))
-    with without_dispatch_modes(), torch.no_grad():
-        if evidence.why_not or not evidence.has_widened:
-            raise evidence.why_not or CannotVouch(NoShadow.NOTHING_TO_WIDEN)
+    with evidence.own_work(), torch.no_grad():
+        if evidence.why_not:
+            raise evidence.why_not
+        if not evidence.has_widened:
+            is_wide = evidence.has_float64 and not any(_is_narrow_array(value) for value in named.values())
+            raise CannotVouch(NoShadow.ALREADY_FLOAT64 if is_wide else NoShadow.NOTHING_TO_WIDEN)
         replay = outputs.flatten(named, precision, allow_nonfinite=True)
-        stored, distances = {}, {}
+        stored, errors = {}, {}
         for name, value in named.items():
             twin = _twin_of(value, evidence)
             stored[name] = _for_storing(twin, replay.tensors[name])
             if twin is not value:
-                distances[name] = _distance(replay.tensors[name], outputs.to_tensor(name, _as_real(twin)))
+                errors[name] = _error(replay.tensors[name], outputs.to_tensor(name, _as_real(twin)))
         shadow = outputs.flatten(stored, "float32", allow_nonfinite=True)
+    found = _precision(errors, evidence)
     if evidence.has_given_numbers and any(isinstance(value, (int, str)) for value in named.values()):
-        evidence.has_flipped = True  # It may have.
-    return Shadowed(replay, shadow, _precision(replay, distances, evidence))
+        found = replace(found, has_flipped=True)  # It may have.
+    if is_jittered:
+        found = replace(found, errors={} if found.has_16_bits else _expected_errors(errors, replay))
+    return Shadowed(replay, shadow, found)
+
+
+def _is_narrow_array(value: object) -> bool:
+    return twins.is_narrow(value) or (
+        isinstance(value, np.ndarray) and value.dtype in (np.float16, np.float32)
+    )
 
 
 def _twin_of(value: Any, evidence: Evidence) -> Any:
@@ -93,47 +97,42 @@ def _for_storing(twin: Any, real: Tensor) -> Any:
     return twin.to(torch.complex64 if twin.is_complex() else torch.float32)
 
 
-def _distance(real: Tensor, twin: Tensor) -> _Distance:
-    ordinary, *upper_tiers = tiers_of(twin)
-    masks_from = upper_tiers[0].start if upper_tiers else HUGE
-    error = 0.0
-    with np.errstate(invalid="ignore"):
-        for (_, rounded), (_, exact) in zip(real.chunks(), twin.chunks(), strict=True):
-            errors = np.abs(rounded - exact)[np.abs(exact) < masks_from]
-            error = max(error, float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max(initial=0)))
-            if (np.isnan(exact) & ~np.isnan(rounded)).any():
-                raise CannotVouch(NoShadow.NAN_IN_FLOAT64)
-    return _Distance(error, ordinary.scale)
+def _error(replay: Tensor, twin: Tensor) -> float:
+    for (_, rounded), (_, exact) in zip(replay.chunks(), twin.chunks(), strict=True):
+        if (np.isnan(exact) & ~np.isnan(rounded)).any():
+            raise CannotVouch(NoShadow.NAN_IN_FLOAT64)
+    return _rounded(error_of(replay, twin) or 0.0)
 
 
-def _precision(replay: Outputs, distances: Mapping[str, _Distance], evidence: Evidence) -> Precision:
-    largest_gradient = max((each.scale for name, each in distances.items() if is_gradient(name)), default=0.0)
-    by_group: dict[str, float] = defaultdict(float)
-    sizes: dict[str, int] = defaultdict(int)
-    for name, (error, scale) in distances.items():
-        tensor, group = replay.tensors[name], group_of(name)
-        scale = max(scale, error, _GRADIENT_FLOOR * largest_gradient if is_gradient(name) else 0.0)
-        relative = OVERFLOWED if error == np.inf else error / scale if scale else 0.0
-        by_group[group] = max(by_group[group], relative, _half_step(tensor.dtype))
-        sizes[group] += tensor.size
-    least = max(map(_half_step, evidence.elements.keys() & DTYPES.keys()), default=_half_step("float32"))
-    typical = max([least, *(each for each in by_group.values() if each < 1)])
-    floored = {
-        group: max(each, typical) if sizes[group] < FEW_ELEMENTS else each for group, each in by_group.items()
-    }
-    floored[READ_OUT] = max(evidence.read_out, typical)
+def _expected_errors(jittered: Mapping[str, float], replay: Outputs) -> dict[str, float]:
+    """What float32 would typically do to the outputs that have few elements, going by what the jitter did."""
+    few = [
+        name
+        for name, error in jittered.items()
+        if replay.tensors[name].size < FEW_ELEMENTS and error < math.inf
+    ]
+    return {name: _rounded(jittered[name] * half_step("float32") / JITTER) for name in few}
+
+
+def _precision(errors: Mapping[str, float], evidence: Evidence) -> Precision:
+    choices = evidence.choices | (evidence.choices_of_gradients if evidence.has_backward_pass else {})
+    least = max(map(half_step, evidence.elements.keys() & DTYPES.keys()), default=half_step("float32"))
     precision = Precision(
-        {group: float(f"{each:.2g}") for group, each in floored.items()}, has_flipped=evidence.has_flipped
+        errors=errors,
+        distances={READ_OUT: _rounded(max(evidence.read_out, least))},
+        choices={kind: each for kind, each in sorted(choices.items()) if each.near_ties},
+        has_flipped=any(each.flipped for kind, each in choices.items() if kind != INTEGER_CASTS),
+        casts_from_float64=evidence.casts_from_float64,
     )
     if not evidence.elements.keys() & {"float16", "bfloat16"}:
         return precision
     return replace(
         precision,
         elements={dtype: dict(counts) for dtype, counts in evidence.elements.items()},
+        needless_upcasts=evidence.upcasts.needless(),
         functions={operation: list(filter(None, names)) for operation, names in evidence.functions.items()},
     )
 
 
-def _half_step(dtype: str) -> float:
-    constants = DTYPES[dtype].constants
-    return constants.eps / 2 if constants else 0.0
+def _rounded(value: float) -> float:
+    return float(f"{value:.2g}")

@@ -37,9 +37,22 @@ class ShadowRun(Attached):
             ):  # TorchScript or the project may have turned it into an error of their own.
                 raise self._evidence.why_not from None
             raise
-        replay, shadow, precision = finish(result, case.precision, self._evidence)
-        return run.answer(run.write(replay, case), shadow=Shadow(run.write_shadow(shadow, case), precision))
+        replay, outputs, precision = finish(result, case.precision, self._evidence, is_jittered=self.jitter)
+        shadow = Shadow(
+            run.write_shadow(outputs, case),
+            precision,
+            has_rounded_assignments=self._evidence.has_rounded_assignments,
+        )
+        return run.answer(run.write(replay, case), shadow=shadow)
 
 
 class JitteredShadowRun(ShadowRun):
     jitter = True
+
+
+class RoundedAssignments(Attached):
+    def __init__(self, context: KeyContext, process: JobProcess) -> None:
+        context.rounds_assigned_numbers = True
+
+    def measure(self, run: KeyRun, inner: Callable[[], Measured]) -> Measured:
+        return inner()

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from baselinekit.model.shadows import NoShadow
+from baselinekit.model.shadows import INTEGER_CASTS, RANKINGS, Choices, NoShadow
 from baselinekit.worker import torch_compat
 from baselinekit.worker.failures import CannotVouch
-from baselinekit.worker.instruments.shadow import operations, sampling, twins
+from baselinekit.worker.instruments.shadow import operations, sampling, stand_ins, ties, twins
 from baselinekit.worker.instruments.shadow.evidence import Evidence
 from baselinekit.worker.instruments.shadow.operations import OperationFacts, Role
 from baselinekit.worker.instruments.shadow.twins import WIDE
@@ -17,6 +17,10 @@ from baselinekit.worker.torch_errors import is_out_of_memory
 
 _ONE_AT_A_TIME = threading.RLock()
 """The default dtype is one for all threads."""
+
+
+JITTER = 2.0**-10
+"""The relative error that a jittered replay gives each result, where that is more than its dtype's rounding."""
 
 
 class Widening(torch_compat.DispatchMode):
@@ -27,21 +31,30 @@ class Widening(torch_compat.DispatchMode):
         self.jitter = jitter
 
     def on_operation(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if any(kind not in (torch.Tensor, torch.nn.Parameter) for kind in types):
-            return (
-                NotImplemented  # A subclass turns it into operations on plain tensors, which come back here.
-            )
+        if torch_compat.is_making_a_graph():  # Its operations come back here when it is run.
+            return function(*args, **kwargs)
+        # A subclass turns it into operations on plain tensors, which come back too.
+        if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
+            return NotImplemented
         try:
             call = _Call(function, args, kwargs, self)
             # Autograd takes these apart before they get here, except in inference mode.
-            if call.operation.is_composite and all(map(twins.is_plain, call.inputs)):
-                with self:
-                    return torch_compat.run_in_parts(function, *args, **call.kwargs)
-            with _ONE_AT_A_TIME:
-                return call.run()
-        except CannotVouch as reason:
-            self.evidence.refuse(reason)  # The fixture might catch it.
-            raise
+            if not (call.operation.is_composite and all(map(twins.is_plain, call.inputs))):
+                with _ONE_AT_A_TIME:
+                    return call.run()
+        except _KeysOwnError as wrapped:
+            raise wrapped.error from None
+        except Exception as error:
+            raise self.evidence.refusal_for(error) from None
+        with self:
+            return torch_compat.run_in_parts(function, *args, **kwargs)
+
+
+class _KeysOwnError(Exception):
+    """What an operation raises as the key called it, which the key may be expecting."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
 
 
 class _Call:
@@ -53,6 +66,7 @@ class _Call:
         self.inputs = list(tensors_in([*args, *kwargs.values()]))
         self.written_names = operations.written_by(self.operation, self.named)
         self.written = list(tensors_in([self.named.get(name) for name in sorted(self.written_names)]))
+        self.choices = Choices()
 
     def run(self) -> Any:
         role = self.operation.role
@@ -72,8 +86,11 @@ class _Call:
             return self._move()
         return self._compute()
 
-    def _real(self) -> Any:
-        return self.function(*self.args, **self.kwargs)
+    def _real(self, named: dict[str, Any] | None = None) -> Any:
+        try:
+            return self._with(self.function, named or self.named)
+        except Exception as error:
+            raise _KeysOwnError(error) from None
 
     def _with(self, function: Callable[..., Any], named: dict[str, Any]) -> Any:
         values = list(named.values())
@@ -117,6 +134,7 @@ class _Call:
         result = self._real()
         if twins.is_narrow(result) and twins.is_plain(result):
             twins.note_exact(result)
+            self.evidence.upcasts.note(self.operation.kind, result, self.inputs)
         return result
 
     def _draw(self) -> Any:
@@ -129,7 +147,7 @@ class _Call:
             else value
             for name, value in self.named.items()
         }
-        result = self._with(self.function, inputs)
+        result = self._real(inputs)
         if twins.is_narrow(result):
             twin = sampling.twin_of_draw(self.operation.kind, result, widened, state)
             (twins.write if self.written else twins.pair)(
@@ -141,23 +159,82 @@ class _Call:
         operation = self.operation
         widened = {name: self._widened(name, value) for name, value in self.named.items()}
         state = torch.get_rng_state() if operation.is_seeded else None
-        if operation.role is Role.STEPS:  # Before it runs, since it may work in place.
-            self._note_read_out(widened, self.named)
+        self._note_choices_within(widened)  # Before it runs, since it may work in place.
         result = self._replay(widened)
         outputs = list(tensors_in([result]))
         if not any(map(twins.is_narrow, (*self.inputs, *outputs))):
+            self.evidence.has_float64 |= any(each.dtype == torch.float64 for each in outputs)
             return result
-        twin = self._in_float64(widened, state)
+        twin = self._twin_of(result, widened, state)
         if self._reads_out(outputs):
             self._note_read_out(widened, self.named.keys() - self.written_names)
+        if any(map(_is_choice, outputs)) and not operation.is_seeded and operation.role is not Role.STEPS:
+            self._count_near_ties(widened)
         wide_written = tensors_in([widened.get(name) for name in sorted(self.written_names)])
         for real, values in zip(self.written, wide_written, strict=True):
             self._settle(real, values, is_new=False)
-        if not outputs:
-            self.evidence.has_flipped |= isinstance(result, bool) and result != twin
+        if outputs:
+            result = self._settled(result, twin)
+        else:  # A Python number or a truth value.
+            if isinstance(result, bool):
+                self.choices += Choices(1, int(result != twin))
             self.evidence.has_given_numbers |= isinstance(result, float)
-            return twin  # A Python number or a truth value.
-        return self._settled(result, twin)
+            result = twin
+        if self.choices.count:
+            self.evidence.note_choices(operation.kind, self.choices)
+        return result
+
+    def _note_choices_within(self, widened: dict[str, Any]) -> None:
+        """Those that no output of its own shows."""
+        kind = self.operation.kind
+        if self.operation.role is Role.STEPS:
+            self._note_read_out(widened, self.named)
+            self._count_near_ties(widened)
+        elif kind in RANKINGS and twins.is_narrow(self.args[0]) and twins.has_values(self.args[0]):
+            self.evidence.count_ranking(kind, self.args[0])
+        elif kind in operations.KINKS and twins.is_narrow(self.args[0]) and twins.has_values(self.args[0]):
+            sides = ties.at_kinks(self.args[0], widened["self"], ties.kinks_of(kind, self.named))
+            self.evidence.note_choices(
+                kind, sides, moves_only_gradients=kind not in ("threshold", "hardshrink")
+            )
+
+    def _count_near_ties(self, widened: dict[str, Any]) -> None:
+        def choose(named: dict[str, Any]) -> list[torch.Tensor]:
+            copies = {name: _cloned(named[name]) for name in self.written_names & named.keys()}
+            results = tensors_in([self._with(self.operation.in_float64, named | copies)])
+            return [
+                each
+                for each in results
+                if twins.is_plain(each) and (self.operation.role is Role.STEPS or _is_choice(each))
+            ]
+
+        self.choices += Choices(
+            near_ties=ties.count_near_ties(self.operation.kind, choose, self.named, widened)
+        )
+
+    def _twin_of(self, result: Any, widened: dict[str, Any], state_before: torch.Tensor | None) -> Any:
+        self.evidence.has_widened = True
+        kind = self.operation.kind
+        if kind == "native_dropout":
+            return stand_ins.dropout_like(result[1], *widened.values())
+        if (
+            kind == "_sparse_mm_reduce_impl"
+        ):  # Only so does it return the indices that its backward pass reads.
+            widened["other"] = widened["other"].detach().requires_grad_(bool(result[1].numel()))
+        if (
+            kind == "_amp_foreach_non_finite_check_and_unscale"
+        ):  # A step is skipped when the real dtypes overflow.
+            widened["found_inf"].copy_(self.named["found_inf"])
+        twin = self._in_float64(widened, state_before)
+        if kind in operations.WITH_ARBITRARY_SIGNS:  # Either sign is right, so each is a near tie.
+            vectors = result[1 if kind == "_linalg_svd" else 0].numel()
+            self.choices += Choices(vectors, stand_ins.align_signs(kind, result, twin), near_ties=5 * vectors)
+        elif kind in ("_to_copy", "copy") and twins.is_narrow(result) and twins.has_values(result):
+            source = self.inputs[-1]
+            if not (source.is_floating_point() or source.is_complex()):
+                lost = int((result != twin).sum())
+                self.evidence.note_choices(INTEGER_CASTS, Choices(result.numel(), lost))
+        return twin
 
     def _note_read_out(self, widened: dict[str, Any], names: Iterable[str]) -> None:
         for name in names:
@@ -174,9 +251,7 @@ class _Call:
         name = self.operation.branches_on
         if not name or name in self.written_names or not twins.is_narrow(self.named[name]):
             return self._real()
-        real, rounded = self.named[name], widened[name].to(self.named[name].dtype)
-        self.evidence.has_flipped = self.evidence.has_flipped or not torch.equal(real.sign(), rounded.sign())
-        return self._with(self.function, self.named | {name: rounded})
+        return self._real(self.named | {name: widened[name].to(self.named[name].dtype)})
 
     def _in_float64(self, widened: dict[str, Any], state_before: torch.Tensor | None) -> Any:
         default, state_after = (
@@ -187,7 +262,6 @@ class _Call:
         try:
             if state_before is not None:
                 torch.set_rng_state(state_before)
-            self.evidence.has_widened = True
             return self._with(self.operation.in_float64, widened)
         except RuntimeError as error:
             if is_out_of_memory(error):
@@ -201,7 +275,9 @@ class _Call:
     def _widened(self, name: str, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             is_written = name in self.written_names
-            if twins.is_narrow(value):
+            if twins.is_narrow(value) and name not in stand_ins.arguments_left_narrow(
+                self.operation.kind, value.device
+            ):
                 return twins.wide(value, to_write=is_written)
             return value.clone() if is_written and any(map(twins.is_narrow, self.inputs)) else value
         if isinstance(value, (list, tuple)):
@@ -214,8 +290,8 @@ class _Call:
         if not isinstance(real, torch.Tensor) or twin is None or any(real is each for each in self.written):
             return real
         if twins.is_plain(real):
-            if real.shape != twin.shape:  # Its size follows from a decision, as that of `nonzero` does.
-                self.evidence.has_flipped = True
+            if real.shape != twin.shape:  # Its size follows from a choice, as that of `nonzero` does.
+                self.choices += Choices(flipped=ties.count_flips(self.operation.kind, real, twin))
                 real = twin.to(real.dtype, copy=True)
             elif any(
                 twins.is_plain(each) and each.untyped_storage() is real.untyped_storage()
@@ -228,18 +304,34 @@ class _Call:
     def _settle(self, real: torch.Tensor, twin: torch.Tensor, *, is_new: bool) -> None:
         """Keep the twin of a float, and let the twin decide anything else."""
         is_narrow = twins.is_narrow(real)
-        if twins.is_plain(real) and not real.is_meta:
+        if twins.has_values(real):
             if not is_narrow or self.operation.role is Role.STEPS:
                 decided = twin.to(real.dtype)
-                if not self.evidence.has_flipped and real.dtype != torch.float64:
-                    self.evidence.has_flipped = not torch.equal(real, decided)
+                if is_narrow or _is_choice(real):
+                    self.choices += Choices(
+                        real.numel(), ties.count_flips(self.operation.kind, real, decided)
+                    )
                 real.copy_(decided)
             elif self.jitter and not real.is_complex():
                 noise = (twin * 1021).frac_().nan_to_num_(0.0)
-                real.copy_(noise.mul_(max(2.0**-10, 2 * torch.finfo(real.dtype).eps)).add_(1).mul_(twin))
+                jittered = noise.mul_(max(JITTER, 2 * torch.finfo(real.dtype).eps)).add_(1).mul_(twin)
+                if "float16" in self.evidence.elements and torch_compat.running_backward_node():
+                    jittered = jittered.where(real.isfinite(), real)  # `GradScaler` acts on an overflow.
+                real.copy_(jittered)
         if is_narrow:
             (twins.pair if is_new else twins.write)(real, twin)
-            self.evidence.count(self.operation.kind, real)
+            self.evidence.count(self.operation.kind, real, self.inputs)
+
+
+def _is_choice(tensor: torch.Tensor) -> bool:
+    """An index, a mask or a quantized value."""
+    return tensor.dtype not in WIDE and tensor.dtype not in WIDE.values()
+
+
+def _cloned(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return list(map(_cloned, value))
+    return value.clone() if isinstance(value, torch.Tensor) else value
 
 
 def tensors_in(values: list[Any]) -> Iterator[torch.Tensor]:

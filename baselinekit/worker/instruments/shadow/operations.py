@@ -11,6 +11,7 @@ import torch
 from baselinekit.model.shadows import NoShadow
 from baselinekit.worker import torch_compat
 from baselinekit.worker.failures import CannotVouch
+from baselinekit.worker.instruments.shadow.stand_ins import STAND_INS
 
 _OWN_NAMESPACES = ("aten", "prims", "prim", "profiler", "mkldnn")
 # fmt: off
@@ -35,6 +36,12 @@ _BRANCH_ON_INPUT = {
     "hardshrink_backward", "softshrink_backward", "hardswish_backward", "hardsigmoid_backward",
     "elu_backward", "_prelu_kernel_backward",
 }
+KINKS = {
+    "relu", "leaky_relu", "elu", "_prelu_kernel", "hardtanh", "softshrink", "hardswish", "hardsigmoid",
+    "threshold", "hardshrink",
+}
+"""Activations whose gradient jumps at some inputs. The values of the last two do as well."""
+WITH_ARBITRARY_SIGNS = {"_linalg_svd", "_linalg_eigh", "linalg_eig"}
 _CHOICES = {
     "argmax", "argmin", "max", "min", "topk", "sort", "kthvalue", "median", "gt", "ge", "lt", "le",
     "_to_copy", "bucketize", "searchsorted", "_local_scalar_dense",
@@ -96,7 +103,7 @@ def describe(function: Any) -> OperationFacts:
         is_composite=torch_compat.has_kernel(function, "CompositeImplicitAutograd")
         and not torch_compat.has_kernel(function, "CPU"),
         is_seeded=torch.Tag.nondeterministic_seeded in function.tags,
-        in_float64=_WITHOUT_FLOAT64_KERNEL.get(kind, function),
+        in_float64=STAND_INS.get(kind, function),
     )
 
 
@@ -119,26 +126,3 @@ def written_by(operation: OperationFacts, arguments: Mapping[str, Any]) -> froze
 
 def reads_no_values(operation: OperationFacts) -> bool:
     return operation.kind in _FILLS or operation.kind == "zero"
-
-
-def _grouped_product(a: Any, b: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None) -> Any:
-    ends = [] if offs is None else offs.tolist()
-    groups = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
-    if a.dim() == b.dim() == 3:
-        return a @ b
-    if a.dim() == b.dim() == 2:
-        return torch.stack([a[:, group] @ b[group] for group in groups])
-    product = a.new_zeros(a.shape[-2], b.shape[-1])
-    for index, group in enumerate(groups):
-        if a.dim() == 2:
-            product[group] = a[group] @ b[index]
-        else:
-            product[:, group] = a[index] @ b[:, group]
-    return product
-
-
-_WITHOUT_FLOAT64_KERNEL: dict[str, Callable[..., Any]] = {
-    "_grouped_mm": _grouped_product,
-    "_softmax": lambda values, dim, half_to_float: values.softmax(dim),
-    "_log_softmax": lambda values, dim, half_to_float: values.log_softmax(dim),
-}

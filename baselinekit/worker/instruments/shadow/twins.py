@@ -1,6 +1,6 @@
 """A float64 twin for the storage of each float tensor. Views and in-place operations then need no care."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -42,6 +42,16 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return tensor.layout is torch.strided and not tensor.is_nested
 
 
+def has_values(tensor: torch.Tensor) -> bool:
+    """Whether it has memory of the usual kind to read."""
+    return (
+        is_plain(tensor)
+        and bool(tensor.numel())
+        and not tensor.is_meta
+        and not torch_compat.is_zero_tensor(tensor)
+    )
+
+
 def is_inexact(tensor: torch.Tensor) -> bool:
     """Whether its memory holds rounded results."""
     if not is_plain(tensor):
@@ -56,6 +66,8 @@ def wide(tensor: torch.Tensor, *, to_write: bool = False) -> torch.Tensor:
             _of_other_layouts[tensor] = tensor.to(WIDE[tensor.dtype])
         found: torch.Tensor = _of_other_layouts[tensor]
         return found
+    if torch_compat.is_zero_tensor(tensor):
+        return torch.zeros((), dtype=WIDE[tensor.dtype], device=tensor.device).expand(tensor.shape)
     storage = tensor.untyped_storage()
     twin = _checked_twin(storage, tensor)
     if twin is None or twin.storage is None:
@@ -68,7 +80,7 @@ def wide(tensor: torch.Tensor, *, to_write: bool = False) -> torch.Tensor:
 
 
 def check(tensor: torch.Tensor) -> None:
-    if is_narrow(tensor):
+    if is_narrow(tensor) and has_values(tensor):
         _checked_twin(tensor.untyped_storage(), tensor)
 
 
@@ -83,16 +95,30 @@ def _checked_twin(storage: Any, tensor: torch.Tensor) -> _Twin | None:
             values[: len(kept)] = kept[: len(values)]
             twin.storage = values.untyped_storage()
     elif twin.checksum != _checksum(storage):
-        raise CannotVouch(NoShadow.CUSTOM_KERNEL)
+        if twin.storage is not None or not _holds_sizes(tensor):
+            raise CannotVouch(NoShadow.CUSTOM_KERNEL)
+        twin.checksum = _checksum(storage)
     elif twin.storage is not None and twin.dtype != _component(tensor):
         raise CannotVouch(NoShadow.VIEWS_BITS)
     return twin
+
+
+def _holds_sizes(tensor: torch.Tensor) -> bool:
+    """torch's C++ writes a list of integers, such as the lengths of `ctc_loss`, straight into an empty tensor."""
+    return (
+        tensor.dim() == 1
+        and not tensor.is_complex()
+        and fills_its_storage(tensor)
+        and not tensor.frac().any()
+    )
 
 
 def pair(real: torch.Tensor, twin: torch.Tensor) -> None:
     """Make `twin` that of `real`, a new tensor."""
     if not is_plain(real):
         _of_other_layouts[real] = twin
+        return
+    if torch_compat.is_zero_tensor(real):
         return
     storage = twin.untyped_storage()
     if (
@@ -126,17 +152,29 @@ def note_written(real: torch.Tensor) -> None:
 
 def note_exact(real: torch.Tensor) -> None:
     """Its whole storage holds unrounded values."""
-    _attach(real, None)
+    if not torch_compat.is_zero_tensor(real):
+        _attach(real, None)
 
 
 def copy_storage(target: torch.Tensor, source: torch.Tensor) -> None:
     """After a copy of all the bytes, as `copy.deepcopy` makes."""
-    twin = getattr(source.untyped_storage(), _ATTRIBUTE)
-    setattr(
-        target.untyped_storage(),
-        _ATTRIBUTE,
-        _Twin(twin.dtype, twin.size, twin.checksum, twin.storage.clone()),
-    )
+    adopt(target.untyped_storage(), copy_of_twin(source.untyped_storage()))
+
+
+def copy_of_twin(storage: Any) -> _Twin | None:
+    """None if the storage holds exact values."""
+    twin: _Twin | None = getattr(storage, _ATTRIBUTE, None)
+    return replace(twin, storage=twin.storage.clone()) if twin and twin.storage is not None else None
+
+
+def adopt(storage: Any, twin: _Twin | None) -> None:
+    """Give a storage a copy of the twin of another that had the same bytes."""
+    if twin:
+        setattr(storage, _ATTRIBUTE, replace(twin, storage=twin.storage.clone()))
+
+
+def bytes_of(storage: Any) -> torch.Tensor:
+    return _flat(storage, torch.uint8)
 
 
 def fills_its_storage(tensor: torch.Tensor) -> bool:

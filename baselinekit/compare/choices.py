@@ -1,0 +1,64 @@
+"""Whether the choices that rounding has flipped were near ties by the baseline's own precision, and as rare."""
+
+from baselinekit.model.shadows import INTEGER_CASTS, Choices, Precision
+
+_BY_CHANCE = 2
+"""So many more flips than expected are no surprise. One swap of two ranks counts as two."""
+_NEAR_TIES_FOR_A_FLIP = 5
+"""The same precision flips about one near tie in 25. This leaves room for a refactor that rounds more."""
+_TIMES_AS_MANY = 3
+
+
+def unexplained_flips(old: Precision, new: Precision) -> str:
+    """In words, for the kind that has the most beyond what the baseline allows. Empty if none has."""
+    excesses = []
+    for kind, now in new.choices.items():
+        before = _counterpart(kind, old, new)
+        growth = max(1.0, now.count / before.count) if before.count else 1.0
+        excess = now.flipped - growth * _flips_allowed(before)
+        if excess > 0 and kind != INTEGER_CASTS:
+            excesses.append((excess, describe(kind, now, before.flipped)))
+    return max(excesses, default=(0, ""))[1]
+
+
+def _counterpart(kind: str, old: Precision, new: Precision) -> Choices:
+    """A refactor may make the same choices by another operation, as `topk` does those of `argmax`."""
+    gone = [each for name, each in old.choices.items() if name not in new.choices and name != INTEGER_CASTS]
+    return sum(gone, old.choices.get(kind, Choices()))
+
+
+def _flips_allowed(before: Choices) -> float:
+    by_near_ties = min(before.near_ties, before.near_ties / _NEAR_TIES_FOR_A_FLIP + _BY_CHANCE)
+    return max(by_near_ties, as_rare_as(before.flipped) if before.flipped else 0)
+
+
+def as_rare_as(flips: int) -> int:
+    """The most flips that are about as rare as these."""
+    return _TIMES_AS_MANY * (flips + 1)
+
+
+def lost_integers(old: Precision, new: Precision) -> str:
+    """Empty unless more integers are cast to a float that cannot hold them."""
+    before, now = (each.choices.get(INTEGER_CASTS, Choices()) for each in (old, new))
+    if (
+        not old.is_complete
+        or not now.flipped
+        or (before.flipped and now.flipped <= as_rare_as(before.flipped))
+    ):
+        return ""
+    where = f" in `{now.function}`" if now.function else ""
+    return (
+        f"{now.flipped:,} of {now.count:,} integers{where} are now cast to a float that cannot hold them, and "
+        f"{_number(before.flipped)} were before"
+    )
+
+
+def describe(kind: str, now: Choices, flipped_before: int | None) -> str:
+    where = f" in `{now.function}`" if now.function else ""
+    before = "far fewer" if flipped_before is None else _number(flipped_before)
+    share = f"{now.flipped:,} of {now.count:,} choices of `{kind}`{where}"
+    return f"{share} now differ from float64's, and {before} did before"
+
+
+def _number(count: int) -> str:
+    return f"{count:,}" if count else "none"

@@ -1,0 +1,68 @@
+"""What a ref or a bundle says of a shadow."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+
+from baselinekit.model.shadows import Choices, Precision, Shadow
+
+_Counts = Annotated[str, msgspec.Meta(pattern=r"\A\S+ \d+(, \S+ \d+)*\Z")]
+"""Such as `add 64, mm 4096`."""
+_Choices = Annotated[str, msgspec.Meta(pattern=r"\Acount \d+, flipped \d+, near_ties \d+\Z")]
+
+
+class StoredPrecision(msgspec.Struct, forbid_unknown_fields=True):
+    distances: dict[str, Annotated[float, msgspec.Meta(gt=0)]]
+    has_flipped: bool
+    elements: dict[str, _Counts] = {}
+    # From format 3 of refs, and format 2 of bundles.
+    errors: dict[str, Annotated[float, msgspec.Meta(ge=0)]] | None = None
+    choices: dict[str, _Choices] = {}
+    needless_upcasts: _Counts | None = None
+    casts_from_float64: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+
+def to_json(shadow: Shadow) -> dict[str, Any]:
+    precision = shadow.precision
+    fields: dict[str, Any] = {"distances": precision.distances, "has_flipped": precision.has_flipped}
+    if precision.is_complete:
+        fields["errors"] = precision.errors
+    unless_empty = {
+        "elements": {dtype: _line(counts) for dtype, counts in precision.elements.items()},
+        "choices": {
+            kind: _line({"count": each.count, "flipped": each.flipped, "near_ties": each.near_ties})
+            for kind, each in precision.choices.items()
+        },
+        "needless_upcasts": _line(precision.needless_upcasts),
+        "casts_from_float64": precision.casts_from_float64,
+    }
+    fields |= {name: value for name, value in unless_empty.items() if value}
+    return {"shadow": shadow.sha256, "precision": fields}
+
+
+def shadow_from(sha256: str | None, stored: StoredPrecision | None) -> Shadow | None:
+    if sha256 is None or stored is None:
+        return None
+    precision = Precision(
+        errors=stored.errors,
+        distances=stored.distances,
+        choices={kind: _choices(_counts(line)) for kind, line in stored.choices.items()},
+        has_flipped=stored.has_flipped,
+        elements={dtype: _counts(line) for dtype, line in stored.elements.items()},
+        needless_upcasts=_counts(stored.needless_upcasts) if stored.needless_upcasts else {},
+        casts_from_float64=stored.casts_from_float64,
+    )
+    return Shadow(sha256, precision, repeated=True)
+
+
+def _line(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count}" for name, count in sorted(counts.items()))
+
+
+def _counts(line: str) -> dict[str, int]:
+    return {name: int(count) for name, count in map(str.split, line.split(", "))}
+
+
+def _choices(counts: Mapping[str, int]) -> Choices:
+    return Choices(counts["count"], counts["flipped"], counts["near_ties"])
