@@ -19,6 +19,8 @@ NAMES = (
     "suites",
     "explaining",
     "shadows",
+    "planted",
+    "sample_operations",
     "shadow_costs",
     "noise",
     "sketches",

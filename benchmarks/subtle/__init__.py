@@ -1,1 +1,1 @@
-"""Eleven small architectures, and subtle edits to them."""
+"""Fourteen small architectures, and subtle edits to them."""

@@ -44,6 +44,14 @@ LOGIC = [
     ("spectrogram", "0.97 *", "0.9701 *"),
     ("contrastive", '"gelu", 1e-5', '"gelu", 1e-6'),
     ("contrastive", "/ 0.07", "/ 0.070007"),
+    ("routing", "place <= 70", "place < 70"),
+    ("routing", "affinity.argmax(-1)", "(affinity + torch.arange(8) * 0.02).argmax(-1)"),
+    ("long_context", "distance > 24", "distance >= 24"),
+    ("long_context", "positions >= torch", "positions > torch"),
+    ("long_context", "table[steps]", "table[steps + 1]"),
+    ("long_context", "3000 + torch.arange(96)", "3001 + torch.arange(96)"),
+    ("statistics", "readings.var(0, correction=0)", "readings.var(0)"),
+    ("statistics", ".mul(2).floor()", ".mul(2).round()"),
 ]
 PRECISION = [
     ("decoder", "wide = x.float()", "wide = x"),
@@ -60,6 +68,21 @@ PRECISION = [
     ("spectrogram", "(features - features.mean()) / features.std()", "((features + 3000) - (features + 3000).mean()) / features.std()"),
     ("contrastive", 'with torch.autocast("cpu", enabled=False):', "if True:"),
     ("autoencoder", "(0.5 * log_variance).exp()", "((0.5 * log_variance + 1000) - 1000).exp()"),
+    ("routing", "affinity.argmax(-1)", "affinity.to(x.dtype).sigmoid().argmax(-1)"),
+    ("routing", "affinity.argmax(-1)", "(affinity + 12).sigmoid().argmax(-1)"),
+    ("routing", "affinity.argmax(-1)", "affinity.bfloat16().argmax(-1)"),
+    ("routing", "place <= 70", "(place + 1000).bfloat16() <= 1070"),
+    ("long_context", "table[steps]", "table[steps.bfloat16().long()]"),
+    ("long_context", "(positions[:, None] * torch", "(positions[:, None].half() * torch"),
+    ("long_context", "(positions[:, None] * torch", "(positions[:, None].to(x.dtype) * torch"),
+    ("long_context", "positions[:, None] - positions", "positions[:, None].to(x.dtype) - positions.to(x.dtype)"),
+    ("long_context", "positions >= torch", "positions.bfloat16() >= torch"),
+    ("long_context", "logits.masked_fill(is_hidden, -1e9)", "(logits + ~is_hidden * 1e7)"),
+    ("statistics", "readings.var(0, correction=0)", "readings.square().mean(0) - readings.mean(0).square()"),
+    ("statistics", "average + 0.01 * (row - average)", "(average + 0.01 * (row - average)).half()"),
+    ("statistics", "(readings - 296)", "(readings.half() - 296)"),
+    ("statistics", "counts = torch.zeros(16).index_add(0, bins.flatten(), torch.ones(bins.numel()))", "counts = sum(functional.one_hot(part, 16).sum(0).bfloat16() for part in bins.flatten().chunk(500)).float()"),
+    ("statistics", "(readings - 300).abs()", "(readings.bfloat16() - 300).abs()"),
 ]
 REFACTORS = [
     ("decoder", "(wide * (wide.pow(2).mean(-1, keepdim=True) + 1e-6).rsqrt())", "(wide / ((wide * wide).sum(-1, keepdim=True) / 64 + 1e-6).sqrt())"),
@@ -92,6 +115,12 @@ REFACTORS = [
     ("spectrogram", ".log10()", ".log() / math.log(10)"),
     ("contrastive", "views[0] @ views[1].T / 0.07", "(views[0][:, None] / 0.07 * views[1]).sum(-1)"),
     ("contrastive", "self.encoder(x).mean(1)", "torch.cat([self.encoder(half).sum(1) for half in x.chunk(2)]) / 10"),
+    ("routing", "(x.float() @ gate.float()) * 0.5 + 4", "torch.addmm(torch.tensor(4.0), x.float() * 0.3, gate.float() / 0.6)"),
+    ("routing", 'torch.einsum("ti,tio->to", x, experts[best]) * strength', "((x * strength)[:, None] @ experts[best])[:, 0]"),
+    ("long_context", "(x @ x.mT).float() / 16", "((x / 3) @ x.mT).float() * 0.1875"),
+    ("statistics", "readings.var(0, correction=0)", "(readings - readings.mean(0)).square().mean(0)"),
+    ("statistics", "average + 0.01 * (row - average)", "average.lerp(row, 0.01)"),
+    ("statistics", "(readings - 296).mul(2)", "((readings - 296) * 6 / 3)"),
 ]
 # fmt: on
 

@@ -220,3 +220,42 @@ def contrastive(case):
     model = case.init_weights(Contrastive()).float()
     with torch.autocast("cpu", torch.bfloat16, enabled=case.precision == "bfloat16"):
         return baselinekit.capture(model, case.randn(16, 10, 32).float())
+
+
+@torch.no_grad()
+def routing(case):
+    """Tokens go to their best experts by a sigmoid gate, and each expert takes only so many."""
+    x, gate, experts = case.randn(512, 32), case.randn(32, 8), case.randn(8, 32, 32) / 6
+    affinity = (x.float() @ gate.float()) * 0.5 + 4
+    best = affinity.argmax(-1)
+    strength = affinity.sigmoid().gather(1, best[:, None]).to(x.dtype)
+    place = functional.one_hot(best, 8).cumsum(0).gather(1, best[:, None])
+    is_taken = place <= 70
+    return torch.einsum("ti,tio->to", x, experts[best]) * strength * is_taken
+
+
+@torch.no_grad()
+def long_context(case):
+    """Windowed attention far into a padded text, with a table of time steps and a bias by distance."""
+    x, table, steps = case.randn(2, 96, 16), case.randn(1000, 16), case.randint(0, 990, (2, 96))
+    positions = 3000 + torch.arange(96)
+    x = x + table[steps] + (positions[:, None] * torch.logspace(0, -3, 16)).sin().to(x.dtype)
+    distance = positions[:, None] - positions
+    is_padding = positions >= torch.tensor([3096, 3075])[:, None, None]
+    is_hidden = (distance < 0) | (distance > 24) | is_padding
+    logits = (x @ x.mT).float() / 16 - 0.05 * distance
+    return logits.masked_fill(is_hidden, -1e9).softmax(-1).to(x.dtype) @ x
+
+
+@torch.no_grad()
+def statistics(case):
+    """Moments, a moving average and a histogram of readings that lie far from zero."""
+    readings = case.randn(2000, 16).float() + 300
+    spread = readings.var(0, correction=0)
+    average = readings[0]
+    for row in readings[1:200]:
+        average = average + 0.01 * (row - average)
+    bins = (readings - 296).mul(2).floor().clamp(0, 15).long()
+    counts = torch.zeros(16).index_add(0, bins.flatten(), torch.ones(bins.numel()))
+    is_outlier = (readings - 300).abs() > 2
+    return {"spread": spread, "drift": average - 300, "shares": counts / 32000, "outliers": is_outlier.sum(0)}
