@@ -13,11 +13,11 @@ def rms_norm(x):
 
 
 def chaos(x):
-    for _ in range(16):
+    for _ in range(9):
         x = (3 * x).sin() * 1.5
     return x
 """
-BODY = "y = model.rms_norm(case.randn(8, 64))\nreturn {'logits': y, 'state': model.chaos(y.float())}"
+BODY = "y = model.rms_norm(case.randn(8, 64))\nreturn {'logits': y, 'state': model.chaos(case.randint(1, 99, 64) / 32)}"
 VARIANTS = 'variants={"default": {}, "half": {"dtype": "bfloat16"}}'
 REFACTOR = ("model.py", "(3 * x).sin()", "(x + 0.7 * x + 1.3 * x).sin()")
 
@@ -43,7 +43,7 @@ def judged(repo, *words, **options):
 
 
 def test_equal_bits_run_no_shadow_and_variants_share_one(repo, tmp_path):
-    assert repo.ref(KEY)["format"] == 2
+    assert repo.ref(KEY)["format"] == 3
     assert shadow(repo) == shadow(repo, HALF)
     noting = f"def rms_norm(x):\n    print(file=open('{tmp_path}/runs', 'a'))"
     repo.replace("model.py", "def rms_norm(x):", noting)
@@ -96,12 +96,14 @@ def test_a_stated_tolerance_outranks_the_shadow(repo):
 
 
 def test_an_edit_that_brings_rounding_into_the_shadow_raises_no_alarm(repo):
-    repo.fixture("m", "return model.rms_norm(case.randn(8, 64)) * 1.1", imports="import model, pickle")
+    repo.fixture(
+        "m", "return model.rms_norm(case.randn(8, 64)) * 1.1", imports="import model, safetensors.torch as st"
+    )
     repo.kit("record", "--reason", "short")
     repo.replace(
         "baselines/fixtures/m.py",
         "* 1.1",
-        "* 1.1 + pickle.loads(pickle.dumps(x := case.randn(8, 64) * 9.9)) - x",
+        "* 1.1 + st.load(st.save({'x': (x := case.randn(8, 64) * 9.9)}))['x'] - x",
     )
     assert judged(repo) == ("unchanged", None, "rule")
 
@@ -115,7 +117,7 @@ def test_a_format_1_ref_gains_its_shadow_without_a_reason(empty):
     empty.write({"baselinekit.toml": ""})
     assert "1 shadow recorded" in empty.kit("record", "--all").stdout
     empty.kit("record")
-    assert (empty.ref(KEY)["format"], empty.ref(KEY)["sha256"]) == (2, before["sha256"])
+    assert (empty.ref(KEY)["format"], empty.ref(KEY)["sha256"]) == (3, before["sha256"])
     empty.commit("Add shadows", "-a")
     assert empty.block() == {KEY: ("unchanged", None)}
     empty.assert_true()

@@ -34,8 +34,9 @@ def test_every_selected_key_gets_a_measurement():
 
 def test_a_second_run_within_tolerance_confirms_the_first():
     measurer = Answering(measured(1.000001))
-    assert repeat([A], SELECTION, {A: measured(1.0)}, measurer) == {A: measured(1.0, repeated=True)}
-    assert measurer.remembered == [measured(1.0, repeated=True)]
+    confirmed = measured(1.0, repeated=True, provenance={"repeats": "within tolerance"})
+    assert repeat([A], SELECTION, {A: measured(1.0)}, measurer) == {A: confirmed}
+    assert measurer.remembered == [confirmed]
 
 
 @pytest.mark.parametrize(

@@ -51,3 +51,21 @@ def test_its_bundle_is_recorded_with_the_shadows(old):
     assert [(each["verdict"], each["cause"]) for each in results.values()] == [("changed", "logic")] * 3
     assert all(old.ref(key)["shadow"] for key in results)
     old.kit("verify", *results)
+
+
+def test_its_refs_stop_a_loss_of_precision_and_gain_their_evidence_without_a_reason(old):
+    keys = ["cpu/router/bfloat16", "cpu/moments/default"]
+    old.replace("net.py", "scores.argmax", "scores.sigmoid().argmax")
+    old.replace("net.py", "x.var(-1, correction=0)", "(x * x).mean(-1) - x.mean(-1) ** 2")
+    assert [each["cause"] for each in old.results("verify", *keys, code=1).values()] == ["precision"] * 2
+
+    old.git("checkout", "net.py")
+    before = [old.ref(key) for key in keys]
+    old.kit("record", "--all")
+    assert [(each["format"], each["sha256"]) for each in map(old.ref, keys)] == [
+        (3, each["sha256"]) for each in before
+    ]
+    old.commit("Upgrade")
+    assert [old.block()[key] for key in keys] == [("unchanged", None)] * 2
+    old.kit("verify")
+    old.kit("audit")

@@ -4,7 +4,6 @@ import json
 import os
 import sys
 import tempfile
-import time
 
 import torch
 
@@ -15,12 +14,7 @@ from baselinekit.runners import routes
 from baselinekit.runners.child import places_of
 from baselinekit.worker.assignment import Assignment, Sharing
 from baselinekit.worker.execute import execute
-from baselinekit.worker.process import JobProcess
-
-
-class ThisProcess(JobProcess):
-    seconds = seconds_since_pause = staticmethod(time.monotonic)
-    start_timeout = pause = is_newly_edited = report_progress = lambda *_: None
+from tests.shadowing import ThisProcess
 
 
 def functions():

@@ -1,9 +1,9 @@
 """All of a key's state ends with the key."""
 
 import json
-from pathlib import Path
 
 from baselinekit.tracing.patching import Patches
+from tests.support import CHECKOUT
 
 MODEL = """\
 import torch
@@ -37,7 +37,11 @@ def test_keys_with_different_instruments_in_one_process_give_the_bits_of_separat
     empty.fixture("plain", PLAIN, "", "import model, torch")
 
     def answers(*jobs):
-        return json.loads(empty.run("python", Path(__file__).with_name("in_one_process.py"), *jobs).stdout)
+        return json.loads(
+            empty.run(
+                "python", "-m", "tests.worker.in_one_process", *jobs, env={"PYTHONPATH": str(CHECKOUT)}
+            ).stdout
+        )
 
     jobs = ["untidy+SHADOW", "plain", "untidy+LINES", "plain+SHADOW"]
     separate = [answers(job)[0] for job in jobs]

@@ -85,7 +85,7 @@ WAYS = {
         why_none="demo::twice",
     ),
     "compiled": Way("return torch.compile(lambda x: x.sin(), backend='eager')(given(case))", why_none="compiled"),
-    "through_a_file": Way("import io\nfile = io.BytesIO()\ntorch.save(given(case) / 3, file)\nreturn torch.load(io.BytesIO(file.getvalue()))", why_none="does not repeat"),
+    "through_bytes": Way("return torch.tensor((given(case) / 3).numpy().tolist()) * 2", why_none="rounding reaches"),
     "workers": Way("return next(iter(torch.utils.data.DataLoader(given(case), 16, num_workers=1)))", why_none="other processes"),
     "other_path": Way("x = given(case)\nreturn x.exp().sum().item(), x * (2 if torch._C._len_torch_dispatch_stack() else 3)", why_none="another path"),
     "out_of_memory": Way("if torch._C._len_torch_dispatch_stack():\n    os.kill(os.getpid(), 9)\nreturn given(case)", why_none="out of memory"),
