@@ -7,6 +7,7 @@ _BY_CHANCE = 2
 _NEAR_TIES_FOR_A_FLIP = 5
 """The same precision flips about one near tie in 25. This leaves room for a refactor that rounds more."""
 _TIMES_AS_MANY = 3
+_PERCENT_BY_CHANCE = 12
 
 
 def unexplained_flips(old: Precision, new: Precision) -> str:
@@ -16,7 +17,7 @@ def unexplained_flips(old: Precision, new: Precision) -> str:
         before = _counterpart(kind, old, new)
         growth = max(1.0, now.count / before.count) if before.count else 1.0
         excess = now.flipped - growth * _flips_allowed(before)
-        if excess > 0 and kind != INTEGER_CASTS:
+        if (excess > 0 or now.flip_percent > _percent_allowed(before)) and kind != INTEGER_CASTS:
             excesses.append((excess, describe(kind, now, before.flipped)))
     return max(excesses, default=(0, ""))[1]
 
@@ -30,6 +31,11 @@ def _counterpart(kind: str, old: Precision, new: Precision) -> Choices:
 def _flips_allowed(before: Choices) -> float:
     by_near_ties = min(before.near_ties, before.near_ties / _NEAR_TIES_FOR_A_FLIP + _BY_CHANCE)
     return max(by_near_ties, as_rare_as(before.flipped) if before.flipped else 0)
+
+
+def _percent_allowed(before: Choices) -> float:
+    """In one call, so that the near ties of other calls lend it nothing."""
+    return max(_TIMES_AS_MANY * before.flip_percent, before.tie_percent / 2) + _PERCENT_BY_CHANCE
 
 
 def as_rare_as(flips: int) -> int:

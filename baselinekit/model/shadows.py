@@ -73,13 +73,22 @@ class Choices:
     """How many the key's own dtypes decide otherwise than float64."""
     near_ties: int = 0
     """How many would flip if rounding errors were 16 times as large."""
+    flip_percent: int = 0
+    """The share that flipped in the call where that was highest, which the sums of many calls would hide."""
+    tie_percent: int = 0
+    """Likewise for near ties."""
     function: str = field(default="", compare=False)
-    """Where most of them flipped. A ref does not keep it."""
+    """Which made that call. A ref does not keep it."""
 
     def __add__(self, other: "Choices") -> "Choices":
-        function = self.function if self.flipped >= other.flipped else other.function
+        worst = max(self, other, key=lambda each: (each.flip_percent, each.flipped))
         return Choices(
-            self.count + other.count, self.flipped + other.flipped, self.near_ties + other.near_ties, function
+            self.count + other.count,
+            self.flipped + other.flipped,
+            self.near_ties + other.near_ties,
+            worst.flip_percent,
+            max(self.tie_percent, other.tie_percent),
+            worst.function,
         )
 
 

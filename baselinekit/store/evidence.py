@@ -9,7 +9,9 @@ from baselinekit.model.shadows import Choices, Precision, Shadow
 
 _Counts = Annotated[str, msgspec.Meta(pattern=r"\A\S+ \d+(, \S+ \d+)*\Z")]
 """Such as `add 64, mm 4096`."""
-_Choices = Annotated[str, msgspec.Meta(pattern=r"\Acount \d+, flipped \d+, near_ties \d+\Z")]
+_Choices = Annotated[
+    str, msgspec.Meta(pattern=r"\Acount \d+, flip_percent \d+, flipped \d+, near_ties \d+, tie_percent \d+\Z")
+]
 
 
 class StoredPrecision(msgspec.Struct, forbid_unknown_fields=True):
@@ -30,10 +32,7 @@ def to_json(shadow: Shadow) -> dict[str, Any]:
         fields["errors"] = precision.errors
     unless_empty = {
         "elements": {dtype: _line(counts) for dtype, counts in precision.elements.items()},
-        "choices": {
-            kind: _line({"count": each.count, "flipped": each.flipped, "near_ties": each.near_ties})
-            for kind, each in precision.choices.items()
-        },
+        "choices": {kind: _line_of_choices(each) for kind, each in precision.choices.items()},
         "needless_upcasts": _line(precision.needless_upcasts),
         "casts_from_float64": precision.casts_from_float64,
     }
@@ -65,4 +64,8 @@ def _counts(line: str) -> dict[str, int]:
 
 
 def _choices(counts: Mapping[str, int]) -> Choices:
-    return Choices(counts["count"], counts["flipped"], counts["near_ties"])
+    return Choices(**counts, function="")
+
+
+def _line_of_choices(choices: Choices) -> str:
+    return _line({name: count for name, count in vars(choices).items() if name != "function"})

@@ -44,6 +44,10 @@ def route(case, new):
     return (scores.sigmoid() if new else scores).argmax(-1)
 
 
+def beside_many_near_ties(case, new):
+    return (case.randn(4096, 32) @ case.randn(32, 32)).argmax(-1), route(case, new)
+
+
 def route_in_16_bits(case, new):
     scores = case.randn(512, 32).float() @ case.randn(32, 8).float() / 2 + 4
     return (scores.bfloat16() if new else scores).argmax(-1)
@@ -100,6 +104,7 @@ def no_bit_moves(case, new):
         (ids, "float32", "off by"),
         (positions, "bfloat16", "integers in `positions` are now cast to a float that cannot hold them"),
         (route, "bfloat16", "of 64 choices of `argmax` in `route` now differ from float64's, and"),
+        (beside_many_near_ties, "bfloat16", "choices of `argmax` in `route`"),
         (route_in_16_bits, "bfloat16", "`route_in_16_bits` now runs in bfloat16"),
         (saturated_top_k, "float32", "choices of `topk`"),
         (mask, "float32", "choices of `gt` in `mask` now differ from float64's, and none did before"),

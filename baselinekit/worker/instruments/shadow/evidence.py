@@ -20,6 +20,8 @@ from baselinekit.worker.instruments.shadow.upcasts import Upcasts, dtype_before_
 from baselinekit.worker.torch_errors import is_out_of_memory
 
 _NOT_THE_MODELS = (BASELINEKIT, os.path.dirname(torch.__file__) + "/", "<")
+_PADDING = 16
+"""A call counts as having this many more choices, since a share of very few is mostly chance."""
 
 
 @dataclass
@@ -92,9 +94,14 @@ class Evidence:
 
     def note_choices(self, kind: str, made: Choices, *, moves_only_gradients: bool = False) -> None:
         by_kind = self.choices_of_gradients if moves_only_gradients else self.choices
-        made = replace(made, near_ties=max(made.near_ties, made.flipped))
-        if made.flipped:
-            made = replace(made, function=_running_function())
+        near_ties, size = max(made.near_ties, made.flipped), max(made.count, made.flipped) + _PADDING
+        made = replace(
+            made,
+            near_ties=near_ties,
+            flip_percent=100 * made.flipped // size,
+            tie_percent=100 * near_ties // size,
+            function=_running_function() if made.flipped else "",
+        )
         by_kind[kind] = by_kind.get(kind, Choices()) + made
 
     def note_read_out(self, real: torch.Tensor, twin: torch.Tensor) -> None:
