@@ -200,9 +200,7 @@ def gaps(
     for fixture in sorted(fixtures & observations.keys()):
         observation = observations[fixture]
         declaration = observation.seen.declaration
-        if (
-            declaration.is_test
-        ):  # One that has no baseline, since it is skipped or left out, has nothing to guard.
+        if declaration.is_test:  # One without a baseline has nothing to guard.
             declaration = declaration._replace(
                 keys=tuple(key for key in declaration.keys if key in with_baselines)
             )

@@ -32,9 +32,7 @@ class ShadowRun(Attached):
         try:
             case, result = run.run_first_point()
         except Exception:
-            if (
-                self._evidence.why_not
-            ):  # TorchScript or the project may have turned it into an error of their own.
+            if self._evidence.why_not:  # TorchScript or the project may have raised their own error for it.
                 raise self._evidence.why_not from None
             raise
         replay, outputs, precision = finish(result, case.precision, self._evidence, is_jittered=self.jitter)

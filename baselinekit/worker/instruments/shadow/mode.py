@@ -217,13 +217,11 @@ class _Call:
         kind = self.operation.kind
         if kind == "native_dropout":
             return stand_ins.dropout_like(result[1], *widened.values())
-        if (
-            kind == "_sparse_mm_reduce_impl"
-        ):  # Only so does it return the indices that its backward pass reads.
+        if kind == "_sparse_mm_reduce_impl":
+            # It returns the indices that its backward pass reads only if a gradient is required.
             widened["other"] = widened["other"].detach().requires_grad_(bool(result[1].numel()))
-        if (
-            kind == "_amp_foreach_non_finite_check_and_unscale"
-        ):  # A step is skipped when the real dtypes overflow.
+        if kind == "_amp_foreach_non_finite_check_and_unscale":
+            # `GradScaler` skips a step when the real dtypes overflow.
             widened["found_inf"].copy_(self.named["found_inf"])
         twin = self._in_float64(widened, state_before)
         if kind in operations.WITH_ARBITRARY_SIGNS:  # Either sign is right, so each is a near tie.
