@@ -68,11 +68,13 @@ def test_a_fault_at_any_write_leaves_each_key_wholly_old_or_new(repo, tmp_path, 
 
 
 def test_a_disk_that_takes_no_large_file(repo):
-    repo.fixture("a", "return case.draw.normal(50_000)")
+    repo.fixture("a", "return case.draw.normal(400_000)", "store='full'")
     before = repo.store()
-    said = repo.run("sh", "-c", "ulimit -f 100; baselinekit record --reason why", code=1).text
-    assert "File too large" in said
-    assert repo.store() == before
+    # The first limit stops the command before any key runs, and the second stops the key's own object.
+    for blocks, code in ((100, 2), (2500, 1)):
+        said = repo.run("sh", "-c", f"ulimit -f {blocks}; baselinekit record --reason why", code=code).text
+        assert "File too large" in said
+        assert repo.store() == before
     repo.kit("record", "--reason", "why")
 
 
@@ -111,7 +113,8 @@ def test_two_records_at_once_both_land(repo):
     for model in "ab":
         repo.scale(model, 3)
     for command in [repo.start("baselinekit", "record", model, "--reason", f"for {model}") for model in "ab"]:
-        assert (command.communicate()[1], command.returncode) == ("", 0)
+        said = [line for line in command.communicate()[1].splitlines() if not line.startswith("Waiting for")]
+        assert (said, command.returncode) == ([], 0)
     repo.commit("Both", "-a")
     assert repo.block() == {A: ("changed", "for a"), B: ("changed", "for b")}
 
