@@ -1,12 +1,15 @@
 """Whether the choices that rounding has flipped were near ties by the baseline's own precision, and as rare."""
 
-from baselinekit.model.shadows import INTEGER_CASTS, Choices, Precision
+import math
+
+from baselinekit.model.shadows import INTEGER_CASTS, READ_OUT, Choices, Precision
 
 _BY_CHANCE = 2
 """So many more flips than expected are no surprise. One swap of two ranks counts as two."""
 _NEAR_TIES_FOR_A_FLIP = 5
 """The same precision flips about one near tie in 25. This leaves room for a refactor that rounds more."""
 _TIMES_AS_MANY = 3
+_TIMES_AS_MANY_TIES = 4
 _PERCENT_BY_CHANCE = 12
 
 
@@ -17,9 +20,22 @@ def unexplained_flips(old: Precision, new: Precision) -> str:
         before = _counterpart(kind, old, new)
         growth = max(1.0, now.count / before.count) if before.count else 1.0
         excess = now.flipped - growth * _flips_allowed(before)
-        if (excess > 0 or now.flip_percent > _percent_allowed(before)) and kind != INTEGER_CASTS:
+        has_more_ties = now.near_ties > growth * _TIMES_AS_MANY_TIES * (before.near_ties + _BY_CHANCE)
+        if now.near_ties >= now.count:  # They cannot become more, but the errors behind them can grow.
+            has_more_ties |= read_out_growth(old, new) > _TIMES_AS_MANY_TIES
+        is_unexplained = (
+            excess > 0
+            or now.flip_percent > _percent_allowed(before)
+            or (has_more_ties and now.flipped > before.flipped)
+        )
+        if is_unexplained and kind != INTEGER_CASTS:
             excesses.append((excess, describe(kind, now, before.flipped)))
     return max(excesses, default=(0, ""))[1]
+
+
+def read_out_growth(old: Precision, new: Precision) -> float:
+    """How many times the error has grown in the floats that choices are made from."""
+    return new.distances.get(READ_OUT, 0.0) / old.distances.get(READ_OUT, math.inf)
 
 
 def _counterpart(kind: str, old: Precision, new: Precision) -> Choices:

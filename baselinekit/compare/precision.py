@@ -16,7 +16,7 @@ from baselinekit.compare.narrowing import FINEST_FIRST, narrowing
 from baselinekit.compare.tensors import Outputs, is_gradient
 from baselinekit.compare.tiers import tiers_of
 from baselinekit.model.comparison import Drift
-from baselinekit.model.shadows import INTEGER_CASTS, READ_OUT, Cause, Precision
+from baselinekit.model.shadows import INTEGER_CASTS, Cause, Precision
 
 LESS_PRECISE = 64
 """Harmless changes move an error by up to 10 times, and a stray cast by hundreds."""
@@ -176,7 +176,7 @@ class PrecisionJudge:
         words = choices.unexplained_flips(old, new) if old.is_complete else self._flips_against_format_2
         if words:
             return Finding(Cause.PRECISION, words=f"less precise: {words}")
-        growth = _ratio(new.distances.get(READ_OUT, 0.0), old.distances.get(READ_OUT, math.inf))
+        growth = choices.read_out_growth(old, new)
         return Finding(Cause.PRECISION, growth) if growth > LESS_PRECISE else _ROUNDING
 
     @cached_property

@@ -69,6 +69,7 @@ def test_the_cause(old, new, expected):
         (Choices(999, 2, 50), Choices(999, 6, 70), PASSES),
         (Choices(999, 2, 50), Choices(999, 40, 300), PRECISION),
         (Choices(16, 0, 7), Choices(16, 4, 13), PRECISION),
+        (Choices(128, 0, 6), Choices(128, 1, 50), PRECISION),
     ],
 )
 def test_a_flipped_choice_is_rounding_only_if_it_was_a_near_tie_and_is_as_rare(before, now, expected):
