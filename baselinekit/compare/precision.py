@@ -118,7 +118,7 @@ class PrecisionJudge:
             return self._judge_floats(drift)
         if self._new.real_error(drift.name) == 0:  # It was the baseline that a flipped choice had moved.
             return _ROUNDING if self._old.precision.has_flipped else _NO_EVIDENCE
-        return self._judge_flips() if self._new.precision.has_flipped else _NO_EVIDENCE
+        return self._finding_of_flips if self._new.precision.has_flipped else _NO_EVIDENCE
 
     def _judge_floats(self, drift: Drift) -> Finding:
         name, old, new = drift.name, self._old, self._new
@@ -147,7 +147,7 @@ class PrecisionJudge:
         ):
             return _ROUNDING
         if new.has_flips:
-            return self._judge_flips()
+            return self._finding_of_flips
         # Python has decided something, or rounded it, where the shadow could not see.
         growth = _ratio(real_now, real_before)
         return Finding(Cause.PRECISION, growth) if growth > limit and not drift.passed else _NO_EVIDENCE
@@ -170,16 +170,16 @@ class PrecisionJudge:
             return after.size > 1 and after.fits_float32()
         return self._new.precision.casts_from_float64 > self._old.precision.casts_from_float64
 
-    def _judge_flips(self) -> Finding:
-        """For an output that flipped choices have moved."""
+    @cached_property
+    def _finding_of_flips(self) -> Finding:
+        """The same for every output that flipped choices have moved."""
         old, new = self._old.precision, self._new.precision
-        words = choices.unexplained_flips(old, new) if old.is_complete else self._flips_against_format_2
+        words = choices.unexplained_flips(old, new) if old.is_complete else self._flips_against_format_2()
         if words:
             return Finding(Cause.PRECISION, words=f"less precise: {words}")
         growth = choices.read_out_growth(old, new)
         return Finding(Cause.PRECISION, growth) if growth > LESS_PRECISE else _ROUNDING
 
-    @cached_property
     def _flips_against_format_2(self) -> str:
         """Such a ref counts no choices, but its outputs show about how many of them had flipped."""
         old, new = self._old, self._new

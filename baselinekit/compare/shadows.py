@@ -72,7 +72,8 @@ def compare_with_shadows(old: Side, new: Side, terms: Terms) -> Comparison:
     else:
         findings, loss = _findings_of_precision(old, new, [rows[name] for name in judged])
     unvouched = [name for name, finding in findings.items() if finding.cause is None]
-    strictly = {each.name: each for each in compare(old.real, new.real, terms).tensors} if unvouched else {}
+    by_strict_rule = compare(old.real, new.real, terms) if unvouched and terms.repeats_exactly else by_rule
+    strictly = {drift.name: drift for drift in by_strict_rule.tensors}
     for name, finding in findings.items():
         if finding.cause is None:
             rows[name] = strictly[name]
@@ -116,9 +117,9 @@ def _findings_of_precision(old: Side, new: Side, by_rule: list[Drift]) -> tuple[
         if of_dtypes and drift.moved:
             findings[drift.name] = findings[drift.name]._replace(cause=Cause.PRECISION)
     losses = [finding for finding in findings.values() if finding.cause is Cause.PRECISION]
-    return findings, precision.describe(
-        losses, of_dtypes, overflows=new.precision.overflows
-    ) if losses else ""
+    if not losses:
+        return findings, ""
+    return findings, precision.describe(losses, of_dtypes, overflows=new.precision.overflows)
 
 
 def _differences_of_logic(old: Side, new: Side, by_rule: Mapping[str, Drift]) -> dict[str, Drift]:
