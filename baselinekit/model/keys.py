@@ -42,6 +42,11 @@ class Key(str):
         )
 
 
+def in_letters_of_a_key(text: str) -> str:
+    """As a test's parameter id is written in its key."""
+    return re.sub(r"[^A-Za-z0-9_=,+@-]+", "_", text)
+
+
 def check_name(kind: str, name: object) -> None:
     """Refuse a name that would escape the store, break a review block or not check out on Windows."""
     if not isinstance(name, str):

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from baselinekit import environment
 from baselinekit.model.dependencies import Kind
+from baselinekit.model.keys import in_letters_of_a_key
 from baselinekit.model.measurements import FilesRead
 
 SHORTEST_SECRET = 8
@@ -65,7 +66,7 @@ class Sources:
     @cached_property
     def _named_secrets(self) -> list[str]:
         values = [value for name, value in self._variables.items() if environment.names_a_secret(name)]
-        as_in_keys = [re.sub(r"[^A-Za-z0-9_=,+@-]+", "_", value) for value in values]
+        as_in_keys = map(in_letters_of_a_key, values)
         return [value for value in (*values, *as_in_keys) if len(value) >= SHORTEST_SECRET]
 
     @cached_property

@@ -9,7 +9,7 @@ import pytest
 
 from baselinekit.errors import BaselineError
 from baselinekit.files import sha256
-from baselinekit.model.keys import MAX_KEY_BYTES, Key, check_name
+from baselinekit.model.keys import MAX_KEY_BYTES, Key, check_name, in_letters_of_a_key
 
 PLATFORM = "cpu"
 _LEAST_ROOM_FOR_VARIANT = 40
@@ -57,7 +57,7 @@ def _part(text: str, room: int = 100) -> str:
             return text
     except BaselineError:
         pass
-    readable = re.sub(r"[^A-Za-z0-9_=,+@-]+", "_", text).strip("_").lstrip("=,+@-")
+    readable = in_letters_of_a_key(text).strip("_").lstrip("=,+@-")
     return _with_hash(readable or "id", text, room)
 
 
