@@ -8,6 +8,7 @@ from pathlib import Path
 from baselinekit import globs, pytest_settings
 from baselinekit.config import Config
 from baselinekit.errors import BaselineError
+from baselinekit.model.dependencies import PYTEST_CONFIGS, looked_for_by_pytest
 from baselinekit.state import Caches
 
 
@@ -126,6 +127,14 @@ class Checkout:
             matching = (depth for depth, path in enumerate(top_down) if globs.matches(pattern, path))
             deepest = max(deepest, next(matching, 0))
         return top_down[deepest]
+
+    def anchor_for_pytest(self, test_file: str) -> str:
+        """The nearest file above it that pytest starts from. With none, it is the test file itself."""
+        for folder in Path(test_file).parents:
+            for path in looked_for_by_pytest(folder.as_posix(), ("conftest.py", *PYTEST_CONFIGS)):
+                if (self.root / path).is_file():
+                    return path
+        return test_file
 
     def is_test_file(self, path: str) -> bool:
         return bool(self.chosen_tests(path))

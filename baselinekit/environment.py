@@ -93,6 +93,10 @@ def numeric_variables() -> dict[str, str]:
     }
 
 
+def may_be_read_natively(variable: str) -> bool:
+    return variable.startswith(_STEERING)
+
+
 def names_a_secret(variable: str) -> bool:
     return any(word in variable.upper() for word in ("KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL"))
 

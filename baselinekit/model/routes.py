@@ -9,11 +9,13 @@ from baselinekit.model.keys import Key
 
 class StepKind(Enum):
     PRELOAD = "preload"
-    """Import a package, with the modules of it that keys would import only as they run."""
+    """Import an installed module that the job would be slow to import later."""
     BEGIN = "begin"
     """Prepare for a platform, and attach the instruments."""
     START_PYTEST = "start pytest"
-    """For the tests of a folder."""
+    """For all the tests that have the same conftest.py files and settings."""
+    ENTER_FOLDER = "enter folder"
+    """That of the test file."""
     IMPORT = "import"
     """One of the statements that the job's file begins with."""
     LOAD = "load"

@@ -51,9 +51,10 @@ def select(
     for_elsewhere: dict[Key, MeasureJob] = {}
     removed = []
     for fixture in discovery.fixtures:
-        declaration = (discovery.declared.get(fixture) or known.footprint(fixture)).declaration
+        footprint = discovery.declared.get(fixture) or known.footprint(fixture)
+        declaration = footprint.declaration
         declared = set() if fixture in discovery.gone else set(declaration.keys)
-        expected_sources = known.footprint(fixture).python_sources
+        expected_sources = known.footprint(fixture).python_sources or footprint.python_sources
         for key in sorted(declared | stored[fixture]):
             if not choice.admits(key, declaration):
                 continue

@@ -110,6 +110,7 @@ class LocalRunner:
         return hardware.why_unavailable(platform.device, {**os.environ, **platform.env})
 
     def run(self, jobs: Sequence[Job], start: Start = Start.COLD) -> Iterator[tuple[Job, Answer]]:
+        self._preloads.begin_batch(is_fresh=start is Start.FRESH)
         to_start_cold: set[Job] = set()
         schedule = Schedule(self._config, self.most_at_once, jobs)
         for turn in schedule.turns_to_start():
@@ -186,27 +187,26 @@ class LocalRunner:
         if is_kept_from_gpus and not device.startswith("cuda"):
             # A test that uses a GPU where there is one would fail its cpu key there.
             own_variables["CUDA_VISIBLE_DEVICES"] = ""
-        family = routes.family_of(job, checkout, own_variables, self._preloads.late_modules)
-        packages = self._preloads.late_packages_for(job) if family else []
-        first_modules = self._preloads.first_modules_for(job)
+        of_torch, early_modules = self._preloads.early_modules_for(job)
+        family = routes.family_of(job, checkout, own_variables, of_torch)
+        route = (
+            *routes.steps_to_begin(job, config, early_modules if family else ()),
+            *self._steps_to_load(job.file),
+            *(Step(StepKind.IMPORT_FOR_KEY, module) for module in self._preloads.first_modules_for(job)),
+        )
         scratch = tempfile.mkdtemp(dir=self._scratch)
         assignment = Assignment(
             job=job,
             checkout=checkout,
             scratch=scratch,
             variables={**parent.variables, **environment.fresh_caches(scratch), **own_variables},
-            route=(
-                *routes.steps_to_begin(job, config, packages),
-                *self._steps_to_load(job.file),
-                *(Step(StepKind.IMPORT_FOR_KEY, module) for module in first_modules),
-            ),
+            route=route,
             sharing=Sharing(
                 family=family,
                 preloads=preloads,
-                late_modules=self._preloads.late_modules,
                 stays_warm=parent.process is None and not checkout.is_snapshot,
                 may_start_warm=parent.process is None and start is Start.WARM,
-                company=f"{checkout.root} {turn.group} {start} {first_modules}"
+                company=f"{checkout.root} {turn.group} {start} {route[-1]}"
                 if turn.group.may_have_company
                 else "",
                 followers=turn.followers,
@@ -221,7 +221,7 @@ class LocalRunner:
         if isinstance(files_read_or_crash, Failed):
             return files_read_or_crash
         answer, imports = assignment.read_answer()
-        self._preloads.learn(assignment.job, imports)
+        self._preloads.learn(assignment.job, imports, files_read_or_crash)
         if imports.unshareable:
             return None
         if isinstance(answer, Measured):

@@ -1,10 +1,9 @@
-"""What is imported before a job asks for it: torch in the parent, and other packages' late modules in templates."""
+"""What is imported before a job asks for it: torch in the parent, and other slow imports in templates."""
 
 import json
 import os
 import sys
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -15,15 +14,13 @@ from baselinekit import encoding, environment
 from baselinekit.checkout import Checkout
 from baselinekit.errors import BaselineError
 from baselinekit.files import read_if_present, write_atomically
-from baselinekit.model.measurements import Job, is_widened
+from baselinekit.model.measurements import FilesRead, ImportJob, Job, is_widened
 from baselinekit.tracing.places import Places
-from baselinekit.worker.assignment import Assignment, Imports
-from baselinekit.worker.sources import modules_named_in, package_of
+from baselinekit.worker.assignment import Assignment, Imports, SlowImport
+from baselinekit.worker.sources import modules_named_in, package_of, with_parents
 
-WORTH_NEW_TEMPLATES = 100
-"""Late imports, summed over the keys that made them. Templates are made again to take them in."""
-WORTH_A_STEP = 20
-"""Late modules of one package."""
+WORTH_NEW_TEMPLATES = 200
+"""Modules that jobs have imported although an earlier one had. Templates are made again to take them in."""
 _ENDINGS = ("/__init__.py", ".py")
 _IMPLIED_BY_OUR_API = {
     "torch": (b"case.rand", b"case.init_weights", b"case.dtype", b"case.tensor", b"baselinekit.capture"),
@@ -36,7 +33,7 @@ class _Learnt:
     of_torch: list[str] = field(default_factory=list)
     """torch's modules that were imported besides torch itself."""
     files_that_use_torch: list[str] = field(default_factory=list)
-    late: list[str] = field(default_factory=list)
+    slow: list[SlowImport] = field(default_factory=list)
     unshareable: list[str] = field(default_factory=list)
 
 
@@ -46,10 +43,15 @@ class Preloads:
     def __init__(self, checkout: Checkout) -> None:
         self._checkout = checkout
         self._modules_named_in = cache(self._scan)
-        self._named_by_file: dict[str, set[str]] = {}
-        self._newly_late: list[str] = []
-        """Once for each key that imported it."""
-        self._has_learnt = False
+        self._named_by_file: dict[tuple[str, bool], set[str]] = {}
+        self._sources_of_others: set[str] = set()
+        """What the files have read that this command has imported so far."""
+        self._offered: list[SlowImport] = []
+        """Those that the next file may have made early. Each change makes the project load again."""
+        self._offered_to: dict[object, list[SlowImport]] = {}
+        """A file that is loaded keeps its own, unless its keys have to import more."""
+        self._repeated, self._patience = 0, WORTH_NEW_TEMPLATES
+        self._has_learnt = self._has_been_fresh = False
 
     @cached_property
     def _learnt(self) -> _Learnt:
@@ -58,10 +60,6 @@ class Preloads:
                 json.loads(read_if_present(self._checkout.caches.imports) or b""), _Learnt
             )
         return _Learnt()
-
-    @property
-    def late_modules(self) -> Sequence[str]:
-        return self._learnt.late
 
     @cached_property
     def _shareable(self) -> set[str]:
@@ -96,15 +94,34 @@ class Preloads:
 
     def _named_by(self, job: Job) -> set[str]:
         """The modules and packages that its sources name. A file's first job stands for all, so they share a route."""
-        if job.file not in self._named_by_file:
-            modules = self._follow(job.file, job.expected_sources)
-            self._named_by_file[job.file] = {*modules, *map(package_of, modules)}
-        return self._named_by_file[job.file]
+        file = job.file, bool(job.expected_sources)
+        if file not in self._named_by_file:
+            self._named_by_file[file] = with_parents(self._follow(job.file, job.expected_sources))
+        return self._named_by_file[file]
 
-    def late_packages_for(self, job: Job) -> list[str]:
-        """The largest first, which more routes then share. The parent has torch's."""
-        counts, named = Counter(map(package_of, self._learnt.late)), self._named_by(job) - {"torch"}
-        return [name for name, count in counts.most_common() if name in named and count >= WORTH_A_STEP]
+    def begin_batch(self, *, is_fresh: bool) -> None:
+        if is_fresh and not self._has_been_fresh:  # Those parents have loaded no file yet.
+            self._offered_to.clear()
+        self._has_been_fresh |= is_fresh
+        self._offer_all()
+
+    def _offer_all(self) -> None:
+        """The large ones first, which more routes then share."""
+        self._offered = sorted(self._learnt.slow, key=lambda each: each.size < WORTH_NEW_TEMPLATES)
+
+    def early_modules_for(self, job: Job) -> tuple[list[str], list[str]]:
+        """The slow imports that a job of that file is likely to make: those of torch, and all others."""
+        offered = self._offered_to.setdefault((job.file, job.instruments), self._offered)
+        named = self._named_by(job)
+        if not job.expected_sources:  # A new file is taken to be like the others.
+            named = named | with_parents(self._follow(job.file, self._sources_of_others))
+        of_torch, others = [], []
+        for module, cause, _ in offered:
+            if package_of(module) == "torch":
+                of_torch.append(module)
+            elif cause in named and package_of(module) not in self._learnt.unshareable:
+                others.append(module)
+        return of_torch, others
 
     def first_modules_for(self, job: Job) -> list[str]:
         """Those that may be imported ahead of the key."""
@@ -112,7 +129,7 @@ class Preloads:
             takewhile(lambda name: package_of(name) not in self._learnt.unshareable, job.first_modules)
         )
 
-    def _follow(self, file: str, expected_sources: frozenset[str]) -> set[str]:
+    def _follow(self, file: str, expected_sources: Collection[str]) -> set[str]:
         files, modules = [*expected_sources, file], set[str]()
         while files:
             new = self._modules_named_in(files.pop()) - modules
@@ -140,30 +157,30 @@ class Preloads:
         modules = self._only_shareable(["torch", *self._checkout.config.preload, *self._learnt.of_torch])
         return [*modules, "baselinekit.worker.torch_settings"] if "torch" in modules else modules
 
-    def learn(self, job: Job, imports: Imports) -> None:
+    def learn(self, job: Job, imports: Imports, files_read: FilesRead) -> None:
         learnt = self._learnt
         if "torch" in imports.of_torch and job.file not in learnt.files_that_use_torch:
             learnt.files_that_use_torch.append(job.file)
+        if isinstance(job, ImportJob):
+            self._sources_of_others.update(
+                each.name for each in files_read.dependencies if each.is_python_source
+            )
         learnt.of_torch = list(dict.fromkeys([*learnt.of_torch, *imports.of_torch]))
-        if imports.unshareable:
-            learnt.unshareable.append(imports.unshareable)
-        known = set(learnt.late)
-        self._newly_late += [
-            name for name in imports.late if name not in known and package_of(name) not in learnt.unshareable
-        ]
-        if imports.unshareable or len(self._newly_late) >= WORTH_NEW_TEMPLATES + 2 * len(learnt.late):
-            self._take_in_late_modules()
-        self._has_learnt |= bool(imports.of_torch or imports.late or imports.unshareable)
+        learnt.unshareable += imports.unshareable
+        self._has_learnt |= bool(imports.of_torch or imports.slow or imports.unshareable)
 
-    def _take_in_late_modules(self) -> None:
-        learnt = self._learnt
-        late = dict.fromkeys([*learnt.late, *self._newly_late])
-        learnt.late = [name for name in late if package_of(name) not in learnt.unshareable]
-        self._newly_late.clear()
+        known = {(each.module, each.cause) for each in learnt.slow}
+        slow = [each for each in imports.slow if package_of(each.module) not in learnt.unshareable]
+        learnt.slow += [each for each in slow if (each.module, each.cause) not in known]
+        repeated = sum(each.size for each in slow if (each.module, each.cause) in known)
+        self._repeated += repeated
+        if self._repeated >= self._patience:
+            self._repeated, self._patience = 0, 2 * self._patience
+            self._offer_all()
+        if repeated and not isinstance(job, ImportJob):
+            self._offered_to.pop((job.file, job.instruments), None)
 
     def save(self) -> None:
-        if len(self._newly_late) >= WORTH_NEW_TEMPLATES / 4:
-            self._take_in_late_modules()
         if self._has_learnt:
             with suppress(BaselineError):
                 write_atomically(self._checkout.caches.imports, encoding.to_json(self._learnt), durable=False)

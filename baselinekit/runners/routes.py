@@ -20,9 +20,9 @@ def steps_to_load(file: str, checkout: Checkout) -> Route:
         return (*steps, Step(StepKind.LOAD, file))
     if _lies_in_a_package_with_code(file, checkout):  # That runs before the file's imports.
         steps = []
-    folder, named = posixpath.dirname(file), checkout.named_for_pytest(file)
-    start = Step(StepKind.START_PYTEST, f"{folder} from {folder if named == file else named}")
-    return (start, *steps, Step(StepKind.LOAD, file))
+    home, named = Path(checkout.anchor_for_pytest(file)).parent, checkout.named_for_pytest(file)
+    start = Step(StepKind.START_PYTEST, f"{home} from {named if home.is_relative_to(named) else home}")
+    return (start, Step(StepKind.ENTER_FOLDER, posixpath.dirname(file)), *steps, Step(StepKind.LOAD, file))
 
 
 def _lies_in_a_package_with_code(file: str, checkout: Checkout) -> bool:
@@ -32,18 +32,16 @@ def _lies_in_a_package_with_code(file: str, checkout: Checkout) -> bool:
     return False
 
 
-def steps_to_begin(job: Job, config: Config, packages: Iterable[str]) -> Route:
-    preloads = (Step(StepKind.PRELOAD, package) for package in packages)
+def steps_to_begin(job: Job, config: Config, early_modules: Iterable[str]) -> Route:
+    preloads = (Step(StepKind.PRELOAD, module) for module in early_modules)
     return (*preloads, Step(StepKind.BEGIN, f"{job.instruments} on {platform_for(config, job)}"))
 
 
-def family_of(
-    job: Job, checkout: Checkout, own_variables: Mapping[str, str], late_modules: Sequence[str]
-) -> str:
-    """It stands for all that a process depends on before its first step."""
+def family_of(job: Job, checkout: Checkout, own_variables: Mapping[str, str], of_torch: Sequence[str]) -> str:
+    """It stands for all that a process depends on before its first step. The parent has imported `of_torch`."""
     config = checkout.config
     if config.runner != "fork" or isinstance(job, TimeJob):
         return ""
     place = (checkout.root, checkout.prefix, checkout.other_worktrees)
     settings = (config._replace(jobs=0), sorted(own_variables.items()))
-    return sha256(repr((place, settings, len(late_modules), late_modules[-1:])))
+    return sha256(repr((place, settings, of_torch)))

@@ -131,7 +131,8 @@ def _is_worth_keeping(template: Template) -> bool:
 
 def _is_superseded(older: Template, newer: list[Template]) -> bool:
     for each in newer:
-        if each.assignment.sharing.late_modules != older.assignment.sharing.late_modules:
+        is_of_same_file = each.assignment.job.file == older.assignment.job.file
+        if is_of_same_file and _early_steps(each) != _early_steps(older) and not older.fits(each.assignment):
             return True
         is_alike = (each.assignment.sharing.family, each.pause.position) == (
             older.assignment.sharing.family,
@@ -140,6 +141,11 @@ def _is_superseded(older: Template, newer: list[Template]) -> bool:
         if is_alike and not each.assignment.sharing.may_start_warm:
             return True
     return False
+
+
+def _early_steps(template: Template) -> object:
+    assignment = template.assignment
+    return assignment.sharing.family, [step for step in assignment.route if step.kind is StepKind.PRELOAD]
 
 
 def _digests_in(command: Command, assignment: Assignment) -> Digests:

@@ -62,6 +62,7 @@ class Tracer:
         """Those that Python, pytest or a compiler read."""
         self._first_definitions: dict[str, int] = {}
         """For each imported file that defines functions, a line before which it has none."""
+        self._has_functions = False
         self._import_path: list[str] = []
         self._calls: calls.Calls | None = None
         self._has_started_subprocess = False
@@ -93,8 +94,11 @@ class Tracer:
                 self._calls.switch(True)
 
     def _project_has_functions(self) -> bool:
-        lines = {frame.f_code.co_filename: frame.f_lineno for frame in callers.frames()}
-        return any(lines.get(path, first) >= first for path, first in self._first_definitions.items())
+        if not self._has_functions:
+            lines = {frame.f_code.co_filename: frame.f_lineno for frame in callers.frames()}
+            firsts = self._first_definitions.items()
+            self._has_functions = any(lines.get(path, first) >= first for path, first in firsts)
+        return self._has_functions
 
     def start(self) -> None:
         global _running

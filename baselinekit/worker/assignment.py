@@ -32,8 +32,6 @@ class Sharing:
     """Jobs share templates only if this is the same, and not empty."""
     preloads: Sequence[str] = ()
     """The modules that may be imported before anything of the project's."""
-    late_modules: Sequence[str] = ()
-    """Installed modules that keys were seen to import only as they ran."""
     stays_warm: bool = False
     """Whether later commands may use what it leaves behind."""
     may_start_warm: bool = False
@@ -44,14 +42,24 @@ class Sharing:
     """How many such jobs are waiting for a process."""
 
 
+class SlowImport(NamedTuple):
+    """One of an installed module."""
+
+    module: str
+    cause: str
+    """What the project imported to bring it about: that module, or a package that makes it on first use."""
+    size: int
+    """How many modules it brought in."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Imports:
     """What a process learnt about the modules that it imported."""
 
     of_torch: Sequence[str] = ()
-    late: Sequence[str] = ()
-    unshareable: str = ""
-    """A package that must not be imported ahead of time. If there is one, the answer is void."""
+    slow: Sequence[SlowImport] = ()
+    unshareable: Sequence[str] = ()
+    """Packages that must not be imported ahead of time. If there is one, the answer is void."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,9 +96,8 @@ class Assignment:
 
     def read_answer(self) -> tuple[Answer, Imports]:
         document = json.loads(self.answer_file.read_bytes())
-        return encoding.convert(document["answer"], _ANSWERS[document["kind"]]), Imports(
-            **document["imports"]
-        )
+        answer = encoding.convert(document["answer"], _ANSWERS[document["kind"]])
+        return answer, encoding.convert(document["imports"], Imports)
 
 
 class Ending(NamedTuple):

@@ -1,7 +1,7 @@
 """All the state of a key's run, from its first import to its answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from baselinekit.model.editions import EditionInUse, Feature
 from baselinekit.model.owners import Owners
 from baselinekit.tracing.patching import Patches
+from baselinekit.worker.sources import package_of, with_parents
 
 if TYPE_CHECKING:
     from baselinekit.authoring.declare import Fixture
@@ -65,6 +66,8 @@ class KeyContext(Patches):
         self.project_sources: list[bytes] = []
         self.named_packages: set[str] = set()
         """The top-level packages that the project's loaded files import, or use through our functions."""
+        self.named_modules: set[str] = set()
+        """All that those files import, with the packages above them."""
 
         # What running the key leaves, besides its outputs.
         self.warnings: list[str] = []
@@ -105,6 +108,10 @@ class KeyContext(Patches):
         _entered.append(self)
         self.callback(_entered.pop)
         return self
+
+    def note_named(self, modules: Collection[str]) -> None:
+        self.named_packages.update(map(package_of, modules))
+        self.named_modules |= with_parents(modules)
 
     @contextmanager
     def one_key(self) -> Iterator[None]:

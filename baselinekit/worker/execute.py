@@ -21,8 +21,9 @@ from baselinekit.worker.company import Company
 from baselinekit.worker.context import KeyContext
 from baselinekit.worker.failures import CannotVouch, NothingToKeep, Skipped, Unavailable
 from baselinekit.worker.loading import importing
-from baselinekit.worker.loading.late_imports import LateImports
+from baselinekit.worker.loading.early_imports import EarlyImports
 from baselinekit.worker.loading.loader import Loader
+from baselinekit.worker.loading.slow_imports import SlowImports
 from baselinekit.worker.measuring import KeyRun
 from baselinekit.worker.process import JobProcess
 from baselinekit.worker.sources import first_modules_of
@@ -67,13 +68,14 @@ class _Job:
         self._context, self._process = context, process
         self._platform_facts: Mapping[str, str] = {}
         self._instruments: list[instruments.Attached] = []
-        self._late_imports = LateImports(context, process)
-        self._loader = Loader(context, process, self._late_imports, begin=self._begin)
+        self._slow_imports = SlowImports(context, process.places)
+        self._early_imports = EarlyImports(context, process)
+        self._loader = Loader(context, process, self._early_imports, begin=self._begin)
         self._rank: Rank | None = None
         """Set only in the process of one."""
         self._imports_of_ranks: Imports | None = None
         _enter_project(context, process.assignment)
-        importing.import_from_checkout(context, process)
+        importing.import_from_checkout(context, process, self._slow_imports)
         devices.set_torch_up(context, process)
         devices.seed()
         self._tracer: Tracer | None = None
@@ -102,9 +104,9 @@ class _Job:
             fixtures = self._loader.load()
             # Only now is the job known, since loading may go on in another process.
             if isinstance(process.assignment.job, ImportJob):
-                return _imported(fixtures, process), self._late_imports.learnt()
+                return _imported(fixtures, process), self._imports()
         except BaseException as error:
-            return _answer_to(error, self._context, process), self._late_imports.learnt()
+            return _answer_to(error, self._context, process), self._imports()
         self._context.roots_of_state += [(each.function, each.variants) for each in fixtures]
         company = None
         if self._tracer and process.assignment.sharing.followers:
@@ -113,13 +115,21 @@ class _Job:
             with self._context.one_key():
                 answer, imports = self._answer_of_key()
                 had_ranks = self._context.folder_of_ranks is not None
-            if not company or had_ranks or os.getpid() != process.pid or company.why_not_go_on(answer):
+            if had_ranks or imports.unshareable or os.getpid() != process.pid:
+                return answer, imports
+            if not (company and company.may_go_on(answer)):
                 return answer, imports
             with tracer.paused():
                 process.assignment.write_answer(answer, imports)
             process.position = None
-            self._late_imports.note_loaded()
             company.wait_for_next_key()
+
+    def _imports(self) -> Imports:
+        return Imports(
+            of_torch=self._slow_imports.of_torch(),
+            slow=self._slow_imports.take(),
+            unshareable=sorted(self._early_imports.given_up),
+        )
 
     def _answer_of_key(self) -> tuple[Answer, Imports]:
         try:
@@ -127,8 +137,8 @@ class _Job:
         except BaseException as error:
             answer = _answer_to(error, self._context, self._process)
         if self._rank and os.getpid() == self._rank.pid:
-            self._rank.end(answer, self._late_imports.learnt())
-        return answer, self._imports_of_ranks or self._late_imports.learnt()
+            self._rank.end(answer, self._imports())
+        return answer, self._imports_of_ranks or self._imports()
 
     def _run_key(self) -> Answer:
         process, job = self._process, self._process.assignment.job

@@ -5,8 +5,9 @@ import dis
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 
 from baselinekit.files import read_if_present
@@ -19,6 +20,10 @@ _ALWAYS_THERE = {*sys.stdlib_module_names, "baselinekit", "numpy", "pytest", "to
 
 def package_of(module: str) -> str:
     return module.partition(".")[0]
+
+
+def with_parents(modules: Iterable[str]) -> set[str]:
+    return {name for module in modules for name in accumulate(module.split("."), "{}.{}".format)}
 
 
 def modules_named_in(source: bytes) -> set[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from enum import Enum, auto
 from functools import cache, partial
+from sys import gettrace, settrace  # By name, since they are patched while a test runs.
 from types import FrameType
 from typing import Any
 
@@ -17,6 +18,9 @@ import torch.utils._pytree
 from baselinekit.tracing.patching import Patches
 
 # Dispatch modes
+
+_IS_TRACING_SLOW = sys.version_info < (3, 12)
+"""A test is then followed by a trace function, which would hear the dozens of calls that we make for each operation."""
 
 
 class DispatchMode(torch.utils._python_dispatch.TorchDispatchMode):
@@ -33,7 +37,14 @@ class DispatchMode(torch.utils._python_dispatch.TorchDispatchMode):
         return False  # Skipping it would import it, and that takes a second.
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.on_operation(function, types, args, kwargs or {})
+        trace = _IS_TRACING_SLOW and not types and gettrace()
+        if not trace or getattr(function, "namespace", "") != "aten":  # Any other may run the project's code.
+            return self.on_operation(function, types, args, kwargs or {})
+        settrace(None)
+        try:
+            return self.on_operation(function, types, args, kwargs or {})
+        finally:
+            settrace(trace)
 
     def on_operation(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError

@@ -79,9 +79,9 @@ def uses_tf32() -> bool:
     return _matmul_uses_tf32() or bool(cudnn.allow_tf32)
 
 
-def all_that_a_key_could_notice() -> tuple[object, ...]:
+def state_of_generator() -> bytes:
     with torch_compat.without_dispatch_modes():
-        return torch.get_rng_state().numpy().tobytes(), *all_settings()
+        return torch.get_rng_state().numpy().tobytes()
 
 
 def all_settings() -> tuple[object, ...]:

@@ -25,32 +25,33 @@ class Company:
         self._temporary_paths = list(running.temporary_paths)
         running.end_loading()
         self._states: list[ProcessState | ProjectState] = []
+        gc.disable()
         with tracer.paused(), suppress(Exception):  # An object that cannot be looked at must not fail a key.
             outside = ProcessState(process.places, context.named_packages)
             self._states = [
                 outside,
                 ProjectState(process.places, context.roots_of_state, outside.of_packages),
             ]
+        gc.freeze()
+        gc.enable()
         running.begin_key()
 
-    def why_not_go_on(self, answer: Answer) -> str:
-        """Call when a key has ended. Empty if the next one would find all as this one did."""
+    def may_go_on(self, answer: Answer) -> bool:
+        """Call when a key has ended. Tells whether the next one would find all as this one did."""
         job, self._keys = self._process.assignment.job, self._keys + 1
         assert isinstance(job, MeasureJob)
         # Only the command can take dropped outputs away, and so tell whether such a key has moved.
         if not (job.expects(answer) or (job.dropped and isinstance(answer, Measured))):
-            return "it has moved, and the next may have too"
-        if self._keys == MOST_KEYS or not self._process.assignment.sharing.followers:
-            return "it is the last"
-        if self._tracer.has_fed_a_compiler:
-            return "it has compiled a function"
+            return False  # The next may have moved too, and would then have to run twice.
+        is_the_last = self._keys == MOST_KEYS or not self._process.assignment.sharing.followers
+        if is_the_last or self._tracer.has_fed_a_compiler or not self._states:
+            return False
         self._tracer.end_key()
         with tracer.paused(), suppress(Exception):
-            if not self._process.may_be_copied() or any(map(os.path.lexists, self._temporary_paths)):
-                return "it shares a folder or a server with the keys before it"
-            if self._states:
-                return next(filter(None, (each.put_back() for each in self._states)), "")
-        return "its state cannot be looked at"
+            shares_a_folder = any(map(os.path.lexists, self._temporary_paths))
+            if self._process.may_be_copied() and not shares_a_folder:
+                return all(each.put_back() for each in self._states)
+        return False
 
     def wait_for_next_key(self) -> None:
         with tracer.paused():

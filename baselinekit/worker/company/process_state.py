@@ -8,28 +8,19 @@ import threading
 from collections.abc import Collection
 from types import ModuleType
 
-import numpy as np
-
 from baselinekit import environment
 from baselinekit.tracing.places import Places
-from baselinekit.worker.company.namespaces import (
+from baselinekit.worker import surroundings
+from baselinekit.worker.namespaces import (
     ABSENT,
     SCALARS,
-    Namespace,
     Namespaces,
+    file_of,
     is_noted_by_python,
-    namespace_of,
+    variables_of,
 )
-from baselinekit.worker.loading.importing import file_of, variables_of
 from baselinekit.worker.process import has_children
-from baselinekit.worker.sources import package_of
 
-_OFTEN_PATCHED = (
-    *("builtins", "math", "os", "random", "sys", "numpy", "numpy.linalg", "numpy.random"),
-    *("torch", "torch.linalg", "torch.nn", "torch.nn.functional", "torch.nn.init"),
-)
-_WITH_STATE_OF_THEIR_OWN = {"baselinekit", "numpy", "pytest", "_pytest", "torch", "triton"}
-"""Their variables change as they start things on first use, and are no settings."""
 _SET_FOR_EACH_JOB = {*environment.fresh_caches(""), "PYTEST_DEBUG_TEMPROOT"}
 
 
@@ -40,52 +31,35 @@ class ProcessState:
         self._import_path = list(sys.path)
         self._settings = _settings()
         self._is_busy = _is_busy()
-        self._often_patched = Namespaces(_often_patched(), _is_no_import)
-        packages = set(named_packages) - sys.stdlib_module_names - _WITH_STATE_OF_THEIR_OWN
-        modules = [
-            variables_of(module)
-            for name, module in list(sys.modules.items())
-            if package_of(name) in packages and (file := file_of(module)) and places.is_system(file)
-        ]
+        self._often_patched = Namespaces(surroundings.often_patched(), _is_no_import)
+        modules = surroundings.of_installed_modules(named_packages.__contains__, places)
         values = gc.get_referents(*modules)
         self.of_packages = set(map(id, values))
         """All that the modules of installed packages hold."""
         tables = {id(each): each for each in values if type(each) is dict}
         self._packages = Namespaces([*modules, *tables.values()], _is_a_setting)
 
-    def put_back(self) -> str:
-        """Undo what pytest does to imports as it sets a test up. Returns what else has changed, if anything."""
+    def put_back(self) -> bool:
+        """Undo what pytest does to imports as it sets a test up. Returns False if anything else has changed."""
         sys.path[:] = self._import_path
         if self._is_busy or _is_busy():
-            return "a thread, a child process or a timer is running"
+            return False
         for name in sys.modules.keys() - self._modules:
             file = file_of(sys.modules[name])
             if not file or self._places.is_system(file):
                 self._modules.add(name)
             elif "." in name or not _is_empty(sys.modules[name]):
-                return f"it has imported {name}"
+                return False
             else:  # Such as the package that holds the tests.
                 del sys.modules[name]
-        settings = _settings()
-        for name, value in settings.items():
-            if value != self._settings[name]:
-                return f"it has changed {name}"
-        return self._often_patched.first_change() or self._packages.first_change()
+        if _settings() != self._settings:
+            return False
+        return not (self._often_patched.have_changed() or self._packages.have_changed())
 
 
-def _settings() -> dict[str, object]:
-    of_torch = None
-    if "torch" in sys.modules:
-        from baselinekit.worker import torch_settings
-
-        of_torch = torch_settings.all_settings()
-    return {
-        "the current folder": os.getcwd(),
-        "a variable": {name: value for name, value in os.environ.items() if name not in _SET_FOR_EACH_JOB},
-        "a setting of NumPy's": (np.geterr(), np.get_printoptions()),
-        "a setting of torch's": of_torch,
-        "the handling of denormals": sys.float_info.min / 2 > 0,
-    }
+def _settings() -> object:
+    variables = {name: value for name, value in os.environ.items() if name not in _SET_FOR_EACH_JOB}
+    return variables, surroundings.settings()
 
 
 def _is_empty(module: ModuleType) -> bool:
@@ -96,14 +70,6 @@ def _is_busy() -> bool:
     # Python has a dummy for each thread of native code's that it has met, such as those of autograd on a GPU.
     threads = [each for each in threading.enumerate() if not each.name.startswith("Dummy-")]
     return len(threads) > 1 or has_children() or bool(signal.getitimer(signal.ITIMER_REAL)[0])
-
-
-def _often_patched() -> list[Namespace]:
-    namespaces = [vars(sys.modules[name]) for name in _OFTEN_PATCHED if name in sys.modules]
-    if torch := sys.modules.get("torch"):
-        kinds = [torch.Tensor, *(each for each in vars(torch.nn).values() if isinstance(each, type))]
-        namespaces += map(namespace_of, kinds)
-    return namespaces
 
 
 def _is_no_import(name: object, old: object, new: object) -> bool:

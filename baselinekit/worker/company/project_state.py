@@ -8,6 +8,7 @@ import gc
 import os
 import random
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -18,15 +19,16 @@ from typing import Any
 import numpy as np
 
 from baselinekit.tracing.places import Places
-from baselinekit.worker.company.namespaces import (
+from baselinekit.worker.namespaces import (
     SCALARS,
     Namespace,
     Namespaces,
     are_the_same,
+    file_of,
     is_noted_by_python,
     namespace_of,
+    variables_of,
 )
-from baselinekit.worker.loading.importing import file_of, variables_of
 from baselinekit.worker.sources import package_of
 
 MOST_THINGS = 500_000
@@ -51,61 +53,73 @@ class ProjectState:
         self._readers: list[Callable[[], object]] = []
         """For values that only native code holds."""
         self._rewinds: list[Callable[[], object]] = []
-        self._unseen = ""
+        self._is_all_seen = True
 
         self._walk([*self._modules.values(), *roots], {*of_packages, *map(id, _not_the_projects())})
         self._namespaces = Namespaces(self._dicts, lambda name, old, _: not is_noted_by_python(name, old))
         self._held = gc.get_referents(*self._holders)
         self._values = [read() for read in self._readers]
 
-    def put_back(self) -> str:
-        """Rewind the generators and empty the caches. Returns what else has changed, if anything."""
+    def put_back(self) -> bool:
+        """Rewind the generators and empty the caches. Returns False if anything else may have changed."""
         for rewind in self._rewinds:
             rewind()
-        if change := self._unseen or self._namespaces.first_change():
-            return change
-        if not are_the_same(gc.get_referents(*self._holders), self._held):
-            return "it has changed one of the project's objects"
-        return "" if [read() for read in self._readers] == self._values else "it has written to an array"
+        return (
+            self._is_all_seen
+            and not self._namespaces.have_changed()
+            and are_the_same(gc.get_referents(*self._holders), self._held)
+            and [read() for read in self._readers] == self._values
+        )
 
-    def _walk(self, waiting: list[Any], seen: set[int]) -> None:
-        while waiting and not self._unseen:
-            thing = waiting.pop()
-            if type(thing) not in _NEVER_CHANGING and id(thing) not in seen:
-                seen.add(id(thing))
-                waiting += self._watch(thing)
-            if len(waiting) + len(seen) > MOST_THINGS:
-                self._unseen = "the project holds too much"
+    def _walk(self, things: list[Any], seen: set[int]) -> None:
+        """All the things of one type and depth go together, which takes a fraction of the time."""
+        while things and self._is_all_seen:
+            by_kind = defaultdict(list)
+            for thing in things:
+                if type(thing) not in _NEVER_CHANGING and id(thing) not in seen:
+                    seen.add(id(thing))
+                    by_kind[type(thing)].append(thing)
+            things = []
+            for kind, alike in by_kind.items():
+                things += self._watch(kind, alike)
+            self._is_all_seen &= len(things) + len(seen) <= MOST_THINGS
 
-    def _watch(self, thing: Any) -> Iterable[object]:
-        """Returns what it leads to."""
-        kind = type(thing)
+    def _watch(self, kind: type, things: list[Any]) -> Iterable[object]:
+        """Returns what they lead to."""
         if kind is dict:
-            self._dicts.append(thing)
-            return gc.get_referents(thing)
-        if kind is tuple:
-            return thing  # type: ignore[no-any-return]
-        if issubclass(kind, ModuleType):
-            return [variables_of(thing)] if self._is_own_file(file_of(thing)) else []
-        if kind is FunctionType:
-            held = [vars(thing), thing.__defaults__, thing.__kwdefaults__, thing.__closure__]
-            if self._is_own_file(thing.__globals__.get("__file__")):
-                return [*held, thing.__globals__]
-            return held if thing.__module__ in self._modules else []  # It wraps one of the project's.
-        if kind is BuiltinFunctionType:
-            return (thing.__self__,)
-        if issubclass(kind, type):
-            namespace = namespace_of(thing)
-            return (namespace, thing.__bases__) if self._is_the_projects(namespace) else ()
-        if kind is _CACHED_FUNCTION and not self._is_the_projects(vars(thing)):
+            self._dicts += things
+        elif issubclass(kind, ModuleType):
+            return [variables_of(each) for each in things if self._is_own_file(file_of(each))]
+        elif kind is FunctionType:
+            return [held for each in things for held in self._held_by_function(each)]
+        elif kind is BuiltinFunctionType:
+            return [each.__self__ for each in things]
+        elif issubclass(kind, type):
+            own = [each for each in things if self._is_the_projects(namespace_of(each))]
+            return [*map(namespace_of, own), *(each.__bases__ for each in own)]
+        elif package_of(str(kind.__module__)) in _HOLDING_NO_RESULTS:
             return ()
-        if package_of(str(kind.__module__)) in _HOLDING_NO_RESULTS:
-            return ()
-        self._watch_native_state(thing)
-        with suppress(AttributeError):  # Python makes this dict on first use, which is no change.
-            object.__getattribute__(thing, "__dict__")
-        self._holders.append(thing)
-        return gc.get_referents(thing)
+        elif kind is not tuple:
+            if kind is _CACHED_FUNCTION:
+                things = [each for each in things if self._is_the_projects(vars(each))]
+            self._watch_native_state(kind, things)
+            with suppress(AttributeError):  # Python makes this dict on first use, which is no change.
+                for each in things:
+                    object.__getattribute__(each, "__dict__")
+            self._holders += things
+        return gc.get_referents(*things)
+
+    def _held_by_function(self, function: FunctionType) -> list[object]:
+        is_own = self._is_own_file(function.__globals__.get("__file__"))
+        if not is_own and function.__module__ not in self._modules:  # Or else it wraps one of the project's.
+            return []
+        held: list[object] = [
+            vars(function),
+            function.__defaults__,
+            function.__kwdefaults__,
+            function.__closure__,
+        ]
+        return [*held, function.__globals__] if is_own else held
 
     def _is_the_projects(self, namespace: Namespace) -> bool:
         """pytest forgets a conftest.py when it imports another, and a project may load a file under no name."""
@@ -115,28 +129,28 @@ class ProjectState:
     def _is_own_file(self, file: object) -> bool:
         return isinstance(file, str) and bool(file) and not self._is_installed(file)
 
-    def _watch_native_state(self, thing: Any) -> None:
-        kind, torch = type(thing), sys.modules.get("torch")
-        if kind is _CACHED_FUNCTION and not thing.cache_info().currsize:
-            self._rewinds.append(thing.cache_clear)
+    def _watch_native_state(self, kind: type, things: list[Any]) -> None:
+        torch = sys.modules.get("torch")
+        if kind is _CACHED_FUNCTION:
+            self._rewinds += [each.cache_clear for each in things if not each.cache_info().currsize]
         elif issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
-            self._rewinds.append(partial(random.Random.setstate, thing, random.Random.getstate(thing)))
+            self._rewinds += [
+                partial(random.Random.setstate, each, random.Random.getstate(each)) for each in things
+            ]
         elif kind is np.random.RandomState:
-            self._rewinds.append(partial(thing.set_state, thing.get_state(legacy=False)))
+            self._rewinds += [partial(each.set_state, each.get_state(legacy=False)) for each in things]
         elif issubclass(kind, np.random.BitGenerator):
-            self._rewinds.append(partial(setattr, thing, "state", thing.state))
+            self._rewinds += [partial(setattr, each, "state", each.state) for each in things]
         elif issubclass(kind, (np.ndarray, bytearray)):
-            self._readers.append(partial(_sample_of_array, thing))
+            self._readers += [partial(_sample_of_array, each) for each in things]
         elif kind is ContextVar:
-            self._readers.append(lambda: id(thing.get(None)))
+            self._readers.append(lambda: [id(each.get(None)) for each in things])
         elif torch and kind is torch.Generator:
-            self._rewinds.append(partial(thing.set_state, thing.get_state()))
+            self._rewinds += [partial(each.set_state, each.get_state()) for each in things]
         elif torch and issubclass(kind, torch.Tensor):
-            self._readers.append(partial(_sample_of_tensor, thing))
-        elif any(hasattr(kind, name) for name in _OF_A_STREAM) and not self._is_the_projects(
-            namespace_of(kind)
-        ):
-            self._unseen = f"the project holds a {kind.__name__}"
+            self._readers += [partial(_sample_of_tensor, each) for each in things]
+        elif any(hasattr(kind, name) for name in _OF_A_STREAM):
+            self._is_all_seen &= self._is_the_projects(namespace_of(kind))
 
 
 def _not_the_projects() -> list[object]:

@@ -10,10 +10,8 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from itertools import takewhile
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any
 
 from baselinekit.errors import BaselineError
 from baselinekit.files import sha256, write_atomically
@@ -21,8 +19,10 @@ from baselinekit.tracing import imports, syscalls, tracer
 from baselinekit.tracing.patching import ask_later_finders
 from baselinekit.tracing.places import Places
 from baselinekit.worker.context import KeyContext
+from baselinekit.worker.loading.slow_imports import SlowImports
+from baselinekit.worker.namespaces import file_of, modules_after
 from baselinekit.worker.process import JobProcess
-from baselinekit.worker.sources import modules_named_in, package_of, prologue_of
+from baselinekit.worker.sources import modules_named_in, prologue_of
 
 _LOADED_ONLY_FOR_US = ("statistics", "profile", "resource")
 """Standard modules that must not hide a project's module of the same name."""
@@ -34,7 +34,7 @@ WORTH_KEEPING_WARM = 0.15
 """Seconds of importing between two of the daemon's templates."""
 
 
-def import_from_checkout(context: KeyContext, process: JobProcess) -> None:
+def import_from_checkout(context: KeyContext, process: JobProcess, slow_imports: SlowImports) -> None:
     """Put the checkout first on the import path, and take the loading of its source files over."""
     checkout, places = process.assignment.checkout, process.places
     roots = [os.path.normpath(checkout.root / root) for root in checkout.import_roots]
@@ -53,7 +53,8 @@ def import_from_checkout(context: KeyContext, process: JobProcess) -> None:
         if not places.is_system(folder):
             sys.path_importer_cache.pop(folder, None)
     # A snapshot has other paths each time, so its bytecode would never be used again.
-    _SourceLoading(context, process, None if checkout.is_snapshot else checkout.caches.bytecode).install()
+    bytecode_folder = None if checkout.is_snapshot else checkout.caches.bytecode
+    _SourceLoading(context, process, bytecode_folder).install(slow_imports)
 
 
 def _forget_project(last_earlier_module: str, import_path: list[str], places: Places) -> None:
@@ -63,22 +64,6 @@ def _forget_project(last_earlier_module: str, import_path: list[str], places: Pl
         file = file_of(sys.modules[name])
         if file and file.endswith(".py") and not places.is_system(file):
             del sys.modules[name]
-
-
-def modules_after(name: str) -> list[str]:
-    # From the end, since going through all of sys.modules would copy each page of the parent's that holds a name.
-    newest_first = takewhile(lambda other: other != name, reversed(sys.modules))
-    return list(newest_first)[::-1]
-
-
-def variables_of(module: object) -> dict[str, Any]:
-    """Without `getattr` or `vars`, which make a lazy module import more."""
-    return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
-
-
-def file_of(module: object) -> str:
-    file = variables_of(module).get("__file__")
-    return file if isinstance(file, str) else ""
 
 
 def import_file(path: str, name: str) -> None:
@@ -124,7 +109,7 @@ class _SourceLoading:
         self._unfinished: dict[str, str] = {}
         """The files whose prologue is running, each with the digest of that."""
 
-    def install(self) -> None:
+    def install(self, slow_imports: SlowImports) -> None:
         pythons_get_code, pythons_exec_module = SourceFileLoader.get_code, SourceFileLoader.exec_module
         places = self._process.places
 
@@ -142,7 +127,10 @@ class _SourceLoading:
             is_installed = places.is_system(path)
             seeing_calls = running.seeing_calls(not is_installed) if running else nullcontext()
             with self._process.stopwatch.paused(), seeing_calls:
-                if self._keeps_warm() and type(loader) is SourceFileLoader and places.in_repository(path):
+                if is_installed:
+                    with slow_imports.noting(module.__name__):
+                        pythons_exec_module(loader, module)
+                elif self._keeps_warm() and type(loader) is SourceFileLoader and places.in_repository(path):
                     self._run_in_two_parts(path, vars(module))
                 else:
                     pythons_exec_module(loader, module)
@@ -208,7 +196,7 @@ class _SourceLoading:
         running = tracer.current()
         with tracer.paused():
             self._context.project_sources.append(source)
-            self._context.named_packages.update(map(package_of, modules_named_in(source)))
+            self._context.note_named(modules_named_in(source))
             if running:
                 running.note_import(path, source, is_rewritten=is_rewritten)
 

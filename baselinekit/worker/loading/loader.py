@@ -12,7 +12,7 @@ from baselinekit.model.routes import Position, Step, StepKind
 from baselinekit.tracing import tracer
 from baselinekit.worker.context import KeyContext
 from baselinekit.worker.loading import importing
-from baselinekit.worker.loading.late_imports import LateImports
+from baselinekit.worker.loading.early_imports import EarlyImports
 from baselinekit.worker.process import JobProcess
 from baselinekit.worker.sources import package_of
 
@@ -27,11 +27,15 @@ MANY_KEYS = 8
 
 class Loader:
     def __init__(
-        self, context: KeyContext, process: JobProcess, late_imports: LateImports, begin: Callable[[], object]
+        self,
+        context: KeyContext,
+        process: JobProcess,
+        early_imports: EarlyImports,
+        begin: Callable[[], object],
     ) -> None:
         self._context = context
         self._process = process
-        self._late_imports = late_imports
+        self._early_imports = early_imports
         self._begin = begin
         self._suite: Suite | None = None
         self._fixtures: dict[str, Fixture] = {}
@@ -48,7 +52,6 @@ class Loader:
             self._fixtures = {each.name: each for each in fixtures}
             has_many_keys = sum(len(each.keys) for each in fixtures) >= MANY_KEYS
             self._arrive(Position(steps), has_many_keys=has_many_keys and steps[-1].kind is StepKind.LOAD)
-        self._late_imports.note_loaded()
         gc.freeze()
         gc.enable()
         return fixtures
@@ -65,32 +68,40 @@ class Loader:
     def _arrive(self, position: Position, *, has_many_keys: bool = False) -> None:
         process = self._process
         process.position = position
-        if has_many_keys or process.seconds_since_pause() > WORTH_A_PAUSE:
+        is_preload = position.steps[-1].kind is StepKind.PRELOAD
+        if has_many_keys or process.seconds_since_pause() > WORTH_A_PAUSE * (5 if is_preload else 1):
             process.pause()
         process.report_progress()
 
     def _take(self, step: Step) -> list[Fixture]:
         if step.kind is StepKind.PRELOAD:
-            self._late_imports.bring_forward(step.subject)
+            self._early_imports.bring_forward(step.subject)
         elif step.kind is StepKind.BEGIN:
+            self._early_imports.watch_project()
             self._begin()
         elif step.kind is StepKind.START_PYTEST:
             from baselinekit.worker.tests.collecting import Suite
 
             self._suite = Suite(self._context, self._process)
+        elif step.kind is StepKind.ENTER_FOLDER:
+            assert self._suite
+            self._suite.enter_folder()
         elif step.kind is StepKind.IMPORT:
             if not self._suite or self._suite.session.allows_early_imports():
                 self._import(step.subject)
         elif step.kind is StepKind.IMPORT_FOR_KEY:
-            with self._late_imports.ahead_of_seeding(package_of(step.subject)):
+            with self._early_imports.ahead_of_seeding(package_of(step.subject)):
                 self._import(f"import {step.subject}")
         else:
-            return self._suite.collect(step.subject) if self._suite else self._import_fixtures(step.subject)
+            try:
+                return (self._suite.collect if self._suite else self._import_fixtures)(step.subject)
+            finally:  # An error too may come of an import that was made early.
+                self._early_imports.check_project()
         return []
 
     def _import(self, statement: str) -> None:
         """The file goes on to make it again, and so meets any error itself."""
-        self._context.named_packages.add(package_of(statement.split()[1]))
+        self._context.note_named([statement.split()[1]])
         with tracer.paused():
             # Under a name in the project, since the tracer goes by whose import it is.
             code = compile(statement, f"{self._process.places.root}<leading imports>.py", "exec")

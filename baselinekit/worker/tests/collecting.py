@@ -23,6 +23,7 @@ from baselinekit.worker.failures import NothingToKeep
 from baselinekit.worker.process import JobProcess
 from baselinekit.worker.sources import first_modules_of
 from baselinekit.worker.tests import naming
+from baselinekit.worker.tests.finding import WayToFile
 from baselinekit.worker.tests.first_imports import has_set_up
 from baselinekit.worker.tests.kept.keeper import Keeper
 from baselinekit.worker.tests.named import Named, names_its_outputs
@@ -36,7 +37,7 @@ BUDGET = 12_000
 
 
 class Suite:
-    """It begins with what all the files in the folder of the job's file have in common."""
+    """It begins with what the job's file has in common with all that are below the same conftest.py and settings."""
 
     def __init__(self, context: KeyContext, process: JobProcess) -> None:
         self._context = context
@@ -46,14 +47,15 @@ class Suite:
         self._module_keeper.install(context)
         seed_global_generators(context, process.places)
         devices.hide_accelerators(context, process.assignment.platform.device)
-        root, file = process.assignment.checkout.root, Path(process.assignment.job.file)
-        for folder in file.parents:
-            for name in (*PYTEST_MODULES, *PYTEST_CONFIGS):
-                tracer.note_path(Event.PROBED, root / folder / name)
+        _note_what_pytest_looks_for(WayToFile(process).anchor, process.assignment.checkout.root)
         self.session = PytestSession(context, process)
+
+    def enter_folder(self) -> None:
+        root, file = self._process.assignment.checkout.root, WayToFile(self._process).file
+        _note_what_pytest_looks_for(file, root)
         if self.session.config.getoption("importmode") == "prepend":
             # As pytest is about to, so that imports can go first.
-            base = next(each for each in (root / file).parents if not (each / "__init__.py").is_file())
+            base = next(each for each in file.parents if not (each / "__init__.py").is_file())
             sys.path.insert(0, str(base))
 
     def collect(self, file: str) -> list[Fixture]:
@@ -138,3 +140,9 @@ class Suite:
         return joining.outputs_of(
             keeper.calls, keeper.backward_passes, whole=self._context.keeps_outputs_whole
         )
+
+
+def _note_what_pytest_looks_for(file: Path, root: Path) -> None:
+    for folder in file.relative_to(root).parents:
+        for name in (*PYTEST_MODULES, *PYTEST_CONFIGS):
+            tracer.note_path(Event.PROBED, root / folder / name)

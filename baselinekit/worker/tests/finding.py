@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from baselinekit import pytest_settings
+from baselinekit.tracing import tracer
 from baselinekit.worker import pytest_compat
 from baselinekit.worker.process import JobProcess
 
@@ -20,6 +21,13 @@ class WayToFile:
     def file(self) -> Path:
         assignment = self._process.assignment
         return assignment.checkout.root / assignment.job.file
+
+    @property
+    def anchor(self) -> Path:
+        """It stands for the file as pytest starts, so that files in other folders can go on from there."""
+        checkout = self._process.assignment.checkout
+        with tracer.paused():
+            return checkout.root / checkout.anchor_for_pytest(self._process.assignment.job.file)
 
     def start(self, config: pytest.Config) -> Path:
         """What pytest is given to collect: the file or folder that our config names."""
@@ -51,7 +59,8 @@ class WayToFile:
     @pytest.hookimpl(wrapper=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, object, object]:
         """pytest would import every conftest.py above the file, even in a folder that it ignores."""
-        options, folders = early_config.known_args_namespace, self._folders_below_start(early_config)
+        options, anchor = early_config.known_args_namespace, self.anchor
+        folders = [each for each in self._folders_below_start(early_config) if anchor.is_relative_to(each)]
         if options.noconftest or not any((folder / "conftest.py").is_file() for folder in folders):
             return (yield)
         options.noconftest = True
@@ -61,7 +70,7 @@ class WayToFile:
         for name in ("ignore", "ignore_glob", "collect_in_virtualenv"):  # They are not parsed for good yet.
             setattr(early_config.option, name, getattr(options, name))
         if not any(_seems_ignored(folder, early_config) for folder in folders):
-            pytest_compat.load_conftests(early_config, self.file.parent)
+            pytest_compat.load_conftests(early_config, anchor.parent)
         return result
 
 

@@ -1,5 +1,6 @@
 """A pytest session in a job's process, from its start to its finish."""
 
+import gc
 import os
 import sys
 from collections.abc import Generator, Iterator
@@ -162,9 +163,8 @@ class PytestSession:
             raise BadPytestArguments(said) from None
 
     def _prepare_config(self) -> pytest.Config:
-        """Only the file's folder matters yet."""
         cache = f"cache_dir={self._process.assignment.scratch}/cache"
-        file, own = str(self._way.file), self._own_arguments
+        file, own = str(self._way.anchor), self._own_arguments
         try:
             config = pytest_compat.prepare_config(
                 [file, *own, *_ARGUMENTS, "-o", cache],
@@ -249,6 +249,7 @@ class PytestSession:
             self._use_own_scratch()
             self._leave_keyless_tests()
             self._set_ups.before_finish(self.config)
+            gc.freeze()  # pytest ends with five collections, to find warnings that nobody will see.
             if self._has_started:
                 with suppress(BaseException):
                     os.chdir(self.config.invocation_params.dir)
