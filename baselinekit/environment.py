@@ -52,6 +52,8 @@ def for_fixtures(threads: int, hash_seed: int, extra: Mapping[str, str]) -> dict
     for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
         kept[name] = str(threads)
     kept.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    # Without huge pages, a key with large tensors spends as long on page faults as on arithmetic.
+    kept["GLIBC_TUNABLES"] = ":".join(filter(None, ["glibc.malloc.hugetlb=1", kept.get("GLIBC_TUNABLES")]))
     if kept.get("PYTHONPATH"):  # A key's process starts in another folder.
         kept["PYTHONPATH"] = os.pathsep.join(pythonpath(kept))
     return {

@@ -13,6 +13,8 @@ _BROKEN_PIPE, _INTERRUPTED = 141, 130
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     set_threshold(50_000)  # Most objects come from imports, and are never garbage.
+    # Starting a thread for each core takes as long as importing NumPy. Keys get a number of their own.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         status = _run(sys.argv[1:])
         sys.stdout.flush()

@@ -33,6 +33,7 @@ from baselinekit.model.measurements import (
     Job,
     Measured,
     MeasureJob,
+    TimeJob,
     is_widened,
 )
 from baselinekit.model.routes import Step, StepKind
@@ -49,11 +50,11 @@ def variables_for(config: Config, job: Job, start: Start = Start.COLD) -> dict[s
 
 def _own_variables(config: Config, job: Job) -> Mapping[str, str]:
     variables = platform_for(config, job).env
-    return (
-        {**variables, **hardware.other_kernels()}
-        if Instrument.JITTERED_SHADOW in job.instruments
-        else variables
-    )
+    if isinstance(job, TimeJob):  # Its memory is to cost what it does in the user's own programs.
+        return {"GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", ""), **variables}
+    if Instrument.JITTERED_SHADOW in job.instruments:
+        return {**variables, **hardware.other_kernels()}
+    return variables
 
 
 class _ParentKind(NamedTuple):

@@ -55,6 +55,12 @@ def without_dispatch_modes() -> AbstractContextManager[object]:
     return torch.utils._python_dispatch._disable_current_modes()
 
 
+def without_python_dispatch() -> AbstractContextManager[object]:
+    """A quicker way for plain tensors alone. `is_in_dispatch_mode` stays as it is."""
+    guard: AbstractContextManager[object] = torch._C._DisableTorchDispatch()
+    return guard
+
+
 def is_in_dispatch_mode() -> bool:
     return torch._C._len_torch_dispatch_stack() > 0
 
@@ -73,6 +79,10 @@ def count_of_modes() -> tuple[int, int]:
 
 def schema_of(function: Any) -> Any:
     return function._schema
+
+
+def without_python_wrapper(function: Any) -> Any:
+    return function._op
 
 
 def has_kernel(function: Any, dispatch_key: str) -> bool:

@@ -164,6 +164,21 @@ def test_it(n, tmp_path):
     assert runs_of(logging, "verify") == [["0", "1", "2", "3"]]
 
 
+def test_the_methods_of_a_unittest_class_share_a_process(logging):
+    method = """
+    def test_{0}(self):
+        print(os.getpid(), {0}, file=open(os.environ["LOG"], "a"))
+        torch.nn.Tanh()(torch.ones(2))
+"""
+    tests = "import os, unittest, torch\n\n\nclass Test(unittest.TestCase):" + "".join(
+        map(method.format, range(3))
+    )
+    logging.write(
+        {"test_it.py": tests, "baselinekit.toml": "jobs = 1\nshadow = false\ntests = ['test_it.py']\n"}
+    )
+    assert runs_of(logging.adopt(), "verify") == [["0", "1", "2"]]
+
+
 def test_looking_for_state_runs_nothing_and_survives_any_tensor(logging):
     library = """\
 import importlib.util, sys, torch

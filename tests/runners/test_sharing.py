@@ -40,6 +40,13 @@ def install(repo, files):
     repo.env["PYTHONPATH"] = str(repo.path.parent / "packages")
 
 
+def slow_package(name, body=""):
+    """Its import brings in many modules, and is counted."""
+    parts = {f"{name}/part{number}.py": "" for number in range(30)}
+    imports = "".join(f"from . import part{number}\n" for number in range(30))
+    return {f"{name}/__init__.py": f"{COUNTED}{imports}{body}\n", **parts}
+
+
 def assert_as_if_spawned(repo):
     """Twice, since the second time has learnt what to import early."""
     repo.git("add", "-A")
@@ -137,14 +144,114 @@ def test_what_an_import_leaves_behind_is_each_keys_own(counting, at_import, body
     ids=["harmless", "patch", "draw", "variable"],
 )
 def test_late_modules_move_forward_only_if_no_key_can_tell(counting, effect, before_import):
-    parts = {f"thing/part{number}.py": "" for number in range(30)}
-    late = f"{COUNTED}GAIN = 1\n{effect}\n" + "".join(f"from . import part{number}\n" for number in range(30))
-    install(counting, {"thing/__init__.py": "", "thing/late.py": late, **parts})
+    install(counting, {"thing/__init__.py": "", **slow_package("thing/late", f"GAIN = 1\n{effect}")})
     body = (
         f"{before_import}x = np.tanh(1.0)\nimport thing.late\nreturn x + thing.late.GAIN + np.random.random()"
     )
     assert_as_if_spawned(counting.fixture("a", body, VARIANTS, "import thing"))
     assert imports_of(counting, "verify") == ["thing.late"] * (3 if effect else 1)
+
+
+def test_a_slow_package_is_imported_once_for_files_that_reach_it_by_different_ways(counting):
+    install(counting, slow_package("thing", "GAIN = 2"))
+    for name in "abc":
+        counting.write({f"model_{name}.py": "ONE = 1\nimport thing\n"})
+        counting.fixture(name, f"return model_{name}.thing.GAIN", imports=f"import model_{name}")
+    counting.fixture("d", "return int('thing' in sys.modules)", imports="import sys")
+    assert_as_if_spawned(counting)
+    assert imports_of(counting, "verify") == ["thing"]
+
+
+def test_so_is_one_that_another_package_imports_on_first_use(counting):
+    install(
+        counting, {"thing.py": "def gain():\n    import helper\n    return 2\n", **slow_package("helper")}
+    )
+    assert_as_if_spawned(counting.fixture("a", "return thing.gain()", VARIANTS, "import thing"))
+    assert imports_of(counting, "verify", "--isolate") == ["helper"]
+
+
+TAKES_WHAT_IS_THERE = """\
+import ctypes
+from math import tanh
+from base import gain
+
+try:
+    from optional import GAIN
+except ImportError:
+    GAIN = 1
+RESULT = tanh(1) + gain() + GAIN + bool(ctypes.CDLL(None).getenv(b"KMP_FAST"))
+"""
+
+
+@pytest.mark.parametrize(
+    "preparation",
+    [
+        "import math; math.tanh = math.sin",
+        "import base; base.gain = lambda: 2",
+        "import sys, types; sys.modules['optional'] = types.SimpleNamespace(GAIN=2)",
+        "import sys; sys.path.insert(0, 'vendored')",
+        "import os; os.environ['KMP_FAST'] = '1'",
+    ],
+    ids=["patch", "patch of a package", "stub", "import path", "native variable"],
+)
+def test_an_edit_that_prepares_for_an_import_is_not_hidden_by_making_that_early(counting, preparation):
+    install(
+        counting, {"base.py": "def gain():\n    return 1\n", **slow_package("thing", TAKES_WHAT_IS_THERE)}
+    )
+    counting.write({"model.py": "import thing\n", "vendored/base.py": "def gain():\n    return 2\n"})
+    counting.fixture("a", "return model.thing.RESULT", imports="import model").adopt()
+    assert "thing" in counting.read(".git/baselinekit/preloads.json")
+    counting.write({"model.py": f"{preparation}\nimport thing\n"}).git("add", "-A")
+    assert counting.verdicts("check", code=1) == {A: "changed"}
+
+
+def test_nor_is_the_removal_of_an_import_that_was_there_for_its_effect(counting):
+    install(
+        counting,
+        {
+            "thing/__init__.py": "GAINS = [1]",
+            **slow_package("thing/extra", "import thing\nthing.GAINS += [2]"),
+        },
+    )
+    counting.write({"model.py": "import thing\nimport thing.extra\n"})
+    counting.fixture("a", "return sum(model.thing.GAINS)", imports="import model").adopt()
+    counting.write({"model.py": "import thing\n"}).git("add", "-A")
+    assert counting.verdicts("check", code=1) == {A: "changed"}
+
+
+@pytest.mark.parametrize(
+    "package",
+    [
+        "import torch\nTABLE = torch.arange(9.0).sin().bfloat16()\ntable = lambda: TABLE",
+        "from torch import bfloat16, tensor\ntable = lambda: tensor([0.1], dtype=bfloat16)",
+    ],
+    ids=["a table", "a function that shadows replace"],
+)
+def test_a_shadow_sees_into_a_package_as_if_it_were_imported_in_its_turn(counting, package):
+    install(counting, slow_package("thing", package))
+    assert_as_if_spawned(
+        counting.fixture("a", "return thing.table().float() * 3", imports="import thing, torch")
+    )
+    counting.run("rm", "-r", "baselines/refs", "baselines/objects")
+    other = counting.copy(counting.path.with_name("other"))
+    other.env |= {name: counting.env[name] for name in ("COUNTER", "PYTHONPATH")}
+    counting.kit("record")
+    other.kit("record", "--runner", "spawn")
+    assert counting.ref(A)["shadow"] == other.ref(A)["shadow"]
+
+
+def test_folders_below_the_same_conftest_share_its_imports(counting):
+    test = "from library import twice\n\n\ndef test_it():\n    assert twice(1.0)\n"
+    counting.write({f"tests/{name}/test_{name}.py": test for name in "abc"})
+    counting.write({"conftest.py": "import library\n", "library.py": f"{COUNTED}TWO = 2\ntwice = lambda x: TWO * x\n"})
+    counting.write({"baselinekit.toml": "tests = ['tests']\nshadow = false\n"})
+    assert_as_if_spawned(counting)
+    assert imports_of(counting, "verify") == ["library"]
+    counting.commit_unhooked("Guard the tests")
+    counting.write({"tests/b/conftest.py": "import library\nlibrary.TWO = 3\n"}).git(
+        "add", "-A"
+    )
+    assert counting.verdicts("check", code=1) == {"cpu/tests/b/test_b/test_it/default": "changed"}
 
 
 def test_the_daemon_keeps_warm_what_an_edit_leaves_valid(counting):

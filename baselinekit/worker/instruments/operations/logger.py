@@ -85,7 +85,7 @@ class OperationLogger(torch_compat.DispatchMode):
             else list(filter(_has_storage, tensors_in([made])))
         )
         if outputs:
-            with without_dispatch_modes(), torch.no_grad():
+            with torch_compat.without_python_dispatch(), torch.no_grad():
                 self._note(name, outputs, inputs, sources, recipe)
         return result
 

@@ -7,3 +7,5 @@ decision, so its distance from them measures its precision.
 
 Unlike the rest of the worker, these modules import torch at once.
 """
+
+import torch  # noqa: F401 (first, since setting it up needs the modules of ours that would import it)

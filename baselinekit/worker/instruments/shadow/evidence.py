@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -100,7 +101,7 @@ class Evidence:
 
     def count_elements(self, kind: str, dtype: torch.dtype, count: int) -> None:
         """Also in the backward pass, and with no function to blame."""
-        self.elements[str(dtype).removeprefix("torch.")][kind] += count
+        self.elements[_name_of(dtype)][kind] += count
 
     def count_in_kernel(self, kind: str, dtype: torch.dtype, kernel: str) -> None:
         """One operation in the source of a Triton kernel."""
@@ -109,8 +110,7 @@ class Evidence:
     def _add_elements(self, kind: str, dtype: torch.dtype, count: int, function: str = "") -> None:
         self.count_elements(kind, dtype, count)
         if dtype.itemsize == 2:
-            name = str(dtype).removeprefix("torch.")
-            self.functions[f"{name} {kind}"][function or _running_function()] = None
+            self.functions[f"{_name_of(dtype)} {kind}"][function or _running_function()] = None
 
     def note_choices(self, kind: str, made: Choices, *, moves_only_gradients: bool = False) -> None:
         by_kind = self.choices_of_gradients if moves_only_gradients else self.choices
@@ -127,7 +127,7 @@ class Evidence:
     def note_kernel(self, name: str, dtype: torch.dtype, relative_error: float) -> None:
         """An error below that of one rounding is luck."""
         dtype = dtype.to_real()
-        kernel = f"{str(dtype).removeprefix('torch.')} {name}"
+        kernel = f"{_name_of(dtype)} {name}"
         self.kernels[kernel] = max(self.kernels.get(kernel, torch.finfo(dtype).eps / 2), relative_error)
 
     def note_read_out(self, real: torch.Tensor, twin: torch.Tensor) -> None:
@@ -136,6 +136,11 @@ class Evidence:
             scale = float(torch.maximum(twin.abs(), real.abs()).where(is_ordinary, 0).max())
             error = float((twin - real).where(is_ordinary, 0).abs().max())
             self.read_out = max(self.read_out, error / scale if scale else 0.0)
+
+
+@cache
+def _name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def _running_function() -> str:

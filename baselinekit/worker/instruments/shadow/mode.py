@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -30,6 +30,7 @@ _ONE_AT_A_TIME = threading.RLock()
 
 
 _NO_CHOICES = Choices()
+_ONE = torch.ones((), dtype=torch.float64)
 
 JITTER = 2.0**-10
 """The relative error that a jittered replay gives each result, where that is more than its dtype's rounding."""
@@ -85,9 +86,12 @@ class _Call:
         self.named = dict(zip(self.operation.argument_names, args, strict=False)) | kwargs
         self.inputs = tensors_in(self.named.values())
         self.written_names = operations.written_by(self.operation, self.named)
-        self.written = tensors_in(map(self.named.get, sorted(self.written_names)))
+        self.written = self._written_among(self.named)
         self.choices = _NO_CHOICES
         self.wide_form = self.operation.in_float64
+
+    def _written_among(self, named: Mapping[str, Any]) -> list[torch.Tensor]:
+        return tensors_in(map(named.get, sorted(self.written_names))) if self.written_names else []
 
     def run_opened(self, mode: Widening) -> Any:
         """For a custom operation."""
@@ -119,7 +123,7 @@ class _Call:
 
     def _real(self, named: dict[str, Any] | None = None) -> Any:
         try:
-            return self._with(self.function, named or self.named)
+            return self._with(self.operation.run, named or self.named)
         except Exception as error:
             raise _KeysOwnError(error) from None
 
@@ -206,8 +210,7 @@ class _Call:
             self._note_read_out(widened, self.named.keys() - self.written_names)
         if any(map(_is_choice, outputs)) and not operation.is_seeded and operation.role is not Role.STEPS:
             self._count_near_ties(widened)
-        wide_written = tensors_in([widened.get(name) for name in sorted(self.written_names)])
-        for real, values in zip(self.written, wide_written, strict=True):
+        for real, values in zip(self.written, self._written_among(widened), strict=True):
             self._settle(real, values, is_new=False)
         if outputs:
             result = self._settled(result, twin)
@@ -307,11 +310,11 @@ class _Call:
                 torch.set_rng_state(state_after)
 
     def _widened(self, name: str, value: Any) -> Any:
+        if type(value) in operations.NO_TENSORS:
+            return value
         if isinstance(value, torch.Tensor):
             is_written = name in self.written_names
-            if twins.is_narrow(value) and name not in stand_ins.arguments_left_narrow(
-                self.operation.kind, value.device
-            ):
+            if twins.is_narrow(value) and not stand_ins.is_left_narrow(self.operation.kind, name, value):
                 return twins.wide(value, to_write=is_written)
             return value.clone() if is_written and any(map(twins.is_narrow, self.inputs)) else value
         if isinstance(value, (list, tuple)):
@@ -348,13 +351,18 @@ class _Call:
                 real.copy_(decided)
             elif self.jitter and not real.is_complex():
                 noise = (twin * 1021).frac_().nan_to_num_(0.0)
-                jittered = noise.mul_(max(JITTER, 2 * torch.finfo(real.dtype).eps)).add_(1).mul_(twin)
+                jittered = torch.add(_ONE, noise, alpha=_jitter_of(real.dtype), out=noise).mul_(twin)
                 if "float16" in self.evidence.elements and torch_compat.running_backward_node():
                     jittered = jittered.where(real.isfinite(), real)  # `GradScaler` acts on an overflow.
                 real.copy_(jittered)
         if is_narrow:
             (twins.pair if is_new else twins.write)(real, twin)
             self.evidence.count(self.operation.kind, real, self.inputs)
+
+
+@cache
+def _jitter_of(dtype: torch.dtype) -> float:
+    return max(JITTER, 2 * torch.finfo(dtype).eps)
 
 
 def _is_choice(tensor: torch.Tensor) -> bool:

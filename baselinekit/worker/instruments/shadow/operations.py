@@ -13,7 +13,7 @@ from baselinekit.worker import torch_compat
 from baselinekit.worker.failures import CannotVouch
 from baselinekit.worker.instruments.shadow.stand_ins import STAND_INS
 
-_NO_TENSORS = {int, float, bool, type(None)}
+NO_TENSORS = {int, float, bool, type(None)}
 """`isinstance` is slow to say so."""
 _OWN_NAMESPACES = ("aten", "prims", "prim", "profiler", "mkldnn")
 _OF_COLLECTIVES = ("c10d", "_c10d_functional", "c10d_functional", "_dtensor", "fsdp", "symm_mem")
@@ -77,6 +77,7 @@ class OperationFacts:
     is_composite: bool
     is_custom: bool
     is_seeded: bool
+    run: Callable[..., Any]
     in_float64: Callable[..., Any]
 
 
@@ -92,6 +93,7 @@ def describe(function: Any) -> OperationFacts:
     kind = schema.name if is_custom else name.removeprefix("_foreach_").removesuffix("_")
     names = tuple(argument.name for argument in schema.arguments)
     written = {each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write}
+    run = torch_compat.without_python_wrapper(function) if namespace == "aten" else function
     return OperationFacts(
         kind,
         _role(function, kind, is_view=not written and any(each.alias_info for each in schema.returns)),
@@ -105,7 +107,8 @@ def describe(function: Any) -> OperationFacts:
         and not torch_compat.has_kernel(function, "CPU"),
         is_custom=is_custom,
         is_seeded=torch.Tag.nondeterministic_seeded in function.tags,
-        in_float64=STAND_INS.get(kind, function),
+        run=run,
+        in_float64=STAND_INS.get(kind, run),
     )
 
 
@@ -139,7 +142,7 @@ def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
     for value in values:
         if isinstance(value, (list, tuple)):
             tensors += tensors_in(value)
-        elif type(value) not in _NO_TENSORS and isinstance(value, torch.Tensor):
+        elif type(value) not in NO_TENSORS and isinstance(value, torch.Tensor):
             tensors.append(value)
     return tensors
 

@@ -101,11 +101,12 @@ STAND_INS: dict[str, Callable[..., Any]] = {
 """By kind. They take the operation's own arguments."""
 
 
-def arguments_left_narrow(kind: str, device: torch.device) -> tuple[str, ...]:
+def is_left_narrow(kind: str, argument: str, value: torch.Tensor) -> bool:
     """Fused optimisers read these as float32, whatever the parameters are."""
-    if not kind.startswith(("_fused_adam", "_fused_sgd", "_fused_adagrad")):
-        return ()
-    return ("grad_scale", "found_inf") if device.type == "cpu" else ("grad_scale", "found_inf", "state_steps")
+    is_among_them = argument in ("grad_scale", "found_inf") or (
+        argument == "state_steps" and not value.is_cpu
+    )
+    return is_among_them and kind.startswith(("_fused_adam", "_fused_sgd", "_fused_adagrad"))
 
 
 def _dropout_like(mask: torch.Tensor, values: torch.Tensor, chance: float, is_training: bool | None) -> Any:

@@ -3,6 +3,7 @@
 import ctypes
 import zlib
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ _COMPONENT = {torch.complex32: torch.float16, torch.complex64: torch.float32}
 _ATTRIBUTE = "_baselinekit_twin"
 _SAMPLED_WORDS = 256
 _READ_ONLY = 0x100
+_CPU = torch.device("cpu")
 _memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
     ("PyMemoryView_FromMemory", ctypes.pythonapi)
 )
@@ -51,12 +53,8 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 def has_values(tensor: torch.Tensor) -> bool:
     """Whether it has memory of the usual kind to read."""
-    return (
-        is_plain(tensor)
-        and bool(tensor.numel())
-        and not tensor.is_meta
-        and not torch_compat.is_zero_tensor(tensor)
-    )
+    is_empty = not is_plain(tensor) or not tensor.numel()
+    return not (is_empty or tensor.is_meta or torch_compat.is_zero_tensor(tensor))
 
 
 def is_inexact(tensor: torch.Tensor) -> bool:
@@ -235,11 +233,18 @@ def _flat(storage: Any, dtype: torch.dtype) -> torch.Tensor:
 def _checksum(storage: Any) -> int:
     """Of an even sample, which is enough to notice a kernel that wrote behind torch's back."""
     words = storage.nbytes() // 2
-    step = words // _SAMPLED_WORDS | 1
-    if storage.device.type == "cpu":  # This takes a tenth of the time that torch would.
-        return (
-            zlib.crc32(_memory_at(storage.data_ptr(), 2 * words, _READ_ONLY).cast("h")[::step].tobytes())
-            if words
-            else 0
-        )
+    if storage.device == _CPU:
+        return zlib.crc32(_sample_at(storage.data_ptr(), words).tobytes()) if words else 0
+    step = _step_over(words)
     return zlib.crc32(_view(storage, torch.int16, 0, (-(-words // step),), (step,)).cpu().numpy().tobytes())
+
+
+@lru_cache(maxsize=4096)
+def _sample_at(address: int, words: int) -> memoryview:
+    """A view of whatever is there. It takes a tenth of the time that torch would, and addresses come again."""
+    memory: memoryview = _memory_at(address, 2 * words, _READ_ONLY)
+    return memory.cast("h")[:: _step_over(words)]
+
+
+def _step_over(words: int) -> int:
+    return words // _SAMPLED_WORDS | 1

@@ -28,6 +28,7 @@ class _OneStep:
 class Upcasts:
     def __init__(self) -> None:
         self._steps: list[_OneStep] = []
+        self._has_seen_one = False
 
     def note(self, kind: str, result: torch.Tensor, inputs: Sequence[torch.Tensor]) -> None:
         if (
@@ -37,6 +38,9 @@ class Upcasts:
             and has_values(result)
         ):
             setattr(result.untyped_storage(), _ATTRIBUTE, inputs[0].dtype)
+            self._has_seen_one = True
+            return
+        if not self._has_seen_one:
             return
         floats = [each for each in inputs if each.dtype == torch.float32 and has_values(each)]
         origins = [getattr(each.untyped_storage(), _ATTRIBUTE, None) for each in floats]
