@@ -19,8 +19,10 @@ from baselinekit.tracing.places import Places
 from baselinekit.worker.assignment import Assignment, Imports, SlowImport
 from baselinekit.worker.sources import modules_named_in, package_of, with_parents
 
-WORTH_NEW_TEMPLATES = 200
-"""Modules that jobs have imported although an earlier one had. Templates are made again to take them in."""
+WORTH_MAKING_EARLY = 0.1
+"""Seconds that an import took when it was first seen."""
+WORTH_NEW_TEMPLATES = 1.0
+"""Seconds that jobs have spent on imports which an earlier one had made. Templates are made again to take them in."""
 _ENDINGS = ("/__init__.py", ".py")
 _IMPLIED_BY_OUR_API = {
     "torch": (b"case.rand", b"case.init_weights", b"case.dtype", b"case.tensor", b"baselinekit.capture"),
@@ -50,7 +52,7 @@ class Preloads:
         """Those that the next file may have made early. Each change makes the project load again."""
         self._offered_to: dict[object, list[SlowImport]] = {}
         """A file that is loaded keeps its own, unless its keys have to import more."""
-        self._repeated, self._patience = 0, WORTH_NEW_TEMPLATES
+        self._repeated, self._patience = 0.0, WORTH_NEW_TEMPLATES
         self._has_learnt = self._has_been_fresh = False
 
     @cached_property
@@ -106,8 +108,9 @@ class Preloads:
         self._offer_all()
 
     def _offer_all(self) -> None:
-        """The large ones first, which more routes then share."""
-        self._offered = sorted(self._learnt.slow, key=lambda each: each.size < WORTH_NEW_TEMPLATES)
+        """The slowest ones first, which more routes then share."""
+        worthwhile = (each for each in self._learnt.slow if each.seconds >= WORTH_MAKING_EARLY)
+        self._offered = sorted(worthwhile, key=lambda each: each.seconds < WORTH_NEW_TEMPLATES / 2)
 
     def early_modules_for(self, job: Job) -> tuple[list[str], list[str]]:
         """The slow imports that a job of that file is likely to make: those of torch, and all others."""
@@ -166,16 +169,16 @@ class Preloads:
                 each.name for each in files_read.dependencies if each.is_python_source
             )
         learnt.of_torch = list(dict.fromkeys([*learnt.of_torch, *imports.of_torch]))
-        learnt.unshareable += imports.unshareable
+        learnt.unshareable = sorted({*learnt.unshareable, *imports.unshareable})
         self._has_learnt |= bool(imports.of_torch or imports.slow or imports.unshareable)
 
         known = {(each.module, each.cause) for each in learnt.slow}
         slow = [each for each in imports.slow if package_of(each.module) not in learnt.unshareable]
         learnt.slow += [each for each in slow if (each.module, each.cause) not in known]
-        repeated = sum(each.size for each in slow if (each.module, each.cause) in known)
+        repeated = sum(each.seconds for each in slow if (each.module, each.cause) in known)
         self._repeated += repeated
         if self._repeated >= self._patience:
-            self._repeated, self._patience = 0, 2 * self._patience
+            self._repeated, self._patience = 0.0, 2 * self._patience
             self._offer_all()
         if repeated and not isinstance(job, ImportJob):
             self._offered_to.pop((job.file, job.instruments), None)

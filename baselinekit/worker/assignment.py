@@ -48,8 +48,7 @@ class SlowImport(NamedTuple):
     module: str
     cause: str
     """What the project imported to bring it about: that module, or a package that makes it on first use."""
-    size: int
-    """How many modules it brought in."""
+    seconds: float
 
 
 @dataclass(frozen=True, kw_only=True)

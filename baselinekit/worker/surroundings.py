@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -44,15 +44,10 @@ def often_patched() -> list[Namespace]:
     return namespaces
 
 
-def of_installed_modules(is_wanted: Callable[[str], bool], places: Places) -> list[Namespace]:
-    """`is_wanted` is asked about each module's package."""
-    return [
-        variables_of(module)
-        for name, module in list(sys.modules.items())
-        if (package := package_of(name)) not in _WITH_STATE_OF_THEIR_OWN
-        and is_wanted(package)
-        and is_installed(module, places)
-    ]
+def of_installed(names: Iterable[str], places: Places) -> list[Namespace]:
+    """Of those modules, the ones whose variables may be settings."""
+    modules = (sys.modules[name] for name in names if package_of(name) not in _WITH_STATE_OF_THEIR_OWN)
+    return [variables_of(module) for module in modules if is_installed(module, places)]
 
 
 def is_installed(module: object, places: Places) -> bool:

@@ -243,14 +243,14 @@ def test_a_shadow_sees_into_a_package_as_if_it_were_imported_in_its_turn(countin
 def test_folders_below_the_same_conftest_share_its_imports(counting):
     test = "from library import twice\n\n\ndef test_it():\n    assert twice(1.0)\n"
     counting.write({f"tests/{name}/test_{name}.py": test for name in "abc"})
-    counting.write({"conftest.py": "import library\n", "library.py": f"{COUNTED}TWO = 2\ntwice = lambda x: TWO * x\n"})
+    counting.write(
+        {"conftest.py": "import library\n", "library.py": f"{COUNTED}TWO = 2\ntwice = lambda x: TWO * x\n"}
+    )
     counting.write({"baselinekit.toml": "tests = ['tests']\nshadow = false\n"})
     assert_as_if_spawned(counting)
     assert imports_of(counting, "verify") == ["library"]
     counting.commit_unhooked("Guard the tests")
-    counting.write({"tests/b/conftest.py": "import library\nlibrary.TWO = 3\n"}).git(
-        "add", "-A"
-    )
+    counting.write({"tests/b/conftest.py": "import library\nlibrary.TWO = 3\n"}).git("add", "-A")
     assert counting.verdicts("check", code=1) == {"cpu/tests/b/test_b/test_it/default": "changed"}
 
 

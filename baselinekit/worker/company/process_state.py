@@ -20,6 +20,7 @@ from baselinekit.worker.namespaces import (
     variables_of,
 )
 from baselinekit.worker.process import has_children
+from baselinekit.worker.sources import package_of
 
 _SET_FOR_EACH_JOB = {*environment.fresh_caches(""), "PYTEST_DEBUG_TEMPROOT"}
 
@@ -32,7 +33,9 @@ class ProcessState:
         self._settings = _settings()
         self._is_busy = _is_busy()
         self._often_patched = Namespaces(surroundings.often_patched(), _is_no_import)
-        modules = surroundings.of_installed_modules(named_packages.__contains__, places)
+        modules = surroundings.of_installed(
+            [name for name in sys.modules if package_of(name) in named_packages], places
+        )
         values = gc.get_referents(*modules)
         self.of_packages = set(map(id, values))
         """All that the modules of installed packages hold."""

@@ -97,7 +97,7 @@ class ProjectState:
         elif issubclass(kind, type):
             own = [each for each in things if self._is_the_projects(namespace_of(each))]
             return [*map(namespace_of, own), *(each.__bases__ for each in own)]
-        elif package_of(str(kind.__module__)) in _HOLDING_NO_RESULTS:
+        elif package_of(str(kind.__module__)) in _HOLDING_NO_RESULTS or _is_autocast(kind):
             return ()
         elif kind is not tuple:
             if kind is _CACHED_FUNCTION:
@@ -151,6 +151,11 @@ class ProjectState:
             self._readers += [partial(_sample_of_tensor, each) for each in things]
         elif any(hasattr(kind, name) for name in _OF_A_STREAM):
             self._is_all_seen &= self._is_the_projects(namespace_of(kind))
+
+
+def _is_autocast(kind: type) -> bool:
+    """As a decorator, it notes in itself what to go back to."""
+    return "torch" in sys.modules and issubclass(kind, sys.modules["torch"].autocast)
 
 
 def _not_the_projects() -> list[object]:

@@ -10,6 +10,7 @@ import os
 import random
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.machinery import PathFinder
@@ -24,7 +25,7 @@ from baselinekit.tracing.callers import Caller
 from baselinekit.tracing.patching import Patches
 from baselinekit.worker import surroundings
 from baselinekit.worker.context import KeyContext
-from baselinekit.worker.namespaces import ABSENT, Namespaces
+from baselinekit.worker.namespaces import ABSENT, Namespace, Namespaces, modules_after
 from baselinekit.worker.process import JobProcess
 from baselinekit.worker.sources import package_of
 
@@ -44,8 +45,11 @@ class EarlyImports:
         """For each variable, a package that read it."""
         self._sought: dict[str, object] = {}
         """The top-level modules that they looked for, each as it was afterwards."""
+        self._namespaces: list[Namespace] = []
+        """Those of the modules that they brought in."""
         self._functions: Namespaces | None = None
-        self._held: set[int] = set()
+        self._takers: dict[int, set[str]] = defaultdict(set)
+        """By the id of each function, the packages whose modules have a name for it."""
         if process.assignment.route[0].kind is StepKind.PRELOAD:
             context.call_before(type(os.environ), "__getitem__", self._on_variable_read)
             context.call_before(type(os.environ), "__setitem__", self._on_variable_set)
@@ -55,6 +59,7 @@ class EarlyImports:
         package, places = package_of(module), self._process.places
         self._process.position = None
         self._imported.add(package)
+        last_earlier_module = next(reversed(sys.modules))
         with tracer.paused():
             functions = Namespaces(surroundings.often_patched(), _replaces_a_function)
             variables, before = dict(os.environ), self._all_else_that_a_key_could_notice()
@@ -68,6 +73,10 @@ class EarlyImports:
         self._importing = ""
         self._sought = {name: sys.modules.get(name, ABSENT) for name in self._sought}
         with tracer.paused():
+            theirs = surroundings.of_installed(modules_after(last_earlier_module), places)
+            for function in filter(callable, gc.get_referents(*theirs)):
+                self._takers[id(function)].add(package)
+            self._namespaces += theirs
             is_harmless = (
                 surroundings.is_installed(sys.modules.get(package), places)
                 and variables.items() <= dict(os.environ).items()
@@ -86,15 +95,17 @@ class EarlyImports:
     def watch_project(self) -> None:
         """Call when all have been brought forward."""
         if self._imported:
-            theirs = surroundings.of_installed_modules(self._sought.__contains__, self._process.places)
-            self._held = set(map(id, gc.get_referents(*theirs)))
-            self._functions = Namespaces([*surroundings.often_patched(), *theirs], self._came_too_late)
+            self._functions = Namespaces(
+                [*surroundings.often_patched(), *self._namespaces], self._came_too_late
+            )
 
     @tracer.paused()
     def check_project(self) -> None:
         """Call when it is loaded. It may have prepared for an import that had been made already."""
         if self._functions and (self._functions.have_changed() or self._would_find_other_modules()):
-            self._give_up(*self._imported)
+            self.given_up |= self._imported
+        if self.given_up:
+            raise Unshareable
 
     @contextmanager
     def ahead_of_seeding(self, package: str) -> Iterator[None]:
@@ -104,14 +115,16 @@ class EarlyImports:
         if _draws_and_settings() != before:
             self._give_up(package)
 
-    def _give_up(self, *packages: str) -> None:
-        self.given_up.update(packages)
+    def _give_up(self, package: str) -> None:
+        self.given_up.add(package)
         raise Unshareable
 
     def _came_too_late(self, name: object, old: object, new: object) -> bool:
         """Our own patches matter only to a module that has taken the original."""
         is_ours = type(new) is FunctionType and package_of(new.__globals__["__name__"]) == "baselinekit"
-        return _replaces_a_function(name, old, new) and (not is_ours or id(old) in self._held)
+        if is_ours:
+            self.given_up.update(self._takers.get(id(old), ()))
+        return not is_ours and _replaces_a_function(name, old, new)
 
     def _would_find_other_modules(self) -> bool:
         """Such as a stub in `sys.modules`, or a copy in a folder that the project has put on the import path."""

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,8 +13,8 @@ from baselinekit.worker.context import KeyContext
 from baselinekit.worker.namespaces import modules_after
 from baselinekit.worker.sources import package_of, with_parents
 
-WORTH_A_STEP = 10
-"""Modules that one import brings in. Unlike its time, that is the same in each run."""
+WORTH_NOTING = 10
+"""Modules that one import brings in. Going by its time, a busy machine would keep finding new ones."""
 _NEVER_MOVED = {*sys.stdlib_module_names, "baselinekit", "numpy", "pytest", "_pytest", "pluggy"}
 
 
@@ -31,18 +32,14 @@ class SlowImports:
         if self._is_within_one:
             yield
             return
-        self._is_within_one, before = True, len(sys.modules)
+        self._is_within_one, before, began = True, len(sys.modules), time.monotonic()
         try:
             yield
         finally:
             self._is_within_one = False
-        size = len(sys.modules) - before
-        if (
-            size >= WORTH_A_STEP
-            and package_of(module) not in _NEVER_MOVED
-            and (cause := self._cause_of(module))
-        ):
-            self._noted.append((os.getpid(), SlowImport(module, cause, size)))
+        is_large = len(sys.modules) - before >= WORTH_NOTING
+        if is_large and package_of(module) not in _NEVER_MOVED and (cause := self._cause_of(module)):
+            self._noted.append((os.getpid(), SlowImport(module, cause, time.monotonic() - began)))
 
     def take(self) -> list[SlowImport]:
         noted, self._noted = self._noted, []
