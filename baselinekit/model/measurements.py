@@ -130,6 +130,17 @@ class FilesRead:
     of_company: frozenset[Dependency] = frozenset()
     """What only earlier keys of its process read. An installed package may have kept that for this one."""
 
+    def sharing(self, known: dict[object, Any]) -> "FilesRead":
+        """With the parts that others have in `known`, so that thousands of keys do not each hold their own."""
+        functions = (
+            known.setdefault((file, *lines), (file, lines)) for file, lines in self.functions.items()
+        )
+        return replace(
+            self,
+            dependencies=known.setdefault(self.dependencies, self.dependencies),
+            functions=dict(functions),
+        )
+
     def after(self, earlier: "FilesRead") -> "FilesRead":
         """For a key that ran in the same process as the `earlier` one."""
         return FilesRead(

@@ -1,7 +1,7 @@
 """The invariant of a measurement: each project file that it read has the content of the tree being judged."""
 
+import os
 from collections.abc import Iterator
-from contextlib import suppress
 
 from baselinekit.checkout import Checkout
 from baselinekit.model.dependencies import Kind, looked_for_by_pytest
@@ -32,14 +32,19 @@ def why_unfaithful(files_read: FilesRead, on_disk: OnDisk, project: Project) -> 
 
 def files_written_since(moment_ns: int, files_read: FilesRead, checkout: Checkout) -> Iterator[str]:
     """Of those that the process read."""
+    root = str(checkout.root)  # pathlib is slow for hundreds of files after each key.
     for kind, name in files_read.dependencies:
         if kind is Kind.PYTEST:
-            for path in looked_for_by_pytest(name):
-                with suppress(OSError):
-                    if (checkout.root / path).lstat().st_ctime_ns >= moment_ns:
-                        yield path
-        elif kind in (Kind.FILE, Kind.CASE):
-            with suppress(OSError):
-                if (checkout.root / name).lstat().st_ctime_ns < moment_ns:
-                    continue
+            yield from (
+                path for path in looked_for_by_pytest(name) if _changed_ns(f"{root}/{path}") >= moment_ns
+            )
+        elif kind in (Kind.FILE, Kind.CASE) and not 0 < _changed_ns(f"{root}/{name}") < moment_ns:
             yield name
+
+
+def _changed_ns(path: str) -> int:
+    """0 if it is missing."""
+    try:
+        return os.lstat(path).st_ctime_ns
+    except OSError:
+        return 0

@@ -244,10 +244,11 @@ def gaps(
 
 
 def _gap(observation: Observation, stored: Footprint) -> Problem | None:
-    seen, fixture = observation.seen, stored.declaration.fixture
+    fixture, new = stored.declaration.fixture, observation.seen.dependencies - stored.dependencies
+    seen = observation.seen._replace(dependencies=new)
     untracked = {str(Dependency(Kind.FILE, file)) for file in observation.untracked_files}
     probes = {str(each) for each in seen.dependencies if each.kind in (Kind.PROBE, Kind.PYTEST)}
-    missing = seen.lines() - untracked - stored.lines()
+    missing = seen.lines() - untracked - stored._replace(dependencies=frozenset()).lines()
     lacks = f"lacks {first_few(sorted(missing))}."
     if not missing.isdisjoint(map(str, seen.dependencies)):
         lacks += f" {_UPGRADE_TRACES_MORE}"

@@ -100,6 +100,7 @@ class LocalRunner:
         self._steps_to_load = cache(lambda file: routes.steps_to_load(file, checkout))
         self._require = cache(versions.require)
         self._parents: dict[_ParentKind, _Parent] = {}
+        self._parts_of_reads: dict[object, Any] = {}
         self._may_use_daemon = True
 
     def move_to(self, checkout: Checkout) -> None:
@@ -234,7 +235,7 @@ class LocalRunner:
             keyless = encoding.convert(json.loads(data), list[Declaration])
             answer = replace(answer, declarations=(*answer.declarations, *keyless))
         if isinstance(answer, (Imported, Measured)):
-            return replace(answer, files_read=files_read_or_crash)
+            return replace(answer, files_read=files_read_or_crash.sharing(self._parts_of_reads))
         return answer
 
     def _connect(self, kind: _ParentKind, variables: Mapping[str, str]) -> _Parent:

@@ -157,8 +157,12 @@ class Preloads:
         return self._only_shareable(self._checkout.config.preload) + ours
 
     def all_known(self) -> list[str]:
-        modules = self._only_shareable(["torch", *self._checkout.config.preload, *self._learnt.of_torch])
-        return [*modules, "baselinekit.worker.torch_settings"] if "torch" in modules else modules
+        modules = self._only_shareable(["torch", *self._checkout.config.preload])
+        return (
+            [*modules, *self._learnt.of_torch, "baselinekit.worker.torch_settings"]
+            if "torch" in modules
+            else modules
+        )
 
     def learn(self, job: Job, imports: Imports, files_read: FilesRead) -> None:
         learnt = self._learnt

@@ -14,7 +14,6 @@ from baselinekit.model.measurements import FilesRead, ImportJob
 from baselinekit.runners import child
 from baselinekit.runners.spares import Interpreter
 from baselinekit.runners.templates import Command, Template
-from baselinekit.tracing import summary
 from baselinekit.tracing.events import Event, EventFile
 from baselinekit.worker import crashes
 from baselinekit.worker.assignment import Assignment
@@ -160,6 +159,6 @@ class Process:
             code = os.waitstatus_to_exitcode(status)
             cause = crashes.timed_out(self.timeout) if self.timed_out else crashes.ended_with(code)
             return crashes.with_last_output(cause, self.folder / "output", self.places)
-        files_read = summary.files_read_by(self.assignment.scratch, self.places)
+        files_read = self.command.summaries.files_read_by(self.assignment.scratch, self.places)
         self._read_before = files_read.after(self._read_before) if self._read_before else files_read
         return self._read_before

@@ -85,7 +85,7 @@ class Screen:
 def _without_private_probes(files_read: FilesRead, sources: Sources) -> FilesRead:
     probes = [each for each in files_read.dependencies if each.kind is Kind.PROBE]
     private = {each for each in probes if sources.secret_in_name(each.name)}
-    return replace(files_read, dependencies=files_read.dependencies - private)
+    return replace(files_read, dependencies=files_read.dependencies - private) if private else files_read
 
 
 def _without_private_ids(declaration: Declaration, sources: Sources) -> Declaration:

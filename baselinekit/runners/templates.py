@@ -29,6 +29,7 @@ class Command:
     began_ns: int
     digests: dict[Path, Digests] = field(default_factory=dict)
     """By the root of each checkout."""
+    summaries: summary.Summaries = field(default_factory=summary.Summaries)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -173,9 +174,7 @@ def _note_digests(template: Template, maker: Command) -> bool:
             if name
         ]
         template.digests = {each: _digest(each, assignment, maker) for each in dependencies}
-        was_edited = any(
-            _digests_in(maker, assignment).changed_since(each, maker.began_ns) for each in dependencies
-        )
+        was_edited = _digests_in(maker, assignment).has_any_changed(files_read.dependencies, maker.began_ns)
         return files_read.is_complete and not files_read.strays and not was_edited
     return False
 

@@ -28,6 +28,7 @@ class Digests:
         self._root = checkout.root
         self.on_disk = cache(self._on_disk)
         self._expand = cache(lambda pattern: globs.expand(checkout.root, pattern))
+        self._paths_of = cache(self._find_paths)
         self._installed = hiding_modules.InstalledModules(checkout)
         self._exists = cache(lambda path: os.path.exists(f"{checkout.root}/{path}"))
 
@@ -44,18 +45,28 @@ class Digests:
             return casefiles.digest(read_if_present(self._root / name, casefiles.MAX_BYTES + 1), fixture)
         return self.on_disk(dependency)
 
-    def changed_since(self, dependency: Dependency, moment_ns: int) -> bool:
-        kind, name = dependency
-        if kind in (Kind.VARIABLE, Kind.HIDING_MODULES, Kind.IMPORT_FOLDER):
-            return False
-        if kind is Kind.OUTSIDE_PROBE and os.path.isdir(name):  # Such as /tmp, which others write to.
-            return False
-        paths = looked_for_by_pytest(name) if kind is Kind.PYTEST else [name]
-        for path in self._expand(name) if kind is Kind.GLOB else paths:
-            with suppress(OSError):  # Not with pathlib, which is slow for hundreds of files after each key.
-                if os.stat(os.path.join(self._root, path)).st_ctime_ns >= moment_ns:
+    def has_any_changed(self, dependencies: frozenset[Dependency], moment_ns: int) -> bool:
+        """Since that moment. Unlike the digests, this looks at the disk each time."""
+        for path in self._paths_of(dependencies):
+            try:
+                if os.stat(path).st_ctime_ns >= moment_ns:
                     return True
+            except OSError:
+                continue
         return False
+
+    def _find_paths(self, dependencies: frozenset[Dependency]) -> set[str]:
+        paths: list[str] = []
+        for kind, name in dependencies:
+            if kind is Kind.PYTEST:
+                paths += looked_for_by_pytest(name)
+            elif kind is Kind.GLOB:
+                paths += self._expand(name)
+            elif kind is Kind.OUTSIDE_PROBE and os.path.isdir(name):
+                continue  # Such as /tmp, which others write to.
+            elif kind not in (Kind.VARIABLE, Kind.HIDING_MODULES, Kind.IMPORT_FOLDER):
+                paths.append(name)
+        return {os.path.join(self._root, path) for path in paths}
 
     def _on_disk(self, dependency: Dependency) -> str:
         kind, name = dependency

@@ -2,15 +2,19 @@
 
 It is one folder of files that are each written by a rename, so commands need no lock to share it,
 and whatever is missing or damaged is a miss.
+
+The keys of a library mostly read the same hundreds of files. So an entry only names a blob that lists what it read,
+and each such list is written and checked once.
 """
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from baselinekit import encoding, environment
 from baselinekit.checkout import Checkout
@@ -29,6 +33,21 @@ _MISSING_OR_DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeErr
 Variables = Mapping[str, str]
 
 
+class _Reads(NamedTuple):
+    dependencies: frozenset[Dependency]
+    of_company: frozenset[Dependency]
+    digests: list[tuple[Kind, str, str]]
+    """For all of those, and for the modules that could hide them."""
+
+
+class _Reader(NamedTuple):
+    """What a digest may depend on, besides the disk."""
+
+    variables: frozenset[tuple[str, str]]
+    fixture: str
+    """Empty unless it is one of a case file."""
+
+
 class Memo:
     def __init__(self, checkout: Checkout, objects_folder: Path) -> None:
         self._checkout = checkout
@@ -38,16 +57,23 @@ class Memo:
         self._fingerprints: dict[frozenset[tuple[str, str]], str] = {}
         self._has_grown = False
         self._sound_blobs: set[str] = set()
-        self._digests = Digests(checkout)
+        self._reads_in = cache(self._parse_reads)
+        self.forget_digests()
 
     def forget_digests(self) -> None:
         """Call before jobs start, so that what is kept of them is no older than they are."""
         self._digests = Digests(self._checkout)
+        self._changed_sources = cache(self._find_changed_sources)
+        self._blob_of_reads = cache(self._write_reads)
 
     def recall(self, job: ImportJob | MeasureJob, variables: Variables) -> Imported | Measured | None:
         path = self._path(job, variables)
         for age, entry in enumerate(self._entries(path)):
             with suppress(*_MISSING_OR_DAMAGED):
+                reads = self._reads_in(entry["reads"])
+                changed = self._changed_sources(entry["reads"], _reader(job, variables, reads.dependencies))
+                if changed is None or (changed and age >= ENTRIES_WORTH_PARSING_FOR):
+                    continue
                 answer: Imported | Measured
                 if isinstance(job, ImportJob):
                     answer = encoding.convert(entry["answer"], Imported)
@@ -55,24 +81,25 @@ class Memo:
                     answer = replace(encoding.convert(entry["answer"], Measured), ran_now=False)
                     if not answer.is_that_of(job.edition):
                         continue
-                changed = self._changed_sources(entry["digests"], job, variables)
-                if changed is None or (changed and age >= ENTRIES_WORTH_PARSING_FOR):
-                    continue
-                if files_read := self._files_read_despite(changed, answer.files_read):
+                then = replace(
+                    answer.files_read, dependencies=reads.dependencies, of_company=reads.of_company
+                )
+                if files_read := self._files_read_despite(changed, then):
                     for name in _objects_of(answer):
                         (self._objects_folder / name).write_bytes(self._read_blob(name))
                     os.utime(path)
                     return replace(answer, files_read=files_read)
         return None
 
-    def _changed_sources(
-        self, digests: list[list[str]], job: ImportJob | MeasureJob, variables: Variables
-    ) -> dict[str, str] | None:
+    def _parse_reads(self, blob: str) -> _Reads:
+        return encoding.convert(json.loads(self._read_blob(blob)), _Reads)
+
+    def _find_changed_sources(self, blob: str, reader: _Reader) -> dict[str, str] | None:
         """The earlier digest of each Python file that has changed. None if anything else has."""
-        changed = {}
-        for kind, name, then in digests:
-            dependency = Dependency(Kind(kind), name)
-            if self._digests.of(dependency, fixture=_fixture_of(job), variables=variables) != then:
+        changed, variables = {}, dict(reader.variables)
+        for kind, name, then in self._reads_in(blob).digests:
+            dependency = Dependency(kind, name)
+            if self._digests.of(dependency, fixture=reader.fixture, variables=variables) != then:
                 if not dependency.is_python_source:
                     return None
                 changed[name] = then
@@ -102,26 +129,34 @@ class Memo:
         self, job: ImportJob | MeasureJob, variables: Variables, answer: Imported | Measured, started_ns: int
     ) -> None:
         """Remember an answer, unless something that it depends on has changed since the command started."""
-        if not answer.files_read.is_complete:
+        files_read = answer.files_read
+        if not files_read.is_complete:
             return
-        sources = [each for each in _all_of(answer.files_read) if each.is_python_source]
-        dependencies = with_hiding_modules(_all_of(answer.files_read))
         with suppress(*_MISSING_OR_DAMAGED):
-            digests = [
-                [*each, self._digests.of(each, fixture=_fixture_of(job), variables=variables)]
-                for each in dependencies
-            ]
-            if any(self._digests.changed_since(each, started_ns) for each in dependencies):
+            reader = _reader(job, variables, files_read.dependencies)
+            blob = self._blob_of_reads(files_read.dependencies, files_read.of_company, reader)
+            if self._digests.has_any_changed(_all_of(files_read), started_ns):
                 return
-            for each in sources:
-                self._write_blob(self._digests.on_disk(each), self._checkout.root / each.name)
             for name in _objects_of(answer):
-                self._write_blob(name, self._objects_folder / name)
+                self._write_blob(name, self._objects_folder.joinpath(name).read_bytes)
+            rest = replace(files_read, dependencies=frozenset(), of_company=frozenset())
             path = self._path(job, variables)
-            others = [entry for entry in self._entries(path) if entry["digests"] != digests]
-            entries = [{"digests": digests, "answer": answer}, *others][:ENTRIES_PER_JOB]
-            write_atomically(path, encoding.to_json(entries), durable=False)
-            self._has_grown = True
+            others = [entry for entry in self._entries(path) if entry["reads"] != blob]
+            entries = [{"reads": blob, "answer": replace(answer, files_read=rest)}, *others]
+            write_atomically(path, encoding.to_json(entries[:ENTRIES_PER_JOB]), durable=False)
+
+    def _write_reads(
+        self, dependencies: frozenset[Dependency], of_company: frozenset[Dependency], reader: _Reader
+    ) -> str:
+        digests, variables = [], dict(reader.variables)
+        for each in with_hiding_modules(dependencies | of_company):
+            digest = self._digests.of(each, fixture=reader.fixture, variables=variables)
+            digests.append((each.kind, each.name, digest))
+            if each.is_python_source:
+                self._write_blob(digest, self._checkout.root.joinpath(each.name).read_bytes)
+        data = encoding.to_json(_Reads(dependencies, of_company, digests))
+        self._write_blob(sha256(data), lambda: data)
+        return sha256(data)
 
     def trim(self) -> None:
         """Drop what was used longest ago, down to the configured size."""
@@ -149,16 +184,17 @@ class Memo:
     def _entries(self, path: Path) -> list[Any]:
         """The newest first."""
         with suppress(*_MISSING_OR_DAMAGED):
-            return [entry for entry in json.loads(path.read_bytes()) if entry["digests"]]
+            return [entry for entry in json.loads(path.read_bytes()) if entry["reads"]]
         return []
 
-    def _write_blob(self, digest: str, file: Path) -> None:
+    def _write_blob(self, digest: str, read: Callable[[], bytes]) -> None:
+        self._has_grown = True
         if digest in self._sound_blobs:
             return
         try:
             self._read_blob(digest)
         except (OSError, ValueError):
-            write_atomically(self._blob_path(digest), file.read_bytes(), durable=False)
+            write_atomically(self._blob_path(digest), read(), durable=False)
         self._sound_blobs.add(digest)
 
     def _read_blob(self, digest: str) -> bytes:
@@ -177,8 +213,16 @@ def _all_of(files_read: FilesRead) -> frozenset[Dependency]:
     return files_read.dependencies | files_read.of_company
 
 
-def _fixture_of(job: ImportJob | MeasureJob) -> str:
-    return job.key.fixture if isinstance(job, MeasureJob) else ""
+def _reader(
+    job: ImportJob | MeasureJob, variables: Variables, dependencies: frozenset[Dependency]
+) -> _Reader:
+    fixture = job.key.fixture if isinstance(job, MeasureJob) else ""
+    return _Reader(frozenset(variables.items()), fixture if _has_a_case(dependencies) else "")
+
+
+@lru_cache(maxsize=256)
+def _has_a_case(dependencies: frozenset[Dependency]) -> bool:
+    return any(kind is Kind.CASE for kind, _ in dependencies)
 
 
 def _objects_of(answer: Imported | Measured) -> list[str]:

@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -19,6 +20,7 @@ NATIVE_SOURCES = "**/*.{c,cc,cpp,cxx,cu,cuh,h,hpp,hip,metal,mm,pyx,pxd,rs}"
 _NATIVE_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib)$")
 _PACKAGE_RECORD = re.compile(r"\.(egg|dist)-info(/|$)")
 _MOST_LINKS = 40
+_MOST_SUMMARIES = 64
 _READING = {
     Event.READ,
     Event.READ_AS_PYTEST_CONFIG,
@@ -35,22 +37,37 @@ Events = Mapping[Event, set[str]]
 """The names that each kind of event came with."""
 
 
-def files_read_by(folder: str, places: Places) -> FilesRead:
-    events, first_lines = _by_kind(read_events(folder))
-    for kind, path in introspection.reads_in(_sources_that_ran(events, first_lines, places)):
-        events[Event.DOCSTRING_READ if kind is Kind.DOCSTRINGS else Event.TEXT_READ].add(path)
-    return _summed_up(events, first_lines, places)
+class Summaries:
+    """Those of one command, whose keys mostly differ only in the functions that they run."""
+
+    def __init__(self) -> None:
+        self._latest: dict[object, FilesRead] = {}
+
+    def files_read_by(self, folder: str, places: Places) -> FilesRead:
+        events, first_lines = _by_kind(read_events(folder))
+        for kind, path in introspection.reads_in(_sources_that_ran(events, first_lines, places)):
+            events[Event.DOCSTRING_READ if kind is Kind.DOCSTRINGS else Event.TEXT_READ].add(path)
+        events[Event.FUNCTIONS_RAN] -= events[Event.IMPORTED]
+        happened = (
+            places.root,
+            frozenset((event, frozenset(names)) for event, names in events.items() if names),
+        )
+        files_read = self._latest.pop(happened, None) or _summed_up(events, places)
+        self._latest[happened] = files_read
+        if len(self._latest) > _MOST_SUMMARIES:
+            del self._latest[next(iter(self._latest))]
+        return replace(files_read, functions=_functions_by_file(events, first_lines, places))
 
 
 def files_read_so_far(
     contents: bytes, places: Places, read_as_text: Collection[str], unfinished: Collection[str]
 ) -> FilesRead:
     """Of a template. It leaves out the `unfinished` files, unless they were also used in another way."""
-    events, first_lines = _by_kind(contents)
+    events, _ = _by_kind(contents)
     events[Event.READ].update(read_as_text, events.pop(Event.CASE_FILE_PARSED, ()))
     for event in (Event.IMPORTED, Event.FUNCTIONS_RAN):
         events[event].difference_update(unfinished)
-    return _summed_up(events, first_lines, places)
+    return _summed_up(events, places)
 
 
 def paths_in_repository(folder: str, places: Places) -> set[str]:
@@ -60,7 +77,8 @@ def paths_in_repository(folder: str, places: Places) -> set[str]:
     return {path for path in paths if places.in_repository(path) and os.path.exists(path)}
 
 
-def _summed_up(events: Events, first_lines: Mapping[str, list[int]], places: Places) -> FilesRead:
+def _summed_up(events: Events, places: Places) -> FilesRead:
+    """Without the functions."""
     _real.cache_clear()
     _real_folder.cache_clear()
     pytest_folders = _folders_searched_by_pytest(events, places)
@@ -100,7 +118,6 @@ def _summed_up(events: Events, first_lines: Mapping[str, list[int]], places: Pla
     strays = (_name_if_stray(kind, path, places) for kind, paths in paths_by_kind.items() for path in paths)
     return FilesRead(
         frozenset(dependencies),
-        functions=_functions_by_file(events, first_lines, places),
         is_complete=_saw_syscalls(events) or not events[Event.SUBPROCESS_STARTED],
         strays=frozenset(filter(None, strays)),
     )

@@ -148,6 +148,7 @@ class PytestSession:
         context.callback(self._finish)
         with self._explaining_refusals():
             pytest_compat.configure(self.config)
+        self.config.pluginmanager.set_blocked("nfplugin")  # It would write a cache for each process.
         self._set_ups.start(self.config, lambda: self.config.hook.pytest_sessionstart(session=self._session))
         self._has_started = True
 
