@@ -4,17 +4,16 @@ GitPython's object classes fail on sha256 repositories, so this keeps to its com
 """
 
 import os
-import subprocess
 from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import git
 
 from baselinekit.errors import BaselineError
-from baselinekit.git.trees import RAW_DIFF, VARIABLES, Change, Commit, Trees, next_blob
+from baselinekit.git.cat_file import CatFile
+from baselinekit.git.trees import RAW_DIFF, VARIABLES, Change, Commit, Trees
 
 _LOG_FORMAT = ("--format=%x00%H%x00%P%x00%as%x00%an%x00%B", "-z", "--no-show-signature", "--encoding=UTF-8")
 _LOG_CHANGES = (*RAW_DIFF, "-c", "--root", "--full-history", "--no-follow")
@@ -39,17 +38,11 @@ class History(Trees):
         return bytes(stdout)
 
     @cached_property
-    def _cat_file(self) -> Any:
-        """One process for all reads. GitPython ends it when this object goes."""
-        return self._git.cat_file(batch=True, as_process=True, istream=subprocess.PIPE)
+    def _cat_file(self) -> CatFile:
+        return CatFile(self.root, {**os.environ, **VARIABLES})
 
     def blobs(self, names: Sequence[str]) -> list[bytes | None]:
-        contents = []
-        for name in names:
-            self._cat_file.stdin.write(os.fsencode(name) + b"\n")
-            self._cat_file.stdin.flush()
-            contents.append(next_blob(self._cat_file.stdout))
-        return contents
+        return [self._cat_file.read(name) for name in names]
 
     def log(self, *revisions: str, changing: Sequence[str] = ()) -> list[Commit]:
         """Commits, newest first. Given paths, only those that change them, each with these changes."""

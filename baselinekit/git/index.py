@@ -5,17 +5,18 @@ ignores `GIT_INDEX_FILE` and fails on index v4.
 """
 
 import codecs
-import io
 import os
 import re
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from baselinekit.errors import BaselineError
 from baselinekit.files import read_if_present
-from baselinekit.git.trees import EMPTY, LINK_MODE, SUBMODULE_MODE, VARIABLES, Trees, next_blob, split_fields
+from baselinekit.git.cat_file import CatFile
+from baselinekit.git.trees import EMPTY, LINK_MODE, SUBMODULE_MODE, VARIABLES, Trees, split_fields
 
 _WITH_GLOBS = {"GIT_LITERAL_PATHSPECS": "0"}
 _SMALL_BYTES = 100_000
@@ -46,6 +47,8 @@ class Git(Trees):
         self.common_folder = start / lines[2]
         """The git folder that it shares with linked working trees."""
         self.head = lines[3] if done.returncode == 0 else EMPTY
+        self._cat_file: CatFile | None = None
+        self._version_of_index: object = None
 
     def _run(
         self, *args: str, stdin: bytes = b"", variables: Mapping[str, str] = {}
@@ -71,15 +74,23 @@ class Git(Trees):
         return os.fsdecode(self._run(*args).stdout).strip()
 
     def blobs(self, names: Sequence[str]) -> list[bytes | None]:
-        found: dict[str, bytes | None] = {name: self._small_blobs.get(name) for name in names}
-        if unread := [name for name, data in found.items() if data is None]:
-            questions = os.fsencode("".join(f"{name}\n" for name in unread))
-            answers = io.BytesIO(self.output("cat-file", "--batch", "--buffer", stdin=questions))
-            for name in unread:
-                found[name] = data = next_blob(answers)
-                if data is not None and len(data) < _SMALL_BYTES and _is_fixed(name):
-                    self._small_blobs[name] = data
-        return [found[name] for name in names]
+        if not names:
+            return []
+        version = self._look_at_index()
+        if not self._cat_file or version != self._version_of_index:
+            self._cat_file, self._version_of_index = CatFile(self.root, self._variables), version
+        found = []
+        for name in names:
+            found.append(data := self._small_blobs.get(name) or self._cat_file.read(name))
+            if data and len(data) < _SMALL_BYTES and _is_fixed(name):
+                self._small_blobs[name] = data
+        return found
+
+    def _look_at_index(self) -> object:
+        with suppress(OSError):
+            stats = os.stat(self.root / self._variables.get("GIT_INDEX_FILE", self.folder / "index"))
+            return stats.st_ino, stats.st_size, stats.st_ctime_ns
+        return None
 
     def entries(self, tree: str, *folders: str) -> dict[str, str]:
         if not _is_fixed(tree):

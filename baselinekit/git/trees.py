@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from baselinekit.files import read_if_present
 
@@ -140,13 +140,3 @@ def _blob_name(tree: str, path: str) -> str:
 
 def split_fields(output: bytes) -> list[str]:
     return os.fsdecode(output).split("\0")[:-1]
-
-
-def next_blob(answers: IO[bytes]) -> bytes | None:
-    """Read one answer of `git cat-file --batch`."""
-    *_, kind, size = answers.readline().rstrip(b"\n").rsplit(b" ", 2)
-    if not size.isdigit():  # Such as `NAME missing`.
-        return None
-    content = answers.read(int(size))
-    answers.readline()
-    return content if kind == b"blob" else None

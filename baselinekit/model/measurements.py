@@ -112,6 +112,11 @@ def processes_of(job: Job) -> int:
     return max(job.ranks, 1) if isinstance(job, MeasureJob) else 1
 
 
+def is_of_hooks(job: Job) -> bool:
+    """Whether it is of a kind that each commit may ask for."""
+    return job.instruments in ((), (Instrument.SHADOW,))
+
+
 def is_widened(job: Job) -> bool:
     return Instrument.SHADOW in job.instruments or Instrument.JITTERED_SHADOW in job.instruments
 

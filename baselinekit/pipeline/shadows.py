@@ -84,6 +84,9 @@ class Shadower:
             for key, each in _measured(keys, measurements)
             if each.ran_now and not (each.shadow or each.no_shadow)
         }
+        new = dict(
+            sorted(new.items(), key=lambda each: -each[1].seconds)
+        )  # So that no long one is left for last.
         # Together, so that the parents of both kinds import side by side.
         pairs = {
             key: (self._job(key, each, *_PLAIN), self._job(key, each, *_JITTERED))

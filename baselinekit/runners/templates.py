@@ -10,7 +10,7 @@ from pathlib import Path
 from baselinekit import environment
 from baselinekit.files import read_if_present, sha256
 from baselinekit.model.dependencies import Dependency, Kind
-from baselinekit.model.measurements import ImportJob
+from baselinekit.model.measurements import ImportJob, is_of_hooks
 from baselinekit.model.routes import StepKind
 from baselinekit.runners.child import Pause
 from baselinekit.selection.digests import Digests, with_hiding_modules
@@ -123,11 +123,8 @@ class Templates:
 
 
 def _is_worth_keeping(template: Template) -> bool:
-    """Shadows are rare, and their templates would double the daemon's memory."""
     has_begun = any(step.kind is StepKind.BEGIN for step in template.pause.position.steps)
-    return template.assignment.sharing.stays_warm and (
-        not template.assignment.job.instruments or not has_begun
-    )
+    return template.assignment.sharing.stays_warm and (is_of_hooks(template.assignment.job) or not has_begun)
 
 
 def _is_superseded(older: Template, newer: list[Template]) -> bool:
@@ -150,7 +147,10 @@ def _early_steps(template: Template) -> object:
 
 
 def _digests_in(command: Command, assignment: Assignment) -> Digests:
-    return command.digests.setdefault(assignment.checkout.root, Digests(assignment.checkout))
+    checkout = assignment.checkout
+    if checkout.root not in command.digests:
+        command.digests[checkout.root] = Digests(checkout)
+    return command.digests[checkout.root]
 
 
 def _digest(dependency: Dependency, assignment: Assignment, command: Command) -> str:

@@ -4,20 +4,38 @@ import ast
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from importlib.util import decode_source
 from typing import NamedTuple
 
 _INVALID = (SyntaxError, ValueError, RecursionError)
 
 
+class Statement:
+    """Equal to another that means the same. Most have the same text too, which is far quicker to compare."""
+
+    def __init__(self, node: ast.stmt, lines: Sequence[str]) -> None:
+        self.node = node
+        self._text = node.col_offset, node.end_col_offset, lines[_first_line(node) - 1 : node.end_lineno]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Statement) and (self._text == other._text or self.meaning == other.meaning)
+
+    def __hash__(self) -> int:
+        return hash(type(self.node))
+
+    @cached_property
+    def meaning(self) -> str:
+        return ast.dump(self.node)
+
+
 class Function(NamedTuple):
     name: str
     first_line: int
     last_line: int
-    body: str
+    body: tuple[Statement, ...]
 
     def holds(self, line: int) -> bool:
         return self.first_line <= line <= self.last_line
@@ -27,7 +45,7 @@ class Function(NamedTuple):
         return any(map(self.holds, first_lines))
 
     def mentions(self, name: str) -> bool:
-        return f"id={name!r}" in self.body
+        return any(f"id={name!r}" in each.meaning for each in self.body)
 
 
 class Outline(NamedTuple):
@@ -52,7 +70,7 @@ class Difference(NamedTuple):
 def outline(source: bytes) -> Outline | None:
     """None if the file does not compile."""
     with suppress(*_INVALID):
-        return _outline(_parse(decode_source(source)))
+        return _outline(decode_source(source))
     return None
 
 
@@ -85,7 +103,7 @@ def _starts_of_statements(source: bytes) -> list[int]:
 def _outline_of_lines(source: bytes, first: int, end: int) -> Outline:
     lines = decode_source(source).split("\n")[first - 1 : end - 1]
     type_comments = re.findall(rb"#\s*type:\s*\(.*\S", source)  # TorchScript reads these as code.
-    return _outline(_parse("\n" * (first - 1) + "\n".join(lines)), repr(type_comments))
+    return _outline("\n" * (first - 1) + "\n".join(lines), repr(type_comments))
 
 
 def _common_ends(one: list[str], other: list[str]) -> tuple[int, int]:
@@ -104,13 +122,13 @@ def _first_line(node: ast.stmt) -> int:
     return min([node.lineno, *(each.lineno for each in getattr(node, "decorator_list", ()))])
 
 
-def _outline(statements: list[ast.stmt], more: str = "") -> Outline:
-    tree = ast.Module(statements, [])
+def _outline(text: str, more: str = "") -> Outline:
+    tree = ast.Module(_parse(text), [])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         compile(tree, "", "exec", dont_inherit=True)
     _drop_docstrings(tree)
-    functions = tuple(_take_functions(tree, ""))
+    functions = tuple(_take_functions(tree, "", text.split("\n")))
     constants = {
         target.id: ast.dump(node.value)
         for node in tree.body
@@ -137,18 +155,19 @@ def _is_docstring(node: ast.AST) -> bool:
     )
 
 
-def _take_functions(parent: ast.AST, prefix: str) -> Iterator[Function]:
+def _take_functions(parent: ast.AST, prefix: str, lines: Sequence[str]) -> Iterator[Function]:
     """Yield the outermost functions, and cut their bodies out of the tree."""
     for node in ast.iter_child_nodes(parent):
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
-            first, body = _first_line(node), "".join(map(ast.dump, node.body))
+            first, body = _first_line(node), tuple(Statement(each, lines) for each in node.body)
             yield Function(prefix + node.name, first, node.end_lineno or first, body)
+            may_yield = any("yield" in line for line in lines[first - 1 : node.end_lineno])
             # Calling a generator runs none of its body, so whether it is one belongs to the skeleton.
-            node.body = [ast.Pass()] if "Yield" in body and _yields(node) else []
+            node.body = [ast.Pass()] if may_yield and _yields(node) else []
         elif isinstance(node, ast.ClassDef):
-            yield from _take_functions(node, f"{prefix}{node.name}.")
+            yield from _take_functions(node, f"{prefix}{node.name}.", lines)
         elif not isinstance(node, ast.expr):
-            yield from _take_functions(node, prefix)
+            yield from _take_functions(node, prefix, lines)
 
 
 def _yields(parent: ast.AST) -> bool:

@@ -15,6 +15,7 @@ from types import CodeType, ModuleType
 
 from baselinekit.errors import BaselineError
 from baselinekit.files import sha256, write_atomically
+from baselinekit.model.measurements import is_of_hooks
 from baselinekit.tracing import imports, syscalls, tracer
 from baselinekit.tracing.patching import ask_later_finders
 from baselinekit.tracing.places import Places
@@ -141,9 +142,7 @@ class _SourceLoading:
     def _keeps_warm(self) -> bool:
         assignment = self._process.assignment
         return (
-            assignment.sharing.stays_warm
-            and bool(assignment.sharing.family)
-            and not assignment.job.instruments
+            assignment.sharing.stays_warm and bool(assignment.sharing.family) and is_of_hooks(assignment.job)
         )
 
     def _run_in_two_parts(self, path: str, namespace: dict[str, object]) -> None:

@@ -85,7 +85,8 @@ class FirstOperations(_Logging):
         self._logger.restore_later(self._context.of_key)
         run.on_result = self._note_outputs
         measured = inner()
-        assert measured.shadow
+        if not measured.shadow:
+            return measured
         file = self._process.assignment.checkout.caches.operation_log_of(measured.shadow.sha256)
         with tracer.paused(), suppress(BaselineError):
             write_atomically(file, pickle.dumps(self._logger.log), durable=False)

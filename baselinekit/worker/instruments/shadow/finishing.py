@@ -14,7 +14,7 @@ from baselinekit.compare.distances import error_of, half_step
 from baselinekit.compare.dtypes import DTYPES
 from baselinekit.compare.precision import FEW_ELEMENTS
 from baselinekit.compare.tensors import Outputs, Tensor
-from baselinekit.model.shadows import INTEGER_CASTS, READ_OUT, NoShadow, Precision
+from baselinekit.model.shadows import INTEGER_CASTS, READ_OUT, NoShadow, Precision, WhyNoShadow
 from baselinekit.worker import context
 from baselinekit.worker.failures import CannotVouch
 from baselinekit.worker.instruments.shadow import twins
@@ -24,8 +24,8 @@ from baselinekit.worker.instruments.shadow.mode import JITTER
 
 class Shadowed(NamedTuple):
     replay: Outputs
-    shadow: Outputs
-    precision: Precision
+    shadow: tuple[Outputs, Precision] | WhyNoShadow
+    """The latter if there was nothing to widen, so that the replay is the real run over again."""
 
 
 def finish(result: object, precision: str, evidence: Evidence, *, is_jittered: bool) -> Shadowed:
@@ -33,10 +33,12 @@ def finish(result: object, precision: str, evidence: Evidence, *, is_jittered: b
     with evidence.own_work(), torch.no_grad():
         if evidence.why_not:
             raise evidence.why_not
+        replay = outputs.flatten(named, precision, allow_nonfinite=True)
         if not evidence.has_widened:
             is_wide = evidence.has_float64 and not any(_is_narrow_array(value) for value in named.values())
-            raise CannotVouch(NoShadow.ALREADY_FLOAT64 if is_wide else NoShadow.NOTHING_TO_WIDEN)
-        replay = outputs.flatten(named, precision, allow_nonfinite=True)
+            return Shadowed(
+                replay, WhyNoShadow(NoShadow.ALREADY_FLOAT64 if is_wide else NoShadow.NOTHING_TO_WIDEN)
+            )
         stored, errors = {}, {}
         for name, value in named.items():
             twin = _twin_of(value, evidence)
@@ -57,7 +59,7 @@ def finish(result: object, precision: str, evidence: Evidence, *, is_jittered: b
         found = replace(found, has_flipped=True)  # It may have.
     if is_jittered:
         found = replace(found, errors={} if found.has_16_bits else _expected_errors(errors, replay))
-    return Shadowed(replay, shadow, found)
+    return Shadowed(replay, (shadow, found))
 
 
 def _is_narrow_array(value: object) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from baselinekit.model.measurements import Measured
-from baselinekit.model.shadows import Shadow
+from baselinekit.model.shadows import Shadow, WhyNoShadow
 from baselinekit.worker import torch_compat
 from baselinekit.worker.context import KeyContext
 from baselinekit.worker.instruments import Attached
@@ -41,7 +41,10 @@ class ShadowRun(Attached):
             if self._evidence.why_not:  # TorchScript or the project may have raised their own error for it.
                 raise self._evidence.why_not from None
             raise
-        replay, outputs, precision = finish(result, case.precision, self._evidence, is_jittered=self.jitter)
+        replay, widened = finish(result, case.precision, self._evidence, is_jittered=self.jitter)
+        if isinstance(widened, WhyNoShadow):
+            return run.answer(run.write(replay, case), no_shadow=widened)
+        outputs, precision = widened
         shadow = Shadow(
             run.write_shadow(outputs, case),
             precision,
