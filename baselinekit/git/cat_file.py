@@ -15,10 +15,13 @@ class CatFile:
 
     def __init__(self, root: Path, variables: Mapping[str, str]) -> None:
         self._root, self._variables = root, variables
+        self._start()
+
+    def _start(self) -> None:
         self._process = subprocess.Popen(
             ["git", "cat-file", "--batch"],
-            cwd=root,
-            env=variables,
+            cwd=self._root,
+            env=self._variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -39,6 +42,7 @@ class CatFile:
             content = answers.read(int(size))
             if answers.readline():
                 return content if kind == b"blob" else None
+        self._start()
         again = subprocess.run(
             ["git", "cat-file", "-p", name], cwd=self._root, env=self._variables, capture_output=True
         )
