@@ -14,7 +14,7 @@ from baselinekit.model.measurements import FilesRead, ImportJob
 from baselinekit.runners import child
 from baselinekit.runners.spares import Interpreter
 from baselinekit.runners.templates import Command, Template
-from baselinekit.tracing.events import Event, EventFile
+from baselinekit.tracing.events import Event, EventFile, remove_events
 from baselinekit.worker import crashes
 from baselinekit.worker.assignment import Assignment
 from baselinekit.worker.process import send_output_to
@@ -160,5 +160,8 @@ class Process:
             cause = crashes.timed_out(self.timeout) if self.timed_out else crashes.ended_with(code)
             return crashes.with_last_output(cause, self.folder / "output", self.places)
         files_read = self.command.summaries.files_read_by(self.assignment.scratch, self.places)
+        # Thousands of keys would fill the temporary folder with these.
+        remove_events(self.assignment.scratch)
+        (self.folder / child.ASSIGNMENT_FILE).unlink(missing_ok=True)
         self._read_before = files_read.after(self._read_before) if self._read_before else files_read
         return self._read_before

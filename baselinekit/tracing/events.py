@@ -124,6 +124,10 @@ def read_events(folder: str) -> bytes:
     return read_if_present(_path(folder)) or b""
 
 
+def remove_events(folder: str) -> None:
+    _path(folder).unlink(missing_ok=True)
+
+
 def rows(contents: bytes) -> Iterator[tuple[Event, str, Any]]:
     for event, name, lines in json.loads(b"[%s]" % b",".join(contents.split(b"\n")[:-1])):
         yield Event(event), name, lines

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 WORTH_A_PAUSE = 0.02
 """Seconds of work. A pause costs about as much."""
-MANY_KEYS = 8
-"""Of one file. Together they repay a pause, however quickly it loads."""
+WORTH_A_TEMPLATE_OF_ITS_OWN = 0.1
+"""For early imports, of which a route may have dozens."""
 
 
 class Loader:
@@ -50,8 +50,7 @@ class Loader:
             process.position = Position(steps, is_within_step=True)
             fixtures += self._take(steps[-1])
             self._fixtures = {each.name: each for each in fixtures}
-            has_many_keys = sum(len(each.keys) for each in fixtures) >= MANY_KEYS
-            self._arrive(Position(steps), has_many_keys=has_many_keys and steps[-1].kind is StepKind.LOAD)
+            self._arrive(Position(steps))
         gc.freeze()
         gc.enable()
         return fixtures
@@ -65,11 +64,13 @@ class Loader:
             )
         return fixture
 
-    def _arrive(self, position: Position, *, has_many_keys: bool = False) -> None:
+    def _arrive(self, position: Position) -> None:
         process = self._process
         process.position = position
-        is_preload = position.steps[-1].kind is StepKind.PRELOAD
-        if has_many_keys or process.seconds_since_pause() > WORTH_A_PAUSE * (5 if is_preload else 1):
+        is_early_import = position.steps[-1].kind is StepKind.PRELOAD
+        if process.seconds_since_pause() > (
+            WORTH_A_TEMPLATE_OF_ITS_OWN if is_early_import else WORTH_A_PAUSE
+        ):
             process.pause()
         process.report_progress()
 
