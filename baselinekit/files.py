@@ -1,9 +1,18 @@
 """Writing, decoding and hashing files."""
 
 import os
+from os import open as _open  # By name, since the tracer wraps it, and a test may mock it.
 from pathlib import Path
 
 from baselinekit.errors import BaselineError
+
+UNWATCHED = 0x7FFFFFF0
+"""A `dir_fd` that lets a call pass the watch on a key's system calls. It is ignored when the path is absolute."""
+
+
+def unwatched(path: "str | Path", flags: int) -> int:
+    """An opener for our own files in a key's process, where any other would wait for the parent to take note."""
+    return _open(os.path.abspath(path), flags, 0o666, dir_fd=UNWATCHED)
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:

@@ -175,7 +175,7 @@ def adopt_orphans() -> None:
 
 
 def _read_assignment(scratch: str) -> Assignment:
-    assignment: Assignment = pickle.loads(Path(scratch, ASSIGNMENT_FILE).read_bytes())
+    assignment: Assignment = pickle.loads(syscalls.read_unwatched(f"{scratch}/{ASSIGNMENT_FILE}"))
     return assignment
 
 

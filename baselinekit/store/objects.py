@@ -18,6 +18,7 @@ from baselinekit.compare import sketches
 from baselinekit.compare.dtypes import DTYPES
 from baselinekit.compare.tensors import Outputs, Sketch, Tensor
 from baselinekit.errors import Damage, NewerFormat
+from baselinekit.files import unwatched
 from baselinekit.model.owners import SHORT_NAME_LENGTH, Owners
 from baselinekit.store import headers, packing
 
@@ -85,7 +86,7 @@ def _element_bytes(tensor: Tensor) -> int:
 def write(outputs: Outputs, folder: Path) -> str:
     """Write the object into `folder` under its sha256, and return that."""
     digest = hashlib.sha256()
-    with open(folder / "object", "wb") as file:
+    with open(folder / "object", "wb", opener=unwatched) as file:
         for piece in encode(outputs):
             digest.update(piece)
             file.write(piece)

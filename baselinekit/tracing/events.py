@@ -7,7 +7,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from baselinekit.files import read_if_present
+from baselinekit.files import read_if_present, unwatched
 
 
 class Event(str, Enum):
@@ -134,7 +134,7 @@ def rows(contents: bytes) -> Iterator[tuple[Event, str, Any]]:
 
 
 def _open(folder: str) -> int:
-    return os.open(_path(folder), os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+    return unwatched(_path(folder), os.O_RDWR | os.O_CREAT | os.O_APPEND)
 
 
 def _path(folder: str) -> Path:

@@ -17,10 +17,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from importlib.machinery import SourceFileLoader
-from os import open as _open  # By name, since the tracer wraps it, and a test may mock it.
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from baselinekit.files import UNWATCHED, unwatched
 from baselinekit.tracing.events import Event, EventFile, kind_of_open
 from baselinekit.tracing.places import Places
 
@@ -46,8 +46,6 @@ _NUMBERS = _MACHINES.get(os.uname().machine)
 _OPENAT2, _FACCESSAT2 = 437, 439
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _AT_FDCWD, _AT_EMPTY_PATH = -100, 0x1000
-UNWATCHED = 0x7FFFFFF0
-"""A `dir_fd` that lets a call pass without a pause. The system ignores it when the path is absolute."""
 _TRACED = "traced-"
 _RELEASE = tuple(int(part) for part in re.findall(r"\d+", os.uname().release)[:2])
 _LIBC = ctypes.CDLL(None)
@@ -139,8 +137,8 @@ def _let_imports_pass() -> None:
 
 
 def read_unwatched(path: str) -> bytes:
-    """For Python's source and bytecode, of which the parent would take no note anyway."""
-    with io.FileIO(_open(os.path.abspath(path), os.O_RDONLY, dir_fd=UNWATCHED)) as file:
+    """For Python's source and bytecode and for our own files, of which the parent would take no note anyway."""
+    with io.FileIO(unwatched(path, os.O_RDONLY)) as file:
         return file.readall()
 
 

@@ -16,6 +16,7 @@ from functools import wraps
 from types import CodeType, FrameType
 from typing import Any
 
+from baselinekit.files import UNWATCHED
 from baselinekit.model.dependencies import PYTEST_CONFIGS
 from baselinekit.tracing import callers, calls, syscalls
 from baselinekit.tracing.callers import Caller
@@ -175,7 +176,7 @@ class Tracer:
         @wraps(probe, updated=())
         def told(path: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> Any:
             if dir_fd is None and not isinstance(path, int) and os.path.isabs(path):
-                dir_fd = syscalls.UNWATCHED
+                dir_fd = UNWATCHED
             elif _running is self and not isinstance(path, int):
                 _harmlessly(lambda: self._count(Event.PYTHON_PROBED, _from_descriptor(path, dir_fd)))
             return probe(path, *args, dir_fd=dir_fd, **kwargs)

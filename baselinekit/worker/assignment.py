@@ -9,6 +9,7 @@ from typing import NamedTuple, get_args
 from baselinekit import encoding
 from baselinekit.checkout import Checkout
 from baselinekit.config import Config, Platform
+from baselinekit.files import unwatched
 from baselinekit.model.failures import Failed
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Answer, FilesRead, ImportJob, Instrument, Job
@@ -91,7 +92,8 @@ class Assignment:
     def write_answer(self, answer: Answer, imports: Imports) -> None:
         """Each object that it names is in the scratch folder under its sha256."""
         document = {"kind": type(answer).__name__, "answer": answer, "imports": imports}
-        self.answer_file.write_bytes(encoding.to_json(document))
+        with open(self.answer_file, "wb", opener=unwatched) as file:
+            file.write(encoding.to_json(document))
 
     def read_answer(self) -> tuple[Answer, Imports]:
         document = json.loads(self.answer_file.read_bytes())

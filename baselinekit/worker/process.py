@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from baselinekit.files import unwatched
 from baselinekit.model.routes import Position
 from baselinekit.tracing.places import Places
 from baselinekit.worker.assignment import Assignment
@@ -80,7 +81,7 @@ def has_children() -> bool:
 
 
 def send_output_to(scratch: str) -> None:
-    output = os.open(Path(scratch, "output"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    output = unwatched(Path(scratch, "output"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)

@@ -4,10 +4,9 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from io import FileIO
 from typing import NamedTuple
 
-from baselinekit.tracing import tracer
+from baselinekit.tracing import syscalls, tracer
 
 WORST_SLOWDOWN = 10
 """How many times longer we assume that work may take on a busy machine."""
@@ -34,9 +33,9 @@ class Times(NamedTuple):
 
 def _now() -> Times:
     main_cpu = main_queued = 0.0
-    # Not the built-in `open`, which a test may have mocked.
-    with tracer.paused(), suppress(OSError, ValueError), FileIO("/proc/self/schedstat") as file:
-        main_cpu, main_queued, _ = (int(nanoseconds) / 1e9 for nanoseconds in file.readall().split())
+    with tracer.paused(), suppress(OSError, ValueError):
+        nanoseconds = syscalls.read_unwatched("/proc/self/schedstat").split()
+        main_cpu, main_queued, _ = (int(each) / 1e9 for each in nanoseconds)
     used = os.times()
     cpu = used.user + used.system + used.children_user + used.children_system
     # Not `monotonic`, which a test may have frozen.

@@ -14,6 +14,7 @@ from typing import Any
 
 import pytest
 
+from baselinekit.files import unwatched
 from baselinekit.tracing import tracer
 from baselinekit.worker.context import KeyContext
 from baselinekit.worker.process import JobProcess
@@ -153,8 +154,8 @@ class _Lock:
         path = Path(self._process.assignment.scratch).with_name("pytest-sessions.lock")
         self.is_opening = True
         try:
-            with tracer.paused():  # A file that is truncated is no input, even to a tracer of system calls.
-                self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
+            with tracer.paused():
+                self._file = unwatched(path, os.O_RDWR | os.O_CREAT)
         finally:
             self.is_opening = False
         return self._file
