@@ -192,7 +192,7 @@ class LocalRunner:
         of_torch, early_modules = self._preloads.early_modules_for(job)
         family = routes.family_of(job, checkout, own_variables, of_torch)
         route = (
-            *routes.steps_to_begin(job, config, early_modules if family else ()),
+            *routes.steps_to_begin(job, config, early_modules if family and not config.isolate else ()),
             *self._steps_to_load(job.file),
             *(Step(StepKind.IMPORT_FOR_KEY, module) for module in self._preloads.first_modules_for(job)),
         )

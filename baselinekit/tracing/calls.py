@@ -4,6 +4,9 @@ import cProfile
 import ctypes
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from sys import gettrace, settrace  # By name, since they are patched while a test runs.
 from types import CodeType
 
 SEES_THREADS = sys.version_info >= (3, 12)
@@ -86,6 +89,19 @@ class Calls:
             if self._has_missed_threads is None:  # Asking starts a thread.
                 self._has_missed_threads = _next_thread_number() != self._first_thread + 1
             return self._has_missed_threads
+
+
+@contextmanager
+def without_trace_function() -> Iterator[None]:
+    """For the import of an installed module, which one that follows a test would make twice as slow."""
+    trace = None if SEES_THREADS else gettrace()
+    if trace:
+        settrace(None)
+    try:
+        yield
+    finally:
+        if trace:
+            settrace(trace)
 
 
 def _next_thread_number() -> int:

@@ -134,8 +134,9 @@ def clean_up():
         "import ctypes\nMKDIR = ctypes.CDLL(None).mkdir\nSTARTS = []\n"
         "def pytest_sessionstart():\n    MKDIR(os.fsencode(FOLDER), 0o700)\n    STARTS.append(os.getpid())\n"
         "def pytest_sessionfinish():\n    if STARTS == [os.getpid()]:\n        note('set up')\n    clean_up()\n",
+        "set_up()\nIS_ON = True\ndef pytest_sessionfinish():\n    if not IS_ON:\n        return\n    clean_up()\n",
     ],
-    ids=["session", "import", "cleanup", "native"],
+    ids=["session", "import", "cleanup", "native", "switched on"],
 )
 def test_each_set_up_is_cleaned_up_once_no_other_key_needs_it(tmp_path, hooks):
     repo = guarding(tmp_path, {"tests/conftest.py": SETS_UP + hooks, "tests/test_a.py": USES_A_FOLDER})
@@ -143,6 +144,22 @@ def test_each_set_up_is_cleaned_up_once_no_other_key_needs_it(tmp_path, hooks):
     notes = repo.read("../log").splitlines()
     assert notes.count("set up") == notes.count("cleaned up") > 0
     assert not (tmp_path / "log.folder").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are keys forked")
+@pytest.mark.parametrize(
+    "hook",
+    [
+        "IS_ON = False\ndef pytest_sessionfinish():\n    if not IS_ON:\n        return\n    clean_up()\n",
+        "def pytest_sessionfinish(session, exitstatus):\n    if exitstatus == 5:\n        session.exitstatus = 0\n",
+    ],
+    ids=["switched off", "no call"],
+)
+def test_a_set_up_is_shared_if_the_finishing_hook_would_not_undo_it(tmp_path, hook):
+    repo = guarding(
+        tmp_path, {"tests/conftest.py": f"{SETS_UP}set_up()\n{hook}", "tests/test_a.py": USES_A_FOLDER}
+    )
+    assert notes_of(repo, "verify", code=1) == ["set up"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only there are keys forked")

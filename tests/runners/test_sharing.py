@@ -166,8 +166,12 @@ def test_so_is_one_that_another_package_imports_on_first_use(counting):
     install(
         counting, {"thing.py": "def gain():\n    import helper\n    return 2\n", **slow_package("helper")}
     )
-    assert_as_if_spawned(counting.fixture("a", "return thing.gain()", VARIANTS, "import thing"))
-    assert imports_of(counting, "verify", "--isolate") == ["helper"]
+    leaves_state = "os.environ['DONE'] = '1'\n"
+    assert_as_if_spawned(
+        counting.fixture("a", f"{leaves_state}return thing.gain()", VARIANTS, "import thing")
+    )
+    assert imports_of(counting, "verify") == ["helper"]
+    assert imports_of(counting, "verify", "--isolate") == ["helper"] * 3
 
 
 TAKES_WHAT_IS_THERE = """\

@@ -16,7 +16,7 @@ from types import CodeType, ModuleType
 from baselinekit.errors import BaselineError
 from baselinekit.files import sha256, write_atomically
 from baselinekit.model.measurements import is_of_hooks
-from baselinekit.tracing import imports, syscalls, tracer
+from baselinekit.tracing import calls, imports, syscalls, tracer
 from baselinekit.tracing.patching import ask_later_finders
 from baselinekit.tracing.places import Places
 from baselinekit.worker.context import KeyContext
@@ -129,7 +129,7 @@ class _SourceLoading:
             seeing_calls = running.seeing_calls(not is_installed) if running else nullcontext()
             with self._process.stopwatch.paused(), seeing_calls:
                 if is_installed:
-                    with slow_imports.noting(module.__name__):
+                    with slow_imports.noting(module.__name__), calls.without_trace_function():
                         pythons_exec_module(loader, module)
                 elif self._keeps_warm() and type(loader) is SourceFileLoader and places.in_repository(path):
                     self._run_in_two_parts(path, vars(module))

@@ -1,10 +1,8 @@
 """Whose code pytest's hooks run."""
 
-import dis
-import re
 import sys
 from collections.abc import Callable, Iterable
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 import pytest
@@ -17,8 +15,10 @@ PROJECT = "<project>"
 _PYTEST_AND_US = {pytest_compat.PACKAGE, "pluggy", "baselinekit"}
 
 
-def owners_of_hooks(config: pytest.Config, hooks: Iterable[str], places: Places) -> set[str]:
-    """Those who implement any of them, besides pytest and us."""
+def owners_of_hooks(
+    config: pytest.Config, hooks: Iterable[str], places: Places, counts: Callable[[Any], bool] = callable
+) -> set[str]:
+    """Those who implement any of them, besides pytest and us. `counts` is asked about the project's functions."""
     owners = set()
     for name in hooks:
         hook = getattr(config.pluginmanager.hook, name, None)  # An older pytest lacks some.
@@ -28,8 +28,10 @@ def owners_of_hooks(config: pytest.Config, hooks: Iterable[str], places: Places)
                 getattr(getattr(function, "__code__", None), "co_filename", ""),
                 getattr(implementation.plugin, "__file__", ""),
             )
-            is_of_project = any(file and places.in_repository(file) for file in files)
-            owners.add(PROJECT if is_of_project else _package(getattr(function, "__module__", "")))
+            if not any(file and places.in_repository(file) for file in files):
+                owners.add(_package(getattr(function, "__module__", "")))
+            elif counts(function):
+                owners.add(PROJECT)
     return owners - _PYTEST_AND_US
 
 
@@ -40,34 +42,6 @@ def owners_of_frames(frames: Iterable[FrameType], places: Places) -> set[str]:
         is_of_project = places.in_repository(frame.f_code.co_filename)
         owners.add(PROJECT if is_of_project else _package(frame.f_globals.get("__name__")))
     return owners - _PYTEST_AND_US - {"__main__"} - sys.stdlib_module_names
-
-
-def project_calls_anything(action: Callable[[], object], places: Places) -> bool:
-    """Runs the action. False if the lines of the project that it reaches hold no call, `with` or import."""
-    if sys.gettrace():  # A debugger or coverage.py has the one place that there is.
-        action()
-        return True
-    lines: set[tuple[CodeType, int | None]] = set()
-
-    def trace(frame: FrameType, event: str, _: object) -> Any:
-        if event == "line":
-            lines.add((frame.f_code, frame.f_lineno))
-        return trace if places.in_repository(frame.f_code.co_filename) else None
-
-    sys.settrace(trace)
-    try:
-        action()
-    finally:
-        if sys.gettrace() is trace:
-            sys.settrace(None)
-    return any(line in _lines_that_call(code) for code, line in lines)
-
-
-def _lines_that_call(code: CodeType) -> set[int | None]:
-    calling = [
-        each.offset for each in dis.get_instructions(code) if re.search("CALL|IMPORT|WITH", each.opname)
-    ]
-    return {line for start, end, line in code.co_lines() if any(start <= offset < end for offset in calling)}
 
 
 def _package(module: object) -> str:

@@ -18,12 +18,8 @@ from baselinekit.files import unwatched
 from baselinekit.tracing import tracer
 from baselinekit.worker.context import KeyContext
 from baselinekit.worker.process import JobProcess
-from baselinekit.worker.tests.plugins import (
-    PROJECT,
-    owners_of_frames,
-    owners_of_hooks,
-    project_calls_anything,
-)
+from baselinekit.worker.tests.idle_hooks import project_calls_anything, would_call_anything
+from baselinekit.worker.tests.plugins import PROJECT, owners_of_frames, owners_of_hooks
 
 _FINISHING_HOOKS = ("pytest_sessionfinish", "pytest_unconfigure")
 # These are Python's audit events.
@@ -70,7 +66,9 @@ class SetUps:
 
     def allow_a_copy(self, config: pytest.Config | None) -> bool:
         """Without a `config` yet, it is not known who will clean up."""
-        to_undo = self._have_set_up & self._will_clean_up(config) if config else self._have_set_up
+        to_undo = self._have_set_up
+        if config and to_undo:
+            to_undo = to_undo & self._will_clean_up(config)
         if not to_undo:
             self._lock.release()
         return not to_undo
@@ -85,7 +83,9 @@ class SetUps:
             self._lock.wait_until_alone()
 
     def _will_clean_up(self, config: pytest.Config) -> set[str]:
-        return owners_of_hooks(config, _FINISHING_HOOKS, self._process.places) | self._have_added_cleanups
+        with tracer.paused():
+            owners = owners_of_hooks(config, _FINISHING_HOOKS, self._process.places, would_call_anything)
+        return owners | self._have_added_cleanups
 
     def _on_cleanup(self, *_: object, **__: object) -> None:
         self._have_added_cleanups |= owners_of_frames(_callers()[0], self._process.places)
