@@ -18,6 +18,8 @@ KINDS = {
     "a thread's own variable": ("import threading\nLOCAL = threading.local()", "lib.LOCAL.gain = 2", "getattr(lib.LOCAL, 'gain', 1)"),
     "a context variable": ("import contextvars\nGAIN = contextvars.ContextVar('gain')", "lib.GAIN.set(2)", "lib.GAIN.get(1)"),
     "an iterator": ("STEPS = iter([1])", "list(lib.STEPS)", "len(list(lib.STEPS))"),
+    "a generator": ("def steps():\n    yield 1\nSTEPS = steps()", "list(lib.STEPS)", "len(list(lib.STEPS))"),
+    "a generator that has begun": ("def steps():\n    yield\n    yield\n    yield\nSTEPS = steps()\nnext(STEPS)", "next(lib.STEPS)", "len(list(lib.STEPS))"),
     "an array": ("import numpy\nTABLE = numpy.ones(3)", "lib.TABLE[1] = 2", "lib.TABLE"),
     "a tensor's data": ("import torch\nTABLE = torch.ones(3)", "lib.TABLE.data.fill_(2)", "lib.TABLE"),
     "a gradient": ("import torch\nW = torch.ones(3, requires_grad=True)", "lib.W.grad = torch.ones(3)", "int(lib.W.grad is None)"),

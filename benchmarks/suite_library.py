@@ -42,7 +42,6 @@ class Library:
     def __init__(self, name, settings, clones, cache):
         self.name, self.tests = name, settings["tests"]
         self.left_out, self.refactors = settings.get("left_out", {}), settings.get("refactors", [])
-        self.preload = settings.get("preload", [])
         self._source = clones / name
         self._packages = [clones / folder / "site-packages" for folder in ("deps", f"deps-{name}")]
         revision = Repo(cache / "git").run("git", "rev-parse", "HEAD", cwd=self._source).stdout
@@ -67,7 +66,7 @@ class Library:
 
     def guard(self, repo, tests, **settings):
         repo.kit("init", "--tests", *tests)
-        configure(repo, jobs=int(os.environ.get("JOBS", 0)), preload=self.preload, **settings)
+        configure(repo, jobs=int(os.environ.get("JOBS", 0)), **settings)
         (self._own / f"{repo.path.name}.log").write_text(repo.kit("record").text)
         repo.commit_unhooked("Guard the tests")
         return repo

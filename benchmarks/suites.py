@@ -25,7 +25,7 @@ import tomlkit
 
 from benchmarks.measuring import ONE_THREAD, all_hooks, seconds
 from benchmarks.noise import OTHER_MACHINES
-from benchmarks.suite_library import TOOLS, Library, configure, keys_with_baselines
+from benchmarks.suite_library import TOOLS, Library, keys_with_baselines
 from benchmarks.suite_tools.token_edits import Edit
 from tests.support import CHECKOUT
 
@@ -97,7 +97,6 @@ def speed(library):
 
     repo.run(*pytest, env=ONE_THREAD)  # Which writes the bytecode.
     repo.kit("init", "--tests", *library.tests)
-    configure(repo, preload=library.preload)
     yield "The first `record`, over pytest", over_pytest(lambda: repo.kit("record"), rounds=1), "4"
     repo.commit_unhooked("Guard the tests")
     yield "`verify`, over pytest", over_pytest(lambda: repo.kit("verify")), "1"

@@ -114,6 +114,26 @@ def only_for_the_first():
         assert runs_of(logging, "check") == runs, number
 
 
+def test_context_managers_that_decorate_keep_no_key_alone(logging):
+    library = """\
+import contextlib, torch
+
+
+@contextlib.contextmanager
+def styled():
+    yield
+
+
+@styled()
+@torch.autocast("cpu", enabled=False)
+def one():
+    return 1
+"""
+    logging.write({"library.py": library})
+    logging.fixture("a", NOTES_ITS_PROCESS + "return library.one()", VARIANTS, "import library").kit("record")
+    assert runs_of(logging, "verify") == [["a0", "a1", "a2", "a3"]]
+
+
 def test_the_memo_knows_of_a_file_that_a_package_read_for_an_earlier_key(logging):
     install(
         logging,

@@ -5,6 +5,7 @@ Looking at it must run none of the project's code, so this goes by `type` and by
 
 import builtins
 import gc
+import inspect
 import os
 import random
 import sys
@@ -13,7 +14,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, lru_cache, partial
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -149,6 +150,8 @@ class ProjectState:
             self._rewinds += [partial(each.set_state, each.get_state()) for each in things]
         elif torch and issubclass(kind, torch.Tensor):
             self._readers += [partial(_sample_of_tensor, each) for each in things]
+        elif kind is GeneratorType and _have_not_begun(things):  # As in a `contextmanager` that decorates.
+            self._readers.append(partial(_have_not_begun, things))
         elif any(hasattr(kind, name) for name in _OF_A_STREAM):
             self._is_all_seen &= self._is_the_projects(namespace_of(kind))
 
@@ -156,6 +159,10 @@ class ProjectState:
 def _is_autocast(kind: type) -> bool:
     """As a decorator, it notes in itself what to go back to."""
     return "torch" in sys.modules and issubclass(kind, sys.modules["torch"].autocast)
+
+
+def _have_not_begun(generators: list[Any]) -> bool:
+    return all(inspect.getgeneratorstate(each) == inspect.GEN_CREATED for each in generators)
 
 
 def _not_the_projects() -> list[object]:
