@@ -49,7 +49,7 @@ class Sources:
         for file in self._untracked_files:
             stats = file.stat()
             if stats.st_size <= LARGEST_FILE_TO_SPLIT:
-                found += [piece for piece in _pieces_of_file(file, stats.st_ctime_ns) if piece in text]
+                found += _pieces_of_file_in(text, file, stats.st_ctime_ns)
             else:
                 found += [piece for piece in _pieces(text) if _holds(file, piece)]
         return not all(map(self._is_committed, found))
@@ -100,6 +100,12 @@ def _pieces(text: str) -> Iterator[str]:
     for piece in (*map(str.strip, text.splitlines()), *_SEPARATORS.split(text)):
         if len(piece) >= SHORTEST_SECRET and not _PLAIN_WORD.fullmatch(piece):
             yield piece
+
+
+@lru_cache(maxsize=1024)
+def _pieces_of_file_in(text: str, path: Path, version: int) -> list[str]:
+    """Many keys give the same text, such as the name of a dtype."""
+    return [piece for piece in _pieces_of_file(path, version) if piece in text]
 
 
 @lru_cache(maxsize=64)

@@ -152,8 +152,14 @@ def test_late_modules_move_forward_only_if_no_key_can_tell(counting, effect, bef
     assert imports_of(counting, "verify") == ["thing.late"] * (3 if effect else 1)
 
 
-def test_a_slow_package_is_imported_once_for_files_that_reach_it_by_different_ways(counting):
-    install(counting, slow_package("thing", "GAIN = 2"))
+COMPUTES_LONG = (
+    f"{COUNTED}GAIN, end = 2, time.thread_time() + 0.4\nwhile time.thread_time() < end:\n    pass\n"
+)
+
+
+@pytest.mark.parametrize("package", [slow_package("thing", "GAIN = 2"), {"thing.py": COMPUTES_LONG}])
+def test_a_slow_package_is_imported_once_for_files_that_reach_it_by_different_ways(counting, package):
+    install(counting, package)
     for name in "abc":
         counting.write({f"model_{name}.py": "ONE = 1\nimport thing\n"})
         counting.fixture(name, f"return model_{name}.thing.GAIN", imports=f"import model_{name}")

@@ -13,8 +13,8 @@ from baselinekit.worker.context import KeyContext
 from baselinekit.worker.namespaces import modules_after
 from baselinekit.worker.sources import package_of, with_parents
 
-WORTH_NOTING = 10
-"""Modules that one import brings in. Going by its time, a busy machine would keep finding new ones."""
+MANY_MODULES, MUCH_CPU_TIME = 10, 0.3
+"""An import is noted if it takes either. Going by the clock, a busy machine would keep finding new ones."""
 _NEVER_MOVED = {*sys.stdlib_module_names, "baselinekit", "numpy", "pytest", "_pytest", "pluggy"}
 
 
@@ -32,12 +32,15 @@ class SlowImports:
         if self._is_within_one:
             yield
             return
-        self._is_within_one, before, began = True, len(sys.modules), time.monotonic()
+        self._is_within_one = True
+        modules, cpu_time, began = len(sys.modules), time.thread_time(), time.monotonic()
         try:
             yield
         finally:
             self._is_within_one = False
-        is_large = len(sys.modules) - before >= WORTH_NOTING
+        is_large = (
+            len(sys.modules) - modules >= MANY_MODULES or time.thread_time() - cpu_time >= MUCH_CPU_TIME
+        )
         if is_large and package_of(module) not in _NEVER_MOVED and (cause := self._cause_of(module)):
             self._noted.append((os.getpid(), SlowImport(module, cause, time.monotonic() - began)))
 
