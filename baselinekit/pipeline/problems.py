@@ -248,7 +248,8 @@ def _gap(observation: Observation, stored: Footprint) -> Problem | None:
     seen = observation.seen._replace(dependencies=new)
     untracked = {str(Dependency(Kind.FILE, file)) for file in observation.untracked_files}
     probes = {str(each) for each in seen.dependencies if each.kind in (Kind.PROBE, Kind.PYTEST)}
-    missing = seen.lines() - untracked - stored._replace(dependencies=frozenset()).lines()
+    globs = frozenset(each for each in stored.dependencies if each.kind is Kind.GLOB)  # Which are declared.
+    missing = seen.lines() - untracked - stored._replace(dependencies=globs).lines()
     lacks = f"lacks {first_few(sorted(missing))}."
     if not missing.isdisjoint(map(str, seen.dependencies)):
         lacks += f" {_UPGRADE_TRACES_MORE}"
