@@ -94,7 +94,8 @@ class Calls:
 @contextmanager
 def without_trace_function() -> Iterator[None]:
     """For the import of an installed module, which one that follows a test would make twice as slow."""
-    trace = None if SEES_THREADS else gettrace()
+    is_anothers = sys.gettrace()  # Patched, it hides ours. coverage.py's would lose count of the frames.
+    trace = None if SEES_THREADS or is_anothers else gettrace()
     if trace:
         settrace(None)
     try:

@@ -116,6 +116,13 @@ def test_since_edits_only_the_changed_lines_and_plain_coverage_points_to_it(libr
     assert "unmeasured cpu/c/default  its ref is damaged" in plain
 
 
+def test_coverage_sees_the_lines_that_follow_a_late_import(empty):
+    empty.write({"late.py": "def one():\n    import colorsys\n    return colorsys.ONE_THIRD * 3\n"})
+    empty.write({"caller.py": "import late\n\n\ndef two():\n    one = late.one()\n    return one * 2\n"})
+    empty.fixture("a", "gain = 1\nreturn caller.two() * gain", imports="import caller").adopt()
+    assert empty.json("coverage")["unguarded"] == []
+
+
 def test_the_seed_chooses_the_edits(library):
     library.replace("library.py", "while False:", "while False:  # pragma: no mutate")
 
