@@ -180,6 +180,16 @@ def test_so_is_one_that_another_package_imports_on_first_use(counting):
     assert imports_of(counting, "verify", "--isolate") == ["helper"] * 3
 
 
+def test_so_is_one_that_needs_a_module_which_is_loaded_twice(counting):
+    again = "import sys\ndel sys.modules['base']\nimport base\n"
+    install(counting, {"base.py": "", "again.py": again, **slow_package("thing", "import base")})
+    for name in "ab":
+        counting.write({f"model_{name}.py": "ONE = 1\nimport thing, again\n"})
+        counting.fixture(name, f"return model_{name}.ONE", imports=f"import model_{name}")
+    assert_as_if_spawned(counting)
+    assert imports_of(counting, "verify") == ["thing"]
+
+
 TAKES_WHAT_IS_THERE = """\
 import ctypes
 from math import tanh
@@ -199,10 +209,12 @@ RESULT = tanh(1) + gain() + GAIN + bool(ctypes.CDLL(None).getenv(b"KMP_FAST"))
         "import math; math.tanh = math.sin",
         "import base; base.gain = lambda: 2",
         "import sys, types; sys.modules['optional'] = types.SimpleNamespace(GAIN=2)",
+        "import base, sys; copy = sys.modules['base'] = type(base)('base'); "
+        "vars(copy).update(vars(base), gain=lambda: 2)",
         "import sys; sys.path.insert(0, 'vendored')",
         "import os; os.environ['KMP_FAST'] = '1'",
     ],
-    ids=["patch", "patch of a package", "stub", "import path", "native variable"],
+    ids=["patch", "patch of a package", "stub", "altered copy", "import path", "native variable"],
 )
 def test_an_edit_that_prepares_for_an_import_is_not_hidden_by_making_that_early(counting, preparation):
     install(

@@ -25,7 +25,7 @@ from baselinekit.tracing.callers import Caller
 from baselinekit.tracing.patching import Patches
 from baselinekit.worker import surroundings
 from baselinekit.worker.context import KeyContext
-from baselinekit.worker.namespaces import ABSENT, Namespace, Namespaces, modules_after
+from baselinekit.worker.namespaces import ABSENT, Namespace, Namespaces, file_of, modules_after, variables_of
 from baselinekit.worker.process import JobProcess
 from baselinekit.worker.sources import package_of
 
@@ -132,7 +132,8 @@ class EarlyImports:
         own_folders = [str(each) for each in sys.path if not places.is_system(os.path.abspath(each))]
         for name, then in self._sought.items():
             now = sys.modules.get(name, ABSENT)
-            if now is not then and not (then is ABSENT and surroundings.is_installed(now, places)):
+            is_loaded_since = then is ABSENT or _is_loaded_again(then, now)
+            if now is not then and not (is_loaded_since and surroundings.is_installed(now, places)):
                 return True
             spec = PathFinder.find_spec(name, own_folders)
             if spec and spec.origin and not places.is_system(spec.origin):
@@ -158,6 +159,12 @@ class EarlyImports:
     def _all_else_that_a_key_could_notice(self) -> tuple[object, ...]:
         paths = summary.paths_in_repository(self._process.assignment.scratch, self._process.places)
         return threading.active_count(), _draws_and_settings(), paths
+
+
+def _is_loaded_again(old: object, new: object) -> bool:
+    """transformers does that to itself. A stub that copies the module's variables has its spec too."""
+    old_spec, new_spec = (variables_of(each).get("__spec__") for each in (old, new))
+    return new_spec is not None and new_spec is not old_spec and file_of(new) == file_of(old)
 
 
 def _replaces_a_function(name: object, old: object, new: object) -> bool:
