@@ -148,6 +148,36 @@ def test_the_memo_knows_of_a_file_that_a_package_read_for_an_earlier_key(logging
     assert list(logging.verdicts("check", code=1).values()) == ["changed"] * 4
 
 
+def test_the_memo_knows_what_ran_on_a_thread_that_an_earlier_key_started(logging):
+    # As with autograd's thread for a GPU, `threading` does not know of it.
+    engine = """\
+import _thread, functools, queue
+
+
+@functools.cache
+def start():
+    asked, answered = queue.SimpleQueue(), queue.SimpleQueue()
+    _thread.start_new_thread(lambda: [answered.put(work()) for work in iter(asked.get, None)], ())
+    return asked, answered
+
+
+def run(work):
+    asked, answered = start()
+    asked.put(work)
+    return answered.get()
+"""
+    install(logging, {"engine.py": engine})
+    logging.write({"library.py": "ONE = 1\n\n\ndef backward():\n    return 2 * ONE\n"})
+    body = NOTES_ITS_PROCESS + "return engine.run(library.backward)"
+    logging.fixture("a", body, VARIANTS, "import engine, library").adopt()
+    logging.replace("library.py", "ONE = 1", "ONE = 0 + 1")
+    logging.git("add", "-A")
+    assert runs_of(logging, "check") == [["a0", "a1", "a2", "a3"]]
+    logging.replace("library.py", "2 * ONE", "3 * ONE")
+    logging.git("add", "-A")
+    assert list(logging.verdicts("check", code=1).values()) == ["changed"] * 4
+
+
 def test_the_hook_begins_with_the_key_that_failed_last_time(logging):
     logging.write({"library.py": "GAINS = [1, 1, 1, 1]\n"})
     logging.fixture(
