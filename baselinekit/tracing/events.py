@@ -60,6 +60,8 @@ class Event(str, Enum):
     SUBPROCESS_STARTED = "subprocess started"
     CALLS_HIDDEN = "calls hidden"
     """Functions may have run unseen: in another thread, a forked worker or compiled code."""
+    PROCESS_GROUP_STARTED = "process group started"
+    """Its threads enter Python by chance, to free a tensor, so another run may have its calls hidden."""
     SYSCALLS_WATCHED = "system calls watched"
     SYSCALL_UNREADABLE = "system call unreadable"
 

@@ -183,9 +183,11 @@ def _sources_that_ran(
 ) -> dict[str, introspection.Source]:
     whole, sources = _counted_whole(events), {}
     only_data = events[Event.TEXT_READ] - events[Event.SOURCE_USED] - events[Event.IMPORTED]
+    # What these sources read goes into a footprint, which must be the same in every run.
+    may_be_hidden = events[Event.CALLS_HIDDEN] or events[Event.PROCESS_GROUP_STARTED]
     for path in (events[Event.IMPORTED] | events[Event.FUNCTIONS_RAN] | whole) - only_data:
         if path.endswith(".py") and places.in_repository(path):
-            calls_are_known = path in events[Event.IMPORTED] and not events[Event.CALLS_HIDDEN]
+            calls_are_known = path in events[Event.IMPORTED] and not may_be_hidden
             ran = first_lines.get(path, []) if calls_are_known and path not in whole else None
             with suppress(OSError):
                 sources[path] = introspection.Source(_text_of(path, os.stat(path).st_ctime_ns), ran)

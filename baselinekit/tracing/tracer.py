@@ -235,6 +235,8 @@ class Tracer:
     def _note_calls(self, codes: list[CodeType]) -> None:
         if calls.ran_a_compiler(codes):
             self.note(Event.CALLS_HIDDEN)
+        if calls.started_a_process_group(codes):
+            self.note(Event.PROCESS_GROUP_STARTED)
         if calls.spawned_a_worker(codes):
             self._on_subprocess([])
         self._note_functions(codes)

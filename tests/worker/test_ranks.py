@@ -10,6 +10,7 @@ import baselinekit
 from baselinekit import read_baseline
 from baselinekit.errors import BaselineError
 from baselinekit.worker.context import KeyContext
+from baselinekit.worker.ranks.forking import LOOPBACK
 from tests.support import Repo, is_running, wait_until
 
 HEAD = "import os, time, torch, torch.distributed as dist\nfrom baselinekit import capture, fixture\n"
@@ -44,6 +45,12 @@ def outputs(case):
     return {"ranks": case.ranks, "drawn": x, "own": own, "whole": whole}
 
 
+@fixture(ranks=2)
+def apart(case):
+    x = case.randn(4)
+    return project.only_on_rank_1(x) if case.rank else x
+
+
 @fixture(variants={"one": {}, "two": {}}, ranks={"two": 2}, agree=True)
 def collectives(case):
     parts = (case.randn(2, 16) / 3).sin()
@@ -74,7 +81,7 @@ def mixed(case):
     return capture(model, case.randn(2, 4, 8)[case.rank])["grads"]
 """
 )
-OUTPUTS, MIXED = "cpu/outputs/default", "cpu/mixed/default"
+OUTPUTS, APART, MIXED = "cpu/outputs/default", "cpu/apart/default", "cpu/mixed/default"
 on_one_worker = [pytest.mark.slow, pytest.mark.xdist_group("ranks")]
 
 
@@ -114,10 +121,12 @@ class TestRecordedKeys:
         assert "folder" not in footprint
         ranked.replace("project.py", "return 1", "return 2")
         ranked.git("add", "-A")
-        assert OUTPUTS not in ranked.ran("check")
+        # It makes no collective, so none of gloo's threads enters Python, which would hide its calls before 3.12.
+        assert not ranked.results("check")[APART]["measured"]
         ranked.replace("project.py", "x * late", "-x * late")
         ranked.git("add", "-A")
-        assert ranked.verdicts("check", code=1)[OUTPUTS] == "changed"
+        verdicts = ranked.verdicts("check", code=1)
+        assert (verdicts[OUTPUTS], verdicts[APART]) == ("changed", "changed")
 
     def test_explain_names_the_rank(self, ranked):
         ranked.replace("project.py", "x * late", "x.exp() * late")
@@ -129,6 +138,38 @@ class TestRecordedKeys:
         said = ranked.kit("verify", "mixed", "collectives", code=1).text
         assert "less precise: the reduction across ranks now runs in bfloat16" in said
         assert "cpu/collectives/two does not agree with cpu/collectives/one: rank1.passed" in said
+
+
+def test_a_footprint_is_the_same_whether_or_not_gloos_threads_enter_python(empty):
+    """They do so by chance, to free a tensor. A callback makes it certain, and a key with no collective rules it out."""
+    project = "def double(x):\n    return 2 * x\n\n\ndef usage():\n    return double.__doc__\n"
+    fixtures = """\
+import project
+
+
+def quiet(case):
+    if case.ranks == 1:
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    return project.double(case.randn(4))
+
+
+@fixture(ranks=2)
+def called_back(case):
+    x = case.randn(4)
+    time.sleep(case.rank / 2)
+    return dist.all_reduce(x, async_op=True).get_future().then(lambda _: project.double(x)).wait()
+
+
+fixture("with_ranks", ranks=2)(quiet)
+fixture("with_own_group")(quiet)
+"""
+    empty.env["GLOO_SOCKET_IFNAME"] = LOOPBACK
+    empty.write({"project.py": project, "baselines/fixtures/f.py": HEAD + fixtures}).adopt()
+    for name in ("called_back", "with_ranks", "with_own_group"):
+        assert "probe project.py" in empty.footprint(name).splitlines(), name
+    empty.replace("project.py", "2 * x", "3 * x")
+    empty.git("add", "-A")
+    assert list(empty.verdicts("check", code=1).values()) == ["changed"] * 3
 
 
 FAILURES = (
