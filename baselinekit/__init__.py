@@ -3,7 +3,7 @@
 Each name is imported on first use, so that a hook with nothing to do pays for none of them.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

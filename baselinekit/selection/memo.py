@@ -25,6 +25,8 @@ from baselinekit.model.measurements import FilesRead, Imported, ImportJob, Measu
 from baselinekit.selection import source
 from baselinekit.selection.digests import Digests, with_hiding_modules
 
+FORMAT = 2
+"""A part of each entry's name. Entries from before it may lack functions that ran, and are never found."""
 ENTRIES_PER_JOB = 8
 ENTRIES_WORTH_PARSING_FOR = 2
 """Older ones count only if their sources are the same to the byte, since a long file is slow to compare."""
@@ -177,7 +179,7 @@ class Memo:
             config = self._checkout.config._replace(
                 jobs=0, runner="", memo_mb=0, daemon=True, list_unchanged=0, require_block=True
             )  # These move no bit.
-            self._fingerprints[hashable] = f"{environment.fingerprint(variables)} {config}"
+            self._fingerprints[hashable] = f"{FORMAT} {environment.fingerprint(variables)} {config}"
         key = f"{job.key} {job.instruments}" if isinstance(job, MeasureJob) else ""
         return self._folder / (sha256(f"{self._fingerprints[hashable]} {job.file} {key}") + ".json")
 

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from sys import gettrace, settrace  # By name, since they are patched while a test runs.
+from traceback import walk_stack
 from types import CodeType
 
 SEES_THREADS = sys.version_info >= (3, 12)
@@ -35,6 +36,7 @@ class Calls:
         else:
             self._first_thread = _next_thread_number()
             self._has_missed_threads: bool | None = None
+            self._has_lost_returns = False
             self._profile = cProfile.Profile(subcalls=False, builtins=False)
             self._thread = threading.get_ident()
             self._switch(True)
@@ -56,15 +58,30 @@ class Calls:
         def _switch(self, is_on: bool) -> None:
             self._is_on = is_on
             self.is_switching = True
-            (self._profile.enable if is_on else self._profile.disable)()
+            (self._start_profile if is_on else self._stop_profile)()
             self.is_switching = False
 
+        def _start_profile(self) -> None:
+            """cProfile lists a function once it returns, and only if its own stack of calls is not empty then.
+
+            A return whose call it did not hear takes one off that stack. So the stack begins with a call for each
+            frame that is running now, and one more. If that one is left at the end, no return was lost.
+            """
+            for _ in range(len(_running_codes()) + 1):
+                self._profile.enable()
+                _return_unheard()
+            self._profile.enable()
+
+        def _stop_profile(self) -> None:
+            self._profile.disable()  # This ends the calls that are still on its stack.
+            codes = [entry.code for entry in self._profile.getstats() if isinstance(entry.code, CodeType)]
+            self._profile.clear()
+            self._has_lost_returns |= _return_unheard.__code__ not in codes
+            self._started += [*codes, *_running_codes()]
+
     def stop(self) -> list[CodeType]:
-        if sys.version_info >= (3, 12):
-            return list(self._started)
-        else:
-            self._profile.disable()
-            return [entry.code for entry in self._profile.getstats() if isinstance(entry.code, CodeType)]
+        self.switch(False)
+        return list(self._started)
 
     def close(self) -> None:
         if sys.version_info >= (3, 12):
@@ -74,21 +91,35 @@ class Calls:
 
     def take(self) -> list[CodeType]:
         """Those since the last time, which each copy of this process would otherwise go through again."""
+        was_on = self.is_costly
         codes = self.stop()
         self._started.clear()
-        if sys.version_info < (3, 12):
-            self._profile.clear()
-            self._switch(self._is_on)
+        self.switch(was_on)
         return codes
 
-    def missed_threads(self) -> bool:
-        """Whether another thread ran Python unseen, be it one that native code started, as autograd does."""
+    def may_have_gaps(self) -> bool:
+        """Whether a function may have run that `stop` and `take` did not give."""
         if sys.version_info >= (3, 12):
-            return False
+            return not sys.monitoring.get_events(self._tool)  # Another tool has switched ours off.
         else:
+            # A greenlet can leave a function for good without returning from it.
+            return self._has_lost_returns or "greenlet" in sys.modules or self._missed_threads()
+
+    if sys.version_info < (3, 12):
+
+        def _missed_threads(self) -> bool:
+            """Whether another thread ran Python unseen, be it one that native code started, as autograd does."""
             if self._has_missed_threads is None:  # Asking starts a thread.
                 self._has_missed_threads = _next_thread_number() != self._first_thread + 1
             return self._has_missed_threads
+
+
+def _return_unheard() -> None:
+    sys.setprofile(None)
+
+
+def _running_codes() -> list[CodeType]:
+    return [frame.f_code for frame, _ in walk_stack(sys._getframe())]
 
 
 @contextmanager

@@ -221,7 +221,7 @@ class Tracer:
         """What it has so far only collected. It sees no more calls after this."""
         self._note_import_path()
         self._note_calls(self._calls.stop() if self._calls else [])
-        if not self._calls or self._calls.missed_threads():
+        if not self._calls or self._calls.may_have_gaps():
             self.note(Event.CALLS_HIDDEN)
         self._note_text_that_was_data()
         self._note_text_that_ran()

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from itertools import chain
 from threading import get_ident
 from types import FrameType
 from typing import Any
@@ -75,12 +76,10 @@ class Tracing:
 
     def _tell(self, function: Callable[[FrameType, Any], None], frame: FrameType, value: object) -> None:
         """With profiling back on, since the memo must know of any project code that this runs."""
-
-        def tell() -> None:
-            self._set(getattr)  # Python 3.11 resumes profiling only once a trace function is set.
-            function(frame, value)
-
-        sys.call_tracing(tell, ())
+        # Python 3.11 resumes profiling only once a trace function is set. A function of ours that took both steps
+        # would give the profiler a return with no call, so `list` takes them.
+        steps = chain(map(self._set, [getattr]), map(function, [frame], [value]))
+        sys.call_tracing(list, (steps,))
         self._install()
 
 
