@@ -19,11 +19,15 @@ class Kind(str, Enum):
     CASE = "cases"
     """A case file, of which only the fixture's own case counts."""
     VARIABLE = "variable"
-    """An environment variable, or `*` for all."""
+    """An environment variable. `NAME*` stands for all whose names begin so."""
+    NAMES_OF_VARIABLES = "names of variables"
+    """Which ones are set, whatever their values."""
     OUTSIDE = "outside"
     """A file or folder outside the repository, by its absolute path."""
     OUTSIDE_PROBE = "outside probe"
     """Likewise, of which only the existence was tested."""
+    SYSTEM_FILE = "system file"
+    """One in a folder such as /usr or /etc that a library read."""
     HIDING_MODULES = "hiding modules"
     """Which of the files exist that could take the import of this one over."""
     IMPORT_FOLDER = "import folder"
@@ -39,6 +43,8 @@ class Kind(str, Enum):
     def __str__(self) -> str:
         return self.value
 
+
+ALL_VARIABLES = "*"
 
 IN_FOOTPRINTS = (Kind.FILE, Kind.FOLDER, Kind.PROBE, Kind.GLOB, Kind.PYTEST)
 """The other kinds matter only to the memo."""

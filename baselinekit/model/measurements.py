@@ -132,6 +132,8 @@ class FilesRead:
     """False if a subprocess may have read more."""
     strays: frozenset[str] = frozenset()
     """Paths that it reached in a working tree that was not being measured, where they are not as in the checkout."""
+    has_connected: bool = False
+    """To a server, from which it may have read anything."""
     of_company: frozenset[Dependency] = frozenset()
     """What only earlier keys of its process read. An installed package may have kept that for this one."""
 
@@ -153,6 +155,7 @@ class FilesRead:
             functions={file: lines for file, lines in self.functions.items() if file in earlier.functions},
             is_complete=self.is_complete and earlier.is_complete,
             strays=self.strays,
+            has_connected=self.has_connected or earlier.has_connected,
             of_company=(earlier.dependencies | earlier.of_company) - self.dependencies,
         )
 

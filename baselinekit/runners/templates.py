@@ -155,7 +155,7 @@ def _digests_in(command: Command, assignment: Assignment) -> Digests:
 
 def _digest(dependency: Dependency, assignment: Assignment, command: Command) -> str:
     variables = assignment.variables
-    if dependency.name == "*":
+    if dependency.name.endswith("*"):
         variables = {name: variables[name] for name in variables.keys() - environment.fresh_caches("").keys()}
     return _digests_in(command, assignment).of(dependency, fixture="", variables=variables)
 

@@ -18,6 +18,7 @@ from baselinekit.selection import hiding_modules, settings
 LARGE_FILE_BYTES = 4 << 20
 """From this size, a file's hash is kept for as long as its times stay the same."""
 _SET_BY_ACTIVATION = ("PATH", "VIRTUAL_ENV", "VIRTUAL_ENV_PROMPT", "PS1")
+_NO_PATHS = (Kind.VARIABLE, Kind.NAMES_OF_VARIABLES, Kind.HIDING_MODULES, Kind.IMPORT_FOLDER)
 
 
 class Digests:
@@ -35,8 +36,9 @@ class Digests:
     def of(self, dependency: Dependency, *, fixture: str, variables: Mapping[str, str]) -> str:
         kind, name = dependency
         if kind is Kind.VARIABLE:
-            names = sorted(variables.keys() - _SET_BY_ACTIVATION) if name == "*" else [name]
-            return sha256(repr([(each, variables.get(each)) for each in names]))
+            return _of_variables(name, variables)
+        if kind is Kind.NAMES_OF_VARIABLES:
+            return sha256(repr(sorted(variables.keys() - _SET_BY_ACTIVATION)))
         if kind is Kind.DOCSTRINGS:
             return ""  # Finding them is slow, so the memo compares them only once the file has changed.
         if kind is Kind.CASE:
@@ -64,7 +66,7 @@ class Digests:
                 paths += self._expand(name)
             elif kind is Kind.OUTSIDE_PROBE and os.path.isdir(name):
                 continue  # Such as /tmp, which others write to.
-            elif kind not in (Kind.VARIABLE, Kind.HIDING_MODULES, Kind.IMPORT_FOLDER):
+            elif kind not in _NO_PATHS:
                 paths.append(name)
         return {os.path.join(self._root, path) for path in paths}
 
@@ -90,7 +92,7 @@ class Digests:
                 return sha256(
                     repr([(file, self.on_disk(Dependency(Kind.FILE, file))) for file in self._expand(name)])
                 )
-            if kind is Kind.OUTSIDE:
+            if kind in (Kind.OUTSIDE, Kind.SYSTEM_FILE):
                 return _identity_and_times(path)
             if dependency.is_python_source:  # The memo keeps the source under this digest.
                 return self._of_file(name)
@@ -133,6 +135,13 @@ def with_hiding_modules(dependencies: Collection[Dependency]) -> list[Dependency
             *(Dependency(Kind.HIDING_MODULES, each.name) for each in dependencies if each.is_python_source),
         }
     )
+
+
+def _of_variables(name: str, variables: Mapping[str, str]) -> str:
+    names = [name]
+    if name.endswith("*"):
+        names = [each for each in variables.keys() - _SET_BY_ACTIVATION if each.startswith(name[:-1])]
+    return sha256(repr([(each, variables.get(each)) for each in sorted(names)]))
 
 
 def _mode_of(path: Path) -> str:

@@ -68,6 +68,19 @@ def is_importing_a_package() -> bool:
     return any(code.co_name == "<module>" and code.co_filename.endswith("/__init__.py") for code in codes)
 
 
+def package_being_imported(places: Places) -> str:
+    """The installed one whose import is running this, with no code of the project in between. Empty if none is."""
+    for frame in frames():
+        file = frame.f_code.co_filename
+        if is_pythons_or_ours(file) or file.startswith("<"):
+            continue
+        if places.in_repository(file):
+            break
+        if frame.f_code.co_name == "<module>":
+            return str(frame.f_globals.get("__name__")).partition(".")[0]
+    return ""
+
+
 def sees_size_and_mode() -> bool:
     """Whether the result of this `stat` leaves the standard library, where `exists` and its like keep it."""
     for frame in frames():

@@ -10,7 +10,8 @@ from baselinekit import environment
 STDLIB = os.path.dirname(os.__file__) + "/"
 BASELINEKIT = os.path.dirname(os.path.dirname(__file__)) + "/"
 _SYSTEM = ("/etc/", "/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/System/", "/Library/")
-_VOLATILE = ("/proc/", "/sys/", "/dev/", "/run/")
+# What lies here is the kernel's word of the moment, or another file for each process. Devices are no files anyway.
+_VOLATILE = ("/proc/", "/sys/", "/dev/fd/", "/dev/stdin/", "/dev/stdout/", "/dev/stderr/")
 
 
 def _as_prefixes(*folders: str) -> frozenset[str]:
@@ -76,7 +77,7 @@ class Places:
         return tree and (path[len(tree) :].rstrip("/") or ".")
 
     def is_system(self, path: str) -> bool:
-        """Whether the environment's fingerprint stands for this path, so that libraries may read it untraced."""
+        """Whether it belongs to the machine, as installed packages do, so that the code in it is not followed."""
         return self.is_never_traced(path) or (f"{path}/".startswith(_SYSTEM) and not self.tree_of(path))
 
     def is_never_traced(self, path: str) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 
-from baselinekit.model.dependencies import Dependency, Kind, looked_for_by_pytest
+from baselinekit.model.dependencies import ALL_VARIABLES, Dependency, Kind, looked_for_by_pytest
 from baselinekit.model.measurements import FilesRead
 from baselinekit.tracing import introspection
 from baselinekit.tracing.events import COUNTED, Event, read_events, rows
@@ -102,6 +102,9 @@ def _summed_up(events: Events, places: Places) -> FilesRead:
         Kind.CASE: events[Event.CASE_USED],
     }
     dependencies = {Dependency(Kind.VARIABLE, name) for name in events[Event.VARIABLE_READ]}
+    dependencies |= {Dependency(Kind.NAMES_OF_VARIABLES, "") for _ in events[Event.VARIABLES_LISTED]}
+    system_files = filter(os.path.isfile, events[Event.SYSTEM_FILE_OPENED])
+    dependencies |= {Dependency(Kind.SYSTEM_FILE, path) for path in system_files}
     dependencies |= {Dependency(Kind.GLOB, pattern) for pattern in events[Event.GLOB_DECLARED]}
     dependencies |= {Dependency(Kind.PYTEST, folder) for folder in pytest_folders}
     for name in filter(None, map(places.in_repository, events[Event.IMPORTED_FROM])):
@@ -112,7 +115,7 @@ def _summed_up(events: Events, places: Places) -> FilesRead:
     for path in events[Event.LINKS_FOLLOWED]:
         dependencies.update(_dependencies_on_links(path, places))
     if any(kind is Kind.FILE and _NATIVE_LIBRARY.search(name) for kind, name in dependencies):
-        dependencies.add(Dependency(Kind.VARIABLE, "*"))
+        dependencies.add(Dependency(Kind.VARIABLE, ALL_VARIABLES))
         if not events[Event.GLOB_DECLARED]:
             dependencies.add(Dependency(Kind.GLOB, NATIVE_SOURCES))
     strays = (_name_if_stray(kind, path, places) for kind, paths in paths_by_kind.items() for path in paths)
@@ -120,6 +123,7 @@ def _summed_up(events: Events, places: Places) -> FilesRead:
         frozenset(dependencies),
         is_complete=_saw_syscalls(events) or not events[Event.SUBPROCESS_STARTED],
         strays=frozenset(filter(None, strays)),
+        has_connected=bool(events[Event.CONNECTED]),
     )
 
 

@@ -189,6 +189,8 @@ def _note_call(process: Watched, thread: int, number: int, args: list[int]) -> N
         path, flags = _path_and_flags(thread, number, args)
         path = event_file.absolute(path)
         if process.places.is_system(path):
+            if flags is not None and not process.places.is_never_traced(path):
+                event_file.note(Event.SYSTEM_FILE_OPENED, path)
             return
         by_subprocess = not _is_own(process, thread)
         if flags is not None:

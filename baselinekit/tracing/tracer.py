@@ -17,30 +17,16 @@ from types import CodeType, FrameType
 from typing import Any
 
 from baselinekit.files import UNWATCHED
-from baselinekit.model.dependencies import PYTEST_CONFIGS
+from baselinekit.model.dependencies import ALL_VARIABLES, PYTEST_CONFIGS
 from baselinekit.tracing import callers, calls, syscalls
 from baselinekit.tracing.callers import Caller
 from baselinekit.tracing.events import Event, EventFile, kind_of_open
 from baselinekit.tracing.patching import Patches
 from baselinekit.tracing.places import Places
+from baselinekit.tracing.variables import VariablesRead
 
 MOST_SOURCES_READ_AS_DATA = 50
 """A package whose import reads more Python files as text is scanning itself, as transformers does."""
-# Libraries read these to find their caches and programs. They count only when the project reads them.
-_EVERYDAY_VARIABLES = (
-    "PATH",
-    "HOME",
-    "USER",
-    "LOGNAME",
-    "SHELL",
-    "TMPDIR",
-    "TEMP",
-    "TMP",
-    "VIRTUAL_ENV",
-    "LANG",
-    "LC_",
-    "XDG_",
-)
 
 _running: "Tracer | None" = None
 _paused = threading.local()
@@ -67,6 +53,7 @@ class Tracer:
         self._import_path: list[str] = []
         self._calls: calls.Calls | None = None
         self._has_started_subprocess = False
+        self._variables = VariablesRead(places, self.note)
         self._compiled_texts: set[bytes] = set()
         self._has_executed_text = False
         self._imported_copies: list[bytes] = []
@@ -109,9 +96,9 @@ class Tracer:
             self._patches,
             type(os.environ),
             "__getitem__",
-            lambda _, name: self._on_variable(os.fsdecode(name)),
+            lambda _, name: self._variables.on_read(os.fsdecode(name)),
         )
-        observe(self._patches, type(os.environ), "__iter__", lambda _: self._on_variable("*"))
+        observe(self._patches, type(os.environ), "__iter__", lambda _: self._variables.on_listing())
         # TorchScript, Triton and their like read a function's source and never call it.
         observe(self._patches, inspect, "findsource", self._on_source_lookup)
         observe(self._patches, linecache, "getlines", self._on_lines_lookup)
@@ -135,6 +122,7 @@ class Tracer:
             "os.system": lambda command: self._on_subprocess(os.fsdecode(command).split()),
             "tempfile.mkstemp": self._on_temporary_path,
             "tempfile.mkdtemp": self._on_temporary_path,
+            "socket.connect": self._on_connect,
             "os.fork": lambda: self.note(Event.CALLS_HIDDEN),
         }
         if not calls.SEES_THREADS:  # Then the calls are seen by a profiler, which another one displaces.
@@ -251,6 +239,8 @@ class Tracer:
             path = self._absolute(os.fsdecode(name))
             if not (self.places.is_never_traced if event is Event.PROBED else self.places.is_system)(path):
                 self.note(event, path)
+            elif event is Event.READ and not self.places.is_never_traced(path):
+                self.note(Event.SYSTEM_FILE_OPENED, path)
 
     def note_import(self, path: str, source: bytes, *, is_rewritten: bool) -> None:
         self.note(Event.SOURCE_USED if is_rewritten else Event.IMPORTED, path)
@@ -303,6 +293,7 @@ class Tracer:
         if self.places.is_never_traced(path) or path.endswith(".pyc"):
             return
         if self.places.is_system(path) and self.caller() is not Caller.PROJECT:
+            self.note(Event.SYSTEM_FILE_OPENED, path)
             return
         # A link outside the repository may be gone by the time the event file is read.
         if not self.places.in_repository(path) and self.places.in_repository(os.path.realpath(path)):
@@ -370,6 +361,10 @@ class Tracer:
         if self.caller() is Caller.PROJECT:
             self.temporary_paths.append(os.fsdecode(path))
 
+    def _on_connect(self, _: object, address: object) -> None:
+        if isinstance(address, tuple):  # The others are local, as those of multiprocessing are.
+            self.note(Event.CONNECTED)
+
     def _on_profiler(self) -> None:
         if self._calls and not self._calls.is_switching:
             self.note(Event.CALLS_HIDDEN)
@@ -406,11 +401,6 @@ class Tracer:
         else:
             self.note_path(Event.SOURCE_USED, inspect.getfile(thing))
 
-    def _on_variable(self, name: str) -> None:
-        is_everyday = name == "*" or name.startswith(_EVERYDAY_VARIABLES)
-        if not is_everyday or self.caller() is Caller.PROJECT:
-            self.note(Event.VARIABLE_READ, name)
-
     def _on_compile(self, source: object, _: object) -> None:
         if isinstance(source, bytes):
             self._compiled_texts.add(source)
@@ -425,7 +415,7 @@ class Tracer:
     def _on_subprocess(self, words: Any) -> None:
         self._has_started_subprocess = True
         self.note(Event.SUBPROCESS_STARTED)
-        self.note(Event.VARIABLE_READ, "*")
+        self.note(Event.VARIABLE_READ, ALL_VARIABLES)
         for word in [words] if isinstance(words, (str, bytes)) else words:
             self.note_path(Event.NAMED_IN_COMMAND, word)
 

@@ -1,4 +1,6 @@
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -183,3 +185,57 @@ def test_a_helper_that_torch_compile_inlines_is_not_missed(empty):
 def test_which_functions_an_edit_is_confined_to(old, new, edited):
     found = edited_functions(old.encode(), new.encode())
     assert (found if found is None else [function.name for function in found]) == edited
+
+
+def with_library(repo, tmp_path, source, body):
+    """Records a key `c` that uses an installed module, and returns the variables under which it is installed."""
+    packages = {
+        "settings_library.py": source,
+        "settings_library-1.dist-info/RECORD": "settings_library.py,,\n",
+    }
+    repo.write({f"../packages/{name}": text for name, text in packages.items()})
+    repo.env["PYTHONPATH"] = str(tmp_path / "packages")
+    repo.fixture("c", body, imports="import settings_library").kit("record")
+    assert repo.ran("check") == set()
+
+
+@pytest.mark.parametrize("name", ["TEMPERATURE", "PATH_LENGTH", "USERS", "LANGEVIN_STEP", "XDG_GAIN", "TMP"])
+def test_a_variable_that_a_library_read_counts_whatever_its_name(repo, tmp_path, name):
+    source = "import os\ndef get(name):\n    return os.environ.get(name, '1')\n"
+    with_library(repo, tmp_path, source, f"return float(settings_library.get({name!r}))")
+    assert repo.verdicts("check", env={name: "2"}, code=1) == {C: "changed"}
+
+
+@pytest.mark.parametrize("copy", ["dict(os.environ)", "os.environ.copy()", "dict(os.environ.items())"])
+def test_a_library_that_copies_the_variables_for_the_project_may_read_a_new_one(repo, tmp_path, copy):
+    source = f"import os\ndef get(name):\n    return {copy}.get(name, '1')\n"
+    with_library(repo, tmp_path, source, "return float(settings_library.get('GAIN'))")
+    assert repo.verdicts("check", env={"GAIN": "2"}, code=1) == {C: "changed"}
+
+
+def test_a_library_that_goes_through_the_variables_on_import_reads_only_its_own(repo, tmp_path):
+    repo.env["WINDOW_ID"] = "1"
+    source = "import os\nGAIN = dict(os.environ).get('SETTINGS_LIBRARY_GAIN', '1')\n"
+    with_library(repo, tmp_path, source, "return float(settings_library.GAIN)")
+    assert repo.ran("check", env={"WINDOW_ID": "2", "NEW": "1"}) == set()
+    assert repo.verdicts("check", env={"SETTINGS_LIBRARY_GAIN": "2"}, code=1) == {C: "changed"}
+
+
+def test_a_project_that_lists_the_variables_depends_on_their_names_alone(repo):
+    repo.env["WINDOW_ID"] = "1"
+    repo.fixture("c", "return sum(name.startswith('EXPERT_') for name in os.environ)").kit("record")
+    assert repo.ran("check", env={"WINDOW_ID": "2"}) == set()
+    assert repo.verdicts("check", env={"EXPERT_1": "on"}, code=1) == {C: "changed"}
+
+
+@pytest.mark.parametrize("folder", ["/dev/shm", "/run", "/usr/local/share"])
+@pytest.mark.parametrize("read", ["float(open({!r}).read())", "np.loadtxt({!r})"])
+def test_a_file_counts_wherever_it_lies(repo, folder, read):
+    if not os.access(folder, os.W_OK):
+        pytest.skip(f"cannot write to {folder}")
+    with tempfile.NamedTemporaryFile("w", dir=folder) as file:
+        print("1", file=file, flush=True)
+        repo.fixture("c", "return " + read.format(file.name)).kit("record")
+        assert repo.ran("check") == set()
+        Path(file.name).write_text("2")
+        assert repo.verdicts("check", code=1) == {C: "changed"}
