@@ -22,6 +22,7 @@ class Checkout:
         caches: Caches,
         config: Config,
         other_worktrees: tuple[Path, ...] = (),
+        is_offline: bool = False,
     ) -> None:
         self.root = root
         """Stands for the repository's root."""
@@ -31,6 +32,8 @@ class Checkout:
         """The root of the user's working tree, which differs from `root` in a snapshot."""
         self.other_worktrees = other_worktrees
         """Those of the same clone, which an editable install may point into."""
+        self.is_offline = is_offline
+        """Whether its keys are kept from downloading what this copy lacks."""
         self.caches = caches
         self.config = config
         self._python_files: dict[Path, list[str]] = {}
@@ -52,6 +55,19 @@ class Checkout:
             caches=self.caches,
             config=config,
             other_worktrees=self.other_worktrees,
+            is_offline=self.is_offline,
+        )
+
+    def copied_to(self, root: Path, *, is_offline: bool = False) -> "Checkout":
+        """The copy has caches of its own, beside it."""
+        return Checkout(
+            root,
+            prefix=self.prefix,
+            worktree=self.worktree,
+            caches=Caches(root.parent),
+            config=self.config,
+            other_worktrees=self.other_worktrees,
+            is_offline=is_offline,
         )
 
     def from_project(self, path_in_project: str) -> str:

@@ -20,6 +20,8 @@ class Caches:
         """The project's modules, compiled."""
         self.imports = folder / "preloads.json"
         """The installed modules that keys were seen to import."""
+        self.ignored_files = folder / "ignored-files.json"
+        """Which of them keys were seen to make, and which they could not."""
         self.daemon_wanted = folder / "daemon"
         """Exists once `init` has run, and holds text once the user has been told of the daemon."""
         self.python = folder / "python"

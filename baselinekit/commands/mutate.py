@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from baselinekit.checkout import Checkout
 from baselinekit.files import sha256
 from baselinekit.model.choice import Choice, Touched
 from baselinekit.model.keys import Key
@@ -22,7 +21,6 @@ from baselinekit.pipeline.run import run
 from baselinekit.pipeline.session import RunnerOptions, Session
 from baselinekit.pipeline.snapshots import OnDisk
 from baselinekit.runners.local import LocalRunner
-from baselinekit.state import Caches
 from baselinekit.store.view import Store
 
 # An edit counts as a hang after LEAST_TIMEOUT seconds, plus MOST_SLOWDOWN times the slowest unedited run.
@@ -164,14 +162,8 @@ class _Trials:
 
     def _measurer(self, root: Path, timeout: float = float("inf")) -> RunnerMeasurer:
         """The runner then measures this copy. No process is shared between two, since their roots differ."""
-        checkout = Checkout(
-            root,
-            prefix=self._checkout.prefix,
-            worktree=self._checkout.worktree,
-            other_worktrees=self._checkout.other_worktrees,
-            caches=Caches(root.parent),
-            config=self._checkout.config._replace(timeout=min(timeout, self._checkout.config.timeout)),
-        )
+        config = self._checkout.config._replace(timeout=min(timeout, self._checkout.config.timeout))
+        checkout = self._checkout.with_config(config).copied_to(root)
         self._runner.move_to(checkout)
         measurer = RunnerMeasurer(self._session, memo=MemoUse.IGNORE, on_disk=OnDisk(checkout))
         measurer.runner, measurer.progress = self._runner, RunnerOptions().progress

@@ -1,6 +1,7 @@
 """Storing measurements as baselines."""
 
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -59,7 +60,7 @@ def record(
             measurer = RunnerMeasurer(session, tree, memo=MemoUse.REFRESH)
             choice = choice._replace(retries_tests=True)
         choice = choice._replace(is_recording=True, in_current_edition=options.force, excepted=excepted)
-        return _record(measurer, choice, options, store, stage_fixture_files=not staged, review=review)
+        return _record(measurer, choice, options, store, review=review)
 
 
 def record_from_bundles(
@@ -72,7 +73,7 @@ def record_from_bundles(
         store = _writable_store(project)
         measurer = BundleMeasurer(session, paths, choice, of_commit=of_commit)
         keys = measurer.keys | fixture_edits.old_keys_in_bundles(measurer, measurer.keys)
-        outcome = _record(measurer, choice._replace(keys=keys), options, store, stage_fixture_files=False)
+        outcome = _record(measurer, choice._replace(keys=keys), options, store)
         if not outcome.lacks_reason:
             notes.note_bundled_results(project, measurer.digests, outcome.results)
         return outcome
@@ -96,7 +97,6 @@ def _record(
     options: RecordOptions,
     store: Store,
     *,
-    stage_fixture_files: bool,
     review: Review | None = None,
 ) -> Outcome:
     project = store.project
@@ -116,13 +116,14 @@ def _record(
         return replace(outcome, groups=groups, accepts_changes=False)  # So that the report shows the tensors.
 
     objects = _Objects(measurer, store, proposal)
-    fixture_files = _files_to_stage(done, proposal, parents[0]) if stage_fixture_files else set()
+    untracked = _untracked_files_of(done, project)
     object_paths = writing.write_objects(project, objects.to_write, objects.read)
     writing.write_and_stage(
         project,
         footprints={**cleaning.footprints_to_rewrite(store), **proposal.footprints},
         refs={**cleaning.refs_to_rewrite(store), **proposal.refs},
-        also_stage=[*fixture_files, *object_paths],
+        also_stage=object_paths,
+        leave_unstaged=untracked,
         also_delete=cleaning.objects_to_delete(store, proposal.refs),
         code_tree=store.code_tree,
         afresh=options.prune,
@@ -130,11 +131,13 @@ def _record(
 
     # A bundle brings no tests to collect.
     tests = accounts.after_record(project, measurer, done) if isinstance(measurer, RunnerMeasurer) else None
-    remaining = [problem for problem in done.problems if problem.path not in fixture_files]
+    files = sorted({file for each in untracked.values() for file in each})
+    remaining = [problem for problem in done.problems if problem.path not in files]
     outcome = problems.conclude(Purpose.RECORD, proposal.results, [*remaining, *objects.lost])
     return replace(
         outcome,
-        headline=_headline(outcome, proposal) + _weight(project, proposal),
+        headline=_headline(outcome, proposal, untracked) + _weight(project, proposal),
+        advice=(_advice_to_add(project, files),) if files else (),
         tests=tests,
         warnings=(*proposal.warnings, *objects.warnings, *outcome.warnings, *upkeep.advice(project)),
     )
@@ -173,7 +176,7 @@ def _touched_or_unrecorded(measurer: Measurer, store: Store) -> Touched:
     fixtures = set(filter(None, (project.fixture_stored_at(change.path) for change in staged)))
     fixtures |= {key.fixture for key in refs.damaged} | footprints.damaged.keys()
     fixtures |= {key.fixture for key, ref in refs.items() if ref.sha256 and key.fixture not in footprints}
-    fixtures |= {key.fixture for key in cleaning.keys_with_unchecked_text(store)}
+    fixtures |= {key.fixture for key in cleaning.keys_with_text(store)}
     for fixture, (declaration, _, left_out, _) in footprints.items():
         if any(
             not live(refs.get(key)) and key not in left_out and not measurer.why_not_here(key, declaration)
@@ -225,30 +228,39 @@ class _Objects:
             return self._store.object_from_anywhere(name)
 
 
-def _files_to_stage(done: Run, proposal: Proposal, head: Store) -> set[str]:
-    """A baseline is no use in a commit without the fixture that gave it."""
-    fixtures = {
-        result.key.fixture for result in proposal.results if result.verdict.moves_ref and not result.held
+def _untracked_files_of(done: Run, project: Project) -> dict[str, list[str]]:
+    """For each fixture that git does not track yet, those of its files. It may be a scratch that is never added."""
+    untracked = set(project.git.untracked())
+    footprints = {**done.plan.known.footprints, **done.plan.discovery.declared}
+    found = {
+        name: sorted(untracked.intersection(each.declaration.own_files)) for name, each in footprints.items()
     }
-    fixtures |= proposal.footprints.keys() - head.footprints.keys()
-    declared = done.plan.discovery.declared
-    return {
-        file for fixture in fixtures & declared.keys() for file in declared[fixture].declaration.own_files
-    }
+    return {fixture: files for fixture, files in found.items() if files}
 
 
-def _headline(outcome: Outcome, proposal: Proposal) -> str:
+def _advice_to_add(project: Project, files: Sequence[str]) -> str:
+    paths = [project.from_here(file) for file in files]
+    return (
+        f"git does not track {first_few(paths)}, so those baselines are not staged. "
+        f"To commit them: git add {shlex.join(paths)} && baselinekit record"
+    )
+
+
+def _headline(outcome: Outcome, proposal: Proposal, unstaged: Collection[str]) -> str:
     if not outcome.results and not outcome.problems:
         return "No uncommitted change touches a key. `baselinekit record --all` measures them all"
-    moved = sum(
-        result.verdict.moves_ref and not (result.held or result.renamed_to) for result in outcome.results
-    )
+    moved = [
+        each for each in outcome.results if each.verdict.moves_ref and not (each.held or each.renamed_to)
+    ]
     counts = [
         counted(count, what)
-        for count, what in ((moved, "baseline"), (proposal.shadows_added, "shadow"))
+        for count, what in ((len(moved), "baseline"), (proposal.shadows_added, "shadow"))
         if count
     ]
-    return f"{' and '.join(counts)} recorded and staged" if counts else ""
+    if not counts:
+        return ""
+    are_staged = not any(each.key.fixture in unstaged for each in moved)
+    return f"{' and '.join(counts)} recorded{' and staged' if are_staged else ''}"
 
 
 def _weight(project: Project, proposal: Proposal) -> str:

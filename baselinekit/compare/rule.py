@@ -1,7 +1,6 @@
 """Comparing two sets of outputs, each tensor within its limit."""
 
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -14,11 +13,10 @@ from baselinekit.compare.dtypes import DTYPES
 from baselinekit.compare.limits import Limit, limits
 from baselinekit.compare.pairing import pair
 from baselinekit.compare.tensors import Floats, Outputs, Sketch, Tensor, kinds
-from baselinekit.model.comparison import Comparison, Drift
+from baselinekit.model.checks import is_check
+from baselinekit.model.comparison import OTHER_TEXT, Comparison, Drift, excerpt, first_difference, was_and_is
 from baselinekit.model.shadows import JudgedBy
 from baselinekit.model.tolerance import Terms, covers, is_stated, tolerance_for
-
-SHOWN_CHARACTERS = 40
 
 
 def compare(baseline: Outputs, new: Outputs, terms: Terms) -> Comparison:
@@ -99,7 +97,7 @@ def compare_tensors(name: str, old: Tensor | None, new: Tensor | None, limit: Li
         return Drift(name, passed=False, moved=True, note=note)
 
     if old is None or limit is None:
-        return other("is added", _excerpt(new.text, 0) if new and new.dtype == "string" else "")
+        return other("is added", excerpt(new.text, 0) if new and new.dtype == "string" else "")
     if new is None:
         return other("is missing")
     if old.describe() != new.describe():
@@ -107,10 +105,11 @@ def compare_tensors(name: str, old: Tensor | None, new: Tensor | None, limit: Li
     if old.dtype == "string":
         if np.array_equal(old.raw, new.raw):
             return Drift(name)
-        first = len(os.path.commonprefix([old.text, new.text]))  # noqa: RUF071 (these are no paths)
+        if is_check(new.text):
+            return other(OTHER_TEXT)
         return other(
-            f"first differs at character {first}",
-            f"was {_excerpt(old.text, first)}, is {_excerpt(new.text, first)}",
+            f"first differs at character {first_difference(old.text, new.text)}",
+            was_and_is(old.text, new.text),
         )
     with np.errstate(all="ignore"):
         drift = (_sketches if old.sketch or new.sketch else _elements)(name, old, new, limit)
@@ -135,12 +134,6 @@ def _first_other_token(old: Tensor, new: Tensor) -> str:
         return ""
     at = tuple(map(int, np.unravel_index(differs.argmax(), differs.shape)))
     return f", and first differs at {list(at)}: was {before[at]}, is {after[at]}"
-
-
-def _excerpt(text: str, first_difference: int) -> str:
-    start = max(0, first_difference - SHOWN_CHARACTERS // 2) if len(text) > SHOWN_CHARACTERS else 0
-    end = max(start, first_difference) + SHOWN_CHARACTERS
-    return f"{'...' if start else ''}{text[start:end]!r}{'...' if end < len(text) else ''}"
 
 
 def _elements(name: str, old: Tensor, new: Tensor, limit: Limit) -> Drift:

@@ -1,10 +1,15 @@
 """What a comparison found. Needs no NumPy, so that results can be reported without it."""
 
 import math
+import os
 from dataclasses import dataclass, replace
 
 from baselinekit.model.shadows import Cause, JudgedBy
 from baselinekit.wording import counted
+
+SHOWN_CHARACTERS = 40
+OTHER_TEXT = "has other text"
+"""The note for an output of which only checks are there to compare."""
 
 
 @dataclass(frozen=True)
@@ -123,3 +128,18 @@ def transition(before: float, after: float) -> str:
     """Both values, with as many digits as it takes to tell them apart."""
     digits = next((n for n in range(4, 17) if f"{before:.{n}g}" != f"{after:.{n}g}"), 17)
     return f"{before:.{digits}g} -> {after:.{digits}g}"
+
+
+def first_difference(old: str, new: str) -> int:
+    return len(os.path.commonprefix([old, new]))  # noqa: RUF071 (these are no paths)
+
+
+def was_and_is(old: str, new: str) -> str:
+    first = first_difference(old, new)
+    return f"was {excerpt(old, first)}, is {excerpt(new, first)}"
+
+
+def excerpt(text: str, around: int) -> str:
+    start = max(0, around - SHOWN_CHARACTERS // 2) if len(text) > SHOWN_CHARACTERS else 0
+    end = max(start, around) + SHOWN_CHARACTERS
+    return f"{'...' if start else ''}{text[start:end]!r}{'...' if end < len(text) else ''}"

@@ -61,6 +61,10 @@ PYTEST_CONFIGS = (
 )
 
 
+def is_native_library(path: str) -> bool:
+    return path.endswith((".so", ".dylib")) or ".so." in path
+
+
 def looked_for_by_pytest(folder: str, names: Iterable[str] = PYTEST_MODULES + PYTEST_CONFIGS) -> list[str]:
     return [name if folder == "." else f"{folder}/{name}" for name in names]
 

@@ -49,6 +49,8 @@ class Unmeasured:
     """As only the key's own process could tell."""
     has_nothing_to_keep: bool = False
     """Such a test has no key."""
+    is_due_to_the_change: bool = False
+    """Whether the code that its baseline is of does run here."""
     warnings: tuple[str, ...] = ()
     """About what such a test gave, and could not be kept."""
 

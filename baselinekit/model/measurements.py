@@ -16,7 +16,9 @@ from baselinekit.model.tolerance import Tolerances
 KEPT_FIELD = "kept"
 """In the provenance of a key whose outputs nobody has chosen."""
 DROPPED_FIELD = "dropped"
-"""In that of an unedited test: the outputs that are not kept because they are private or do not repeat."""
+"""In that of an unedited test whose object is not as its process wrote it: the outputs that are not kept at all."""
+HIDDEN_KEYS_FIELD = "hidden_keys"
+"""In that of an unedited test whose outputs are named by the checks of dicts' keys."""
 LAYERS_FIELD = "layers"
 """In that of a key whose `layers` all come from `capture`, and are not its own outputs of that name."""
 RANKS_FIELD = "ranks"
@@ -63,7 +65,11 @@ class MeasureJob:
     expected_sources: frozenset[str] = frozenset()
     edition: int = CURRENT
     dropped: tuple[str, ...] = ()
-    """The outputs that its baseline lacks because they were private or did not repeat where it was recorded."""
+    """The outputs that its baseline lacks, such as those that did not repeat where it was recorded."""
+    hides_keys: bool | None = None
+    """Whether the keys of dicts are to name no output. With None, that is so if it reads anything private."""
+    is_screened: bool = field(default=False, compare=False)
+    """Whether the object that it expects is not one that a process writes, so that only the command can tell."""
     instruments: tuple[Instrument, ...] = ()
     log_file: str = ""
     """Where `Instrument.OPERATIONS` leaves its log."""
@@ -81,9 +87,18 @@ class MeasureJob:
     def expecting(self, name: str) -> "MeasureJob":
         return replace(self, expected="" if self.runs_alone else name)
 
+    def following(self, first: "Measured") -> "MeasureJob":
+        """For another run whose outputs are to go by the same names."""
+        return replace(
+            self,
+            dropped=first.dropped,
+            hides_keys=HIDDEN_KEYS_FIELD in first.provenance,
+            is_screened=DROPPED_FIELD in first.provenance,
+        )
+
     def has_moved(self, answer: "Answer") -> bool:
-        """Whether a real run has plainly given other bits than its baseline. Dropped outputs would hide that."""
-        is_plain = bool(self.expected) and not (self.instruments or self.dropped)
+        """Whether a real run has plainly given other bits than its baseline."""
+        is_plain = bool(self.expected) and not (self.instruments or self.is_screened)
         return is_plain and isinstance(answer, Measured) and self.expected != answer.sha256
 
     def expects(self, answer: "Answer") -> bool:
@@ -132,6 +147,10 @@ class FilesRead:
     """False if a subprocess may have read more."""
     strays: frozenset[str] = frozenset()
     """Paths that it reached in a working tree that was not being measured, where they are not as in the checkout."""
+    made: frozenset[str] = frozenset()
+    """The files that it wrote in the repository, by their names there."""
+    caches_outside: frozenset[str] = frozenset()
+    """The files elsewhere that the project looked for and then wrote."""
     has_connected: bool = False
     """To a server, from which it may have read anything."""
     of_company: frozenset[Dependency] = frozenset()
@@ -155,6 +174,8 @@ class FilesRead:
             functions={file: lines for file, lines in self.functions.items() if file in earlier.functions},
             is_complete=self.is_complete and earlier.is_complete,
             strays=self.strays,
+            made=self.made,
+            caches_outside=self.caches_outside,
             has_connected=self.has_connected or earlier.has_connected,
             of_company=(earlier.dependencies | earlier.of_company) - self.dependencies,
         )
@@ -193,7 +214,15 @@ class Measured:
     """Whether it is a test of which the second edition would keep nothing."""
     unguarded: tuple[str, ...] = ()
     """What it would keep in the current edition, and does not in this one."""
+    dict_keys: tuple[str, ...] = ()
+    """Those that name outputs of an unedited test."""
+    texts: Mapping[str, str] = field(default_factory=dict)
+    """Those of an unedited test, whose object has only their checks. They are for the terminal alone."""
+    has_read_private: bool = False
+    """Whether it is an unedited test that read something which no other clone has."""
     warnings: tuple[str, ...] = ()
+    of_old_code: "Measured | None" = None
+    """What the code that its baseline is of gives here. It is asked only where that could excuse a difference."""
     repeated: bool = False
     """Whether a second run, from a fresh parent, agreed."""
     had_company: bool = False

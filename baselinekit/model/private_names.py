@@ -1,15 +1,9 @@
-"""How a ref names an output that was dropped, when the name itself is what is private."""
+"""Version 0.2.0 dropped an output whose name held a secret, and its refs list that name with a part hidden."""
 
 import re
 from collections.abc import Iterable
 
 HIDDEN = "(private)"
-
-
-def hiding(secret: str, name: str) -> str:
-    """Hides everything from the dotted part in which the secret begins."""
-    start, dot, _ = name[: name.index(secret)].rpartition(".")
-    return start + dot + HIDDEN
 
 
 def is_among(name: str, dropped: Iterable[str]) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from baselinekit.model.accounts import Account
-from baselinekit.model.comparison import Comparison
+from baselinekit.model.comparison import OTHER_TEXT, Comparison
 from baselinekit.model.keys import Key
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.shadows import Cause, JudgedBy
@@ -14,6 +14,7 @@ from baselinekit.model.verdict import Verdict
 MOST_GROUPS = 6
 """That a terminal shows."""
 TEST_CHANGED = "the test changed"
+ONLY_CHECKS = "Keep only checks of the text"
 ONLY_RENAMED = "only the name changed"
 
 
@@ -52,8 +53,10 @@ class Result:
     """Why its failure is known and stops nothing."""
     recorded_as: Verdict | None = None
     """What the commit does to its baseline, which the key then matches."""
-    only_drops_private_text: bool = False
-    """Whether that is all that tells it from its baseline, so that `record` needs no reason."""
+    has_lost_evidence: bool = False
+    """Whether it fails only because it lacks a shadow that its baseline has."""
+    holds_text: bool = False
+    """Whether its baseline has text of an unedited test in it, which `record` replaces with checks."""
     renamed_from: Key | None = None
     """The key whose baseline it was held against, in place of its own."""
     renamed_to: Key | None = None
@@ -105,6 +108,12 @@ class Result:
     @property
     def fails_by_shadow_alone(self) -> bool:
         return self.failed and self.compared is not None and self.compared[0] != self.sha256
+
+    @property
+    def may_be_the_machines_fault(self) -> bool:
+        """Whether it fails in a way that the old code could show to be no change."""
+        drifts = self.comparison.in_public().tensors if self.comparison else ()
+        return self.failed and (self.has_lost_evidence or any(drift.note == OTHER_TEXT for drift in drifts))
 
     @property
     def differs(self) -> bool:

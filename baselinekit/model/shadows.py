@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 READ_OUT = "(read out)"
@@ -133,6 +133,11 @@ class Precision:
     """For a key of another device: whether its shadow came out otherwise on the CPU, or could not run there."""
     functions: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
     """Which run each `dtype kind` of 16 bits. A ref does not keep them."""
+
+    def renamed(self, names: Mapping[str, str]) -> "Precision":
+        """For the outputs that have one of these new names. The others are left out."""
+        errors = self.errors and {names[name]: error for name, error in self.errors.items() if name in names}
+        return replace(self, errors=errors)
 
     @property
     def is_complete(self) -> bool:

@@ -12,10 +12,11 @@ from baselinekit.model.failures import Unmeasured
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Measured, Measurement
 from baselinekit.model.refs import Ref, RefChange, live, verdict_between
-from baselinekit.model.results import TEST_CHANGED, Result
+from baselinekit.model.results import ONLY_CHECKS, TEST_CHANGED, Result
 from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline.fixture_edits import NO_EDITS, FixtureEdits, as_moved_by_its_test
 from baselinekit.pipeline.judge import Objects, has_other_shadow, judge_key
+from baselinekit.pipeline.lost_evidence import has_lost_shadow
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,6 +125,9 @@ def _decide(key: Key, measurement: Measurement, refs: KeyRefs, objects: Objects,
     if force:
         result = replace(result, verdict=Verdict.CHANGED, reason=None)
         return Decision(Action.WRITE_NEW, result, baseline, replaces=baseline)
+    if result.holds_text:
+        result = replace(result, verdict=Verdict.CHANGED, reason=None, own_reason=ONLY_CHECKS)
+        return Decision(Action.WRITE_NEW, result, replaces=baseline)
     # An earlier `record` may have given it a shadow.
     is_as_good = not verdict_between(baseline, refs.in_worktree).moves_ref and not _lost_objects(
         refs.in_worktree, objects
@@ -198,10 +202,12 @@ def _still_holds(
     if ref is None or ref.tolerance != measured.tolerance:
         return False
     if ref.sha256 == measured.sha256:
-        if has_other_shadow(measured, ref) and judge_key(pending.key, measured, ref, objects).failed:
+        may_differ = has_other_shadow(measured, ref) or has_lost_shadow(ref, measured)
+        if may_differ and judge_key(pending.key, measured, ref, objects).failed:
             return False
         # `force` asks for a ref of this run. One that was recorded here with these bits is just that.
         return not force or (pending.is_recorded and ref.environment == measured.environment)
     if force or against_committed.sha256 == measured.sha256:
         return False  # These very bits are wanted, or the code is back as it was committed.
-    return judge_key(pending.key, measured, ref, objects).verdict is Verdict.UNCHANGED
+    result = judge_key(pending.key, measured, ref, objects)
+    return result.verdict is Verdict.UNCHANGED and not result.holds_text

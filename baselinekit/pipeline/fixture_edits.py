@@ -6,6 +6,7 @@ from functools import cached_property
 
 from baselinekit import encoding
 from baselinekit.errors import BaselineError
+from baselinekit.model.failures import Unmeasured
 from baselinekit.model.keys import Key, check_key
 from baselinekit.model.measurements import Measured, MeasureJob, Measurement
 from baselinekit.model.refs import Ref
@@ -48,6 +49,8 @@ class FixtureEdits:
     moved_by_code: Mapping[Key, Result] = field(default_factory=dict)
     """How each old fixture fails on the new code, by its old key."""
     moved_by_both: Collection[Key] = ()
+    skipped: Mapping[Key, Unmeasured] = field(default_factory=dict)
+    """The keys that count as removed because the change keeps them from running."""
 
     @cached_property
     def _new_keys(self) -> dict[Key, Key]:
@@ -100,6 +103,9 @@ class FixtureEdits:
         if new := self._new_keys.get(result.key):
             words = f"renamed to {_name(new, beside=result.key)}"
             return replace(result, renamed_to=new, detail=words, own_reason=words)
+        if skip := self.skipped.get(result.key):
+            words = "the change keeps it from running: "
+            return replace(result, detail=words + skip.why, public_detail=words + skip.in_public)
         if on_new_code := self.moved_by_code.get(result.key):
             return replace(
                 result,

@@ -13,11 +13,20 @@ from baselinekit.model.dependencies import Dependency
 from baselinekit.model.failures import Failed
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import FilesRead, Imported, ImportJob, Measured, MeasureJob, Measurement
+from baselinekit.model.measurements import (
+    KEPT_FIELD,
+    FilesRead,
+    Imported,
+    ImportJob,
+    Measured,
+    MeasureJob,
+    Measurement,
+)
 from baselinekit.model.tolerance import Terms
 from baselinekit.pipeline.judge import Stored, compare_runs
 from baselinekit.pipeline.select import pinned_image
 from baselinekit.pipeline.session import Session
+from baselinekit.runners.screening import with_checks
 from baselinekit.selection import portable
 from baselinekit.store import bundles
 from baselinekit.store.bundles import Bundle
@@ -78,6 +87,8 @@ class BundleMeasurer:
             if measured and footprint:
                 self._refuse_wrong_image(key, measured, footprint.declaration, path)
                 measured = replace(measured, files_read=FilesRead(footprint.dependencies))
+                if KEPT_FIELD in measured.provenance:  # An earlier release left its text in.
+                    measured = with_checks(measured, self._session.objects_folder)
             if key not in self._measurements:
                 self._measurements[key], self._sources[key] = measured, path
             elif not self._agree(self._measurements[key], measured):

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from enum import Enum, auto
-from functools import cache, cached_property
+from functools import cached_property
+from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 from baselinekit import environment
@@ -26,13 +27,14 @@ from baselinekit.model.measurements import (
     is_widened,
 )
 from baselinekit.pipeline import faithful, suites
+from baselinekit.pipeline.disk_caches import DiskCaches
 from baselinekit.pipeline.observe import PathFacts
 from baselinekit.pipeline.select import pinned_image
 from baselinekit.pipeline.session import Session
 from baselinekit.pipeline.snapshots import OnDisk, put_on_disk, snapshot
-from baselinekit.runners import Runner, Start
+from baselinekit.runners import Runner, Start, screening
 from baselinekit.runners.local import variables_for
-from baselinekit.runners.screening import Screen
+from baselinekit.runners.private_sources import PrivateSources
 from baselinekit.selection.memo import Memo
 
 MemoJob = TypeVar("MemoJob", ImportJob, MeasureJob)
@@ -97,12 +99,19 @@ class RunnerMeasurer:
         return memo
 
     @cached_property
-    def _screen(self) -> Screen:
-        git, tree = self._session.project.git, INDEX if self.tree == WORKTREE else self.tree
-        paths = cache(lambda: PathFacts(tracked=git.entries(tree)))
-        return Screen(
-            self.checkout.root, self._session.objects_folder, lambda path: bool(paths().tracked_as(path))
+    def _paths(self) -> PathFacts:
+        return PathFacts(
+            tracked=self._session.project.git.entries(INDEX if self.tree == WORKTREE else self.tree)
         )
+
+    @cached_property
+    def _tracked_folders(self) -> set[str]:
+        folders = set(map(posixpath.dirname, self._paths.tracked))
+        return {str(each) for folder in folders for each in PurePosixPath(folder, "x").parents}
+
+    @cached_property
+    def _disk_caches(self) -> DiskCaches:
+        return DiskCaches(self._session, self.checkout)
 
     def why_absent(self, platform: str) -> str:
         settings = self.checkout.config.platform(platform)
@@ -140,7 +149,7 @@ class RunnerMeasurer:
 
     def measure_again(self, jobs: Sequence[MeasureJob]) -> Mapping[MeasureJob, Measurement]:
         label = "Shadowing" if any(map(is_widened, jobs)) else "Repeating"
-        return {job: self._screened(job, answer) for job, answer in self._run(jobs, label, Start.FRESH)}
+        return self._finished(dict(self._run(jobs, label, Start.FRESH)))
 
     def read_object(self, sha256: str) -> bytes:
         return self._session.read_object(sha256)
@@ -164,11 +173,36 @@ class RunnerMeasurer:
             answers[job] = answer
             if isinstance(answer, (Imported, Measured)):
                 self.remember(job, answer)
-        return {job: self._screened(job, answer) for job, answer in answers.items()}
+        return self._finished(answers)
+
+    def _finished(self, answers: Mapping[MemoJob, Any]) -> dict[MemoJob, Any]:
+        finished = {}
+        for job, answer in answers.items():
+            # Ray's nodes get no ignored file.
+            if isinstance(answer, (Imported, Measured)) and not self._session.options.uses_ray:
+                answer = self._disk_caches.without_caches(job, answer)
+            finished[job] = self._screened(job, answer)
+        self._disk_caches.clear_outside()
+        return finished
 
     def _screened(self, job: ImportJob | MeasureJob, answer: Any) -> Any:
-        screened = self._screen.screened(job, answer, variables_for(self.checkout.config, job))
-        return suites.with_private_ids_counted(screened, answer) if isinstance(answer, Imported) else screened
+        if not isinstance(answer, (Imported, Measured)):
+            return answer
+        project = self._session.project
+
+        def is_tracked(path: str) -> bool:
+            # The job's own file has to be committed along with its baselines.
+            return path == job.file or bool(self._paths.tracked_as(path)) or path in self._tracked_folders
+
+        variables = variables_for(self.checkout.config, job)
+        sources = PrivateSources(answer.files_read, variables, self.checkout.root, is_tracked)
+        screened = screening.without_private_names(
+            answer, sources, lambda key: project.ref_path(key) in self._paths.tracked
+        )
+        if isinstance(answer, Imported):
+            return suites.with_private_ids_counted(screened, answer)
+        assert isinstance(job, MeasureJob)
+        return screening.without_text(job, screened, self._session.objects_folder, project.git.head)
 
     def _run(self, jobs: Sequence[MemoJob], label: str, start: Start) -> Iterator[tuple[Any, Any]]:
         if not jobs:
@@ -177,6 +211,8 @@ class RunnerMeasurer:
         answers = self._answers(jobs, start)
         overtaken = []
         for job, answer in self.progress(answers, len(jobs), label):
+            if not self._session.options.uses_ray:
+                self._disk_caches.note(answer)
             if isinstance(answer, (Imported, Measured)) and self._is_overtaken(answer):
                 overtaken.append(job)
             elif isinstance(answer, Measured) and (why := self._why_unfaithful(answer)):
@@ -210,7 +246,7 @@ class RunnerMeasurer:
         return True
 
     def _is_expected(self, job: MeasureJob, measured: Measured) -> bool:
-        return job.expects(measured) or (bool(job.dropped) and job.expects(self._screened(job, measured)))
+        return job.expects(measured) or (job.is_screened and job.expects(self._screened(job, measured)))
 
     def _why_unfaithful(self, answer: Imported | Measured) -> str:
         return faithful.why_unfaithful(answer.files_read, self._on_disk, self._session.project)

@@ -7,19 +7,19 @@ from typing import NamedTuple
 from baselinekit import environment
 from baselinekit.errors import Damage
 from baselinekit.model import hub
-from baselinekit.model.comparison import Comparison
+from baselinekit.model.comparison import OTHER_TEXT, Comparison, excerpt, was_and_is
 from baselinekit.model.editions import Feature
 from baselinekit.model.failures import Failed, Unmeasured, why_no_outputs
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import DROPPED_FIELD, LAYERS_FIELD, Measured, Measurement
+from baselinekit.model.measurements import HIDDEN_KEYS_FIELD, KEPT_FIELD, LAYERS_FIELD, Measured, Measurement
 from baselinekit.model.private_names import is_among
 from baselinekit.model.refs import Ref, live
 from baselinekit.model.results import Result
 from baselinekit.model.shadows import Cause, JudgedBy, NoShadow, Shadow, WhyNoShadow
 from baselinekit.model.tolerance import Terms, describe_change, is_stated, tolerance_for
 from baselinekit.model.verdict import Verdict
-from baselinekit.store import headers
-from baselinekit.wording import first_few
+from baselinekit.pipeline.lost_evidence import what_is_lost
+from baselinekit.store import headers, texts
 
 
 class Objects(NamedTuple):
@@ -77,8 +77,8 @@ def judge_key(
     if ref is None or baseline is None:
         return _tuning_points_against_first(result, measurement, objects)
     try:
-        if private := _private_outputs_of(ref, measurement, objects):
-            return _against_private_baseline(result, measurement, ref, objects, private)
+        if KEPT_FIELD in measurement.provenance and KEPT_FIELD in ref.provenance:
+            return _against_baseline_of_test(result, measurement, ref, objects, describe_sketches)
         return _against_baseline(result, measurement, ref, objects, describe_sketches=describe_sketches)
     except Damage as damage:
         return replace(result, verdict=Verdict.ERROR, detail=str(damage))
@@ -97,32 +97,21 @@ def without_outputs(key: Key, measurement: Failed | Unmeasured, baseline: str | 
     return result
 
 
-def _private_outputs_of(ref: Ref, measured: Measured, objects: Objects) -> list[str]:
-    """Those that the baseline holds, and that this run has dropped."""
-    dropped = measured.provenance.get(DROPPED_FIELD)
-    if not dropped:
-        return []
-    before, now = (
-        headers.names(objects.stored(str(ref.sha256))),
-        headers.names(objects.measured(measured.sha256)),
-    )
-    return [name for name in before if name not in now and is_among(name, dropped)]
-
-
-def _against_private_baseline(
-    result: Result, measured: Measured, ref: Ref, objects: Objects, private: list[str]
+def _against_baseline_of_test(
+    result: Result, measured: Measured, ref: Ref, objects: Objects, describe_sketches: bool
 ) -> Result:
-    from baselinekit.store.objects import without
+    """An earlier release stored a test's text, so its objects are read as today's would be written."""
 
-    cleaned = objects._replace(stored=lambda name: without(objects.stored(name), private))
-    result = _against_baseline(result, measured, ref, cleaned, describe_sketches=False)
-    dropped = first_few(measured.provenance[DROPPED_FIELD])
-    detail = f"{dropped} holds private text, which is no longer kept"
-    # A baseline with that field was looked through when it was recorded, so the code or the machine has changed.
-    if result.verdict is not Verdict.UNCHANGED or DROPPED_FIELD in ref.provenance:
-        return replace(result, verdict=Verdict.CHANGED, reason=None, detail=result.detail or detail)
-    detail += " (baselinekit's upgrade is the cause, and `baselinekit record` takes it out of the store)"
-    return replace(result, verdict=Verdict.CHANGED, reason=None, detail=detail, only_drops_private_text=True)
+    def read(name: str) -> bytes:
+        data = objects.stored(name)
+        dropped = [output for output in headers.names(data) if is_among(output, measured.dropped)]
+        return texts.without_text(data, dropped=dropped)
+
+    result = _against_baseline(
+        result, measured, ref, objects._replace(stored=read), describe_sketches=describe_sketches
+    )
+    newly_hides_keys = HIDDEN_KEYS_FIELD in measured.provenance.keys() - ref.provenance.keys()
+    return replace(result, holds_text=newly_hides_keys or texts.has_text(objects.stored(str(ref.sha256))))
 
 
 def _against_baseline(
@@ -149,13 +138,36 @@ def _against_baseline(
             *hub.differences(ref.provenance, measured.provenance),
         ),
     )
-    if ref.tolerance != measured.tolerance or (result.comparison and not result.comparison.passed):
+    if result.comparison:
+        result = replace(result, comparison=_with_texts(result.comparison, measured))
+    has_changed = ref.tolerance != measured.tolerance or (result.comparison and not result.comparison.passed)
+    if not has_changed and (lost := what_is_lost(ref, measured, result.comparison, *objects)):
+        has_changed, result = True, replace(result, detail=lost, has_lost_evidence=True)
+    if has_changed:
         return _tuning_points_against_first(replace(result, verdict=Verdict.CHANGED), measured, objects)
     result = replace(result, verdict=Verdict.UNCHANGED, reason=ref.reason)
     if result.cause:  # The first point has been vouched for, and may be beyond the rule's bound.
         return _tuning_points_against_first(result, measured, objects)
     # Another tuning point is other code, and may round otherwise.
     return _tuning_points_against(stored, replace(terms, repeats_exactly=False), result, measured, objects)
+
+
+def _with_texts(comparison: Comparison, measured: Measured) -> Comparison:
+    """The store has only checks of a test's text, so the old text is that which the old code gives now."""
+    old = measured.of_old_code.texts if measured.of_old_code else {}
+    drifts = []
+    for drift in comparison.tensors:
+        if drift.note == OTHER_TEXT and drift.name in measured.texts:
+            before, now = old.get(drift.name), measured.texts[drift.name]
+            if (
+                before == now and measured.has_read_private
+            ):  # Such as a token, which each machine has its own of.
+                drift = replace(drift, passed=True, note=f"{OTHER_TEXT} here, also with the old code")
+            else:
+                quote = f"is {excerpt(now, 0)}" if before in (None, now) else was_and_is(str(before), now)
+                drift = replace(drift, note=f"{OTHER_TEXT}: {quote}", note_without_text=OTHER_TEXT)
+        drifts.append(drift)
+    return replace(comparison, tensors=tuple(drifts))
 
 
 def with_layers_of(terms: Terms, *provenances: Mapping[str, object]) -> Terms:

@@ -79,12 +79,16 @@ def repeat(
             unconfirmed[key] = first
     confirmed = dict(measurements)
     to_try_without = {}
-    jobs = [selection.jobs[key].expecting(first.sha256) for key, first in unconfirmed.items()]
+    jobs = [
+        selection.jobs[key].following(first).expecting(first.sha256) for key, first in unconfirmed.items()
+    ]
     for job, second in measurer.measure_again(jobs).items():
         key = job.key
         confirmed[key] = outcome = _confirm(unconfirmed[key], second, measurer)
         if isinstance(outcome, Measured) and isinstance(second, Measured):
-            measurer.remember(job, replace(outcome, shadow=None, no_shadow=second.no_shadow))
+            measurer.remember(
+                job, replace(outcome, shadow=None, no_shadow=second.no_shadow, of_old_code=None)
+            )
         elif may_drop and (names := _what_only_python_varies(unconfirmed[key], second, measurer)):
             to_try_without[key] = replace(job, dropped=(*job.dropped, *names), expected="")
         elif isinstance(second, Measured) and _may_round_at_random(unconfirmed[key]):

@@ -17,6 +17,7 @@ from baselinekit.pipeline.select import Selection, as_recorded
 from baselinekit.pipeline.shadows import Occasion, Shadower
 from baselinekit.pipeline.snapshots import differing_paths
 from baselinekit.project import Project
+from baselinekit.review import history
 
 _FOUND_BY_PYTEST = ("conftest.py", "__init__.py")
 
@@ -105,9 +106,7 @@ class OldFixtures:
 
     @cached_property
     def _last_commits(self) -> dict[str, str]:
-        """The one that last wrote each ref, by its path."""
-        commits = self._project.history.log(self._project.git.head, changing=[self._project.refs])
-        return {change.path: commit.id for commit in reversed(commits) for change in commit.changes}
+        return history.last_commits_of_refs(self._project)
 
     def _find_before_last_edit(self, since: str, files: tuple[str, ...]) -> tuple[str, ...]:
         """The commit before the last one that changed `files`, if an earlier one has changed them too."""

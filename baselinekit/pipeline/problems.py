@@ -165,8 +165,8 @@ def private_ids(discovery: Discovery) -> Iterator[Problem]:
         if footprint.declaration.has_private_ids:
             yield Problem(
                 ProblemKind.PRIVATE_TEXT,
-                f"some parameters of {fixture} get no baseline, because their ids hold the value of a variable or "
-                "text from a file that git does not track. Give them other names with parametrize's ids=.",
+                f"some parameters of {fixture} get no baseline, because their ids may come from a variable or "
+                "from a file that git does not track. Give them other names with parametrize's ids=.",
                 subject=fixture,
                 cause="private ids",
             )
@@ -179,8 +179,7 @@ def dropped_outputs(measurements: Mapping[Key, Measurement], refs: Mapping[Key, 
         if dropped and not (key in refs and refs[key].provenance.get(DROPPED_FIELD) == dropped):
             yield Problem.of_key(
                 ProblemKind.PRIVATE_TEXT,
-                f"{key}: dropped {first_few(dropped)}, whose text holds the value of a variable or comes from a "
-                "file that git does not track. If it is not private, keep it with baseline(...).",
+                f"{key}: dropped {first_few(dropped)}, whose text names the current commit.",
                 key,
             )
 

@@ -10,7 +10,7 @@ from baselinekit.model.keys import Key
 from baselinekit.model.measurements import KEPT_FIELD, Measured, Measurement
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.refs import Ref, RefChange, tombstone
-from baselinekit.model.results import Result
+from baselinekit.model.results import ONLY_CHECKS, Result
 from baselinekit.model.shadows import NoShadow, WhyNoShadow
 from baselinekit.model.verdict import Verdict
 from baselinekit.pipeline.decide import Action, Decision
@@ -59,7 +59,7 @@ def with_own_reasons(options: RecordOptions, decisions: Mapping[Key, Decision]) 
     """For the keys that need none from the user. Theirs is taken for these too if it can be meant for no other."""
     writing = (Action.WRITE_NEW, Action.WRITE_TOMBSTONE, Action.RENAME)
     results = [each.result for each in decisions.values() if each.result and each.action in writing]
-    reasons = {each.key: "Drop private text" for each in results if each.only_drops_private_text}
+    reasons = {each.key: ONLY_CHECKS for each in results if each.own_reason == ONLY_CHECKS}
     if not options.reason or any(result.needs_reason for result in results):
         reasons |= {each.key: each.own_reason for each in results if each.own_reason}
     return replace(options, reviewed={**reasons, **options.reviewed})

@@ -9,7 +9,7 @@ from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.accounts import NoBaseline
 from baselinekit.model.choice import Choice
 from baselinekit.model.dependencies import Dependency, Kind, looked_for_by_pytest
-from baselinekit.model.failures import Failed
+from baselinekit.model.failures import Failed, Unmeasured
 from baselinekit.model.footprints import Declaration, Footprint
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Measured, Measurement
@@ -23,8 +23,10 @@ from baselinekit.pipeline.discover import Discovery, Known, discover
 from baselinekit.pipeline.edit_finder import EditFinder
 from baselinekit.pipeline.fixture_edits import NO_EDITS, FixtureEdits
 from baselinekit.pipeline.judge import Objects, held, judge
+from baselinekit.pipeline.lost_evidence import has_lost_shadow
 from baselinekit.pipeline.measure import Measurer, measure, outputs_dropped_between, repeat
 from baselinekit.pipeline.observe import Observation, PathFacts, observe, traced_footprints
+from baselinekit.pipeline.old_code import OldCode
 from baselinekit.pipeline.propose import Proposal, RecordOptions
 from baselinekit.pipeline.select import Selection, select, why_not_in_hook
 from baselinekit.pipeline.shadows import Occasion, Shadower, unlike_siblings
@@ -110,6 +112,13 @@ def run(
     planned = plan(measurer, choice, store, parents)
     measurements: Mapping[Key, Measurement] = measure(planned.selection, measurer)
     refs = store.refs(planned.selection.keys)
+    old_code = OldCode(store.project, measurer, planned.selection.jobs)
+    measurements = old_code.with_skips_explained(measurements, planned.with_baselines)
+    skipped = {
+        key: each
+        for key, each in measurements.items()
+        if isinstance(each, Unmeasured) and each.is_due_to_the_change
+    }
     waiting = upgrading.waiting_tests(
         choice, measurements, planned.with_baselines, planned.selection.removed, store.refs
     )
@@ -146,14 +155,18 @@ def run(
     )
     objects = Objects(store.object, measurer.read_object)
     store.expect_objects(str(refs[key].sha256) for key in measurements if live(refs.get(key)))
-    results = judge(
-        measurements, selection.removed, refs, refs.damaged, objects, describe_sketches=describe_sketches
-    )
+
+    def judged(measurements: Mapping[Key, Measurement]) -> tuple[Result, ...]:
+        removed = selection.removed
+        return judge(measurements, removed, refs, refs.damaged, objects, describe_sketches=describe_sketches)
+
+    results = judged(measurements)
     if doubtful := [result.key for result in results if result.fails_by_shadow_alone]:
         measurements = shadower.add(measurements, refs, Occasion(failed_by_shadow_alone=doubtful))
-        results = judge(
-            measurements, selection.removed, refs, refs.damaged, objects, describe_sketches=describe_sketches
-        )
+        results = judged(measurements)
+    if doubtful := [result.key for result in results if result.may_be_the_machines_fault]:
+        measurements = old_code.with_answers(doubtful, measurements, refs)
+        results = judged(measurements)
     known_failures = discovery.known_failures
     results = tuple(held(result, known_failures) for result in results)
     traced = traced_footprints(planned.discovery, measurements)
@@ -174,7 +187,16 @@ def run(
         *problems.untracked_paths(observations),
         *problems.gaps(observations, store.footprints, results, planned.with_baselines),
     ]
-    done = Run(choice, planned, measurements, results, observations, tuple(found), keyless_tests)
+    done = Run(
+        choice,
+        planned,
+        measurements,
+        results,
+        observations,
+        tuple(found),
+        keyless_tests,
+        FixtureEdits(skipped=skipped),
+    )
     done = _with_fixture_edits(done, measurer, store, parents, to_be_stored=repeat_differing)
     if choice.checks_logic:
         checked = logic.with_logic_checked(done.results, selection, measurements, refs, measurer, objects)
@@ -196,6 +218,7 @@ def _with_fixture_edits(
         measurer, done.choice, store, parents, planned.known, planned.discovery, planned.selection
     )
     edits, selection, measurements = finder.find(done.measurements, done.results)
+    edits = replace(edits, skipped=done.edits.skipped)
     old_refs = {new: edits.baselines[old] for new, old in edits.renames.items() if new not in edits.recorded}
     if to_be_stored:
         measurements = repeat(old_refs, selection, measurements, measurer)
@@ -234,9 +257,16 @@ def proposal_for(
         is_recording=True,
         has_touched_keys=done.choice.touched is not None,
         already_recorded=[key for key in refs if refs[key].pending],
-        with_lost_shadow={key for key, ref in with_shadows.items() if _has_lost_shadow(ref, store)},
+        with_lost_shadow={key for key, ref in with_shadows.items() if _lacks_object_of_shadow(ref, store)},
     )
     measurements = shadower.add(measurements, with_shadows, recording)
+    without_shadows = [
+        key
+        for key, ref in with_shadows.items()
+        if isinstance(each := measurements.get(key), Measured) and has_lost_shadow(ref, each)
+    ]
+    old_code = OldCode(store.project, measurer, selection.jobs)
+    measurements = old_code.with_answers(without_shadows, measurements, with_shadows)
     known_failures = done.plan.discovery.known_failures
     disagreeing = {each.fixture for each in done.problems if each.kind is ProblemKind.DISAGREEMENT}
     for key, measurement in measurements.items():
@@ -324,7 +354,7 @@ def store_problems(store: Store) -> list[Problem]:
     )
 
 
-def _has_lost_shadow(ref: Ref, store: Store) -> bool:
+def _lacks_object_of_shadow(ref: Ref, store: Store) -> bool:
     try:
         return ref.shadow is not None and not store.object_from_anywhere(ref.shadow.sha256)
     except Damage:

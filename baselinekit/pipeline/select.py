@@ -11,7 +11,13 @@ from baselinekit.model.choice import Choice, Touched
 from baselinekit.model.failures import Failed, Unmeasured
 from baselinekit.model.footprints import Declaration, Footprint, declared_keys
 from baselinekit.model.keys import Key, case_clashes
-from baselinekit.model.measurements import ALONE_FIELD, DROPPED_FIELD, NO_OBJECT, MeasureJob
+from baselinekit.model.measurements import (
+    ALONE_FIELD,
+    DROPPED_FIELD,
+    HIDDEN_KEYS_FIELD,
+    NO_OBJECT,
+    MeasureJob,
+)
 from baselinekit.model.refs import Ref
 from baselinekit.pipeline.discover import Discovery, Known, WhyNotRun
 from baselinekit.wording import suggestion
@@ -115,6 +121,8 @@ def as_recorded(job: MeasureJob, baseline: Ref | None) -> MeasureJob:
         job,
         edition=baseline.edition,
         dropped=tuple(baseline.provenance.get(DROPPED_FIELD, ())),
+        hides_keys=True if HIDDEN_KEYS_FIELD in baseline.provenance else None,
+        is_screened=DROPPED_FIELD in baseline.provenance,
         runs_alone=ALONE_FIELD in baseline.provenance,
     ).expecting(baseline.sha256 or "")
 

@@ -172,7 +172,7 @@ class Shadower:
 
     def _job(self, key: Key, real: Measured, *instruments: Instrument) -> MeasureJob:
         """In company, a replay must give the real run's bits. A jittered one never does, so `_confirmed` decides."""
-        job = replace(self._jobs[key], dropped=real.dropped, instruments=instruments)
+        job = replace(self._jobs[key].following(real), instruments=instruments)
         return job.expecting(ANY_OBJECT if Instrument.JITTERED_SHADOW in instruments else real.sha256)
 
     def _remember(self, job: MeasureJob, answer: Measurement, real: Measured) -> None:

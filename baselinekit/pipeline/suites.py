@@ -47,9 +47,9 @@ def with_private_ids_counted(screened: Imported, whole: Imported) -> Imported:
 def keyless_tests(measurements: Mapping[Key, Measurement]) -> dict[Key, NoBaseline]:
     """Those that ran and turned out to have no key, each with the reason."""
     return {
-        key: NoBaseline.NOTHING_TO_KEEP
+        key: NoBaseline.NOTHING_TO_KEEP if each.has_nothing_to_keep else NoBaseline.SKIPPED
         for key, each in measurements.items()
-        if isinstance(each, Unmeasured) and each.has_nothing_to_keep
+        if isinstance(each, Unmeasured) and (each.has_nothing_to_keep or each.is_due_to_the_change)
     }
 
 

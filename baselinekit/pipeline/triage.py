@@ -74,14 +74,14 @@ def _severity(result: Result) -> float:
 def _origin(result: Result, measurement: Measurement | None, edits_of: EditsOf) -> _Origin:
     if isinstance(measurement, Failed):
         return _Origin(f"at {measurement.place}" if measurement.place else f"it {measurement.in_public}")
-    if result.only_drops_private_text:
-        return _Origin("their baselines hold private text")
     if result.is_only_renamed:
         return _Origin(ONLY_RENAMED)
     if result.moved_by is MovedBy.FIXTURE:
         return _Origin(TEST_CHANGED if result.own_reason else f"renamed, and {TEST_CHANGED}")
     if result.verdict is not Verdict.CHANGED or not isinstance(measurement, Measured):
         return _Origin("")
+    if result.has_lost_evidence:
+        return _Origin("they have lost their shadows")
     if not (result.comparison and not result.comparison.passed):
         return _Origin("their tolerance has changed")
     edits = edits_of(result.renamed_from or result.key)

@@ -1,6 +1,7 @@
 """A job's process. Run as a module, it is a spawned one."""
 
 import ctypes
+import errno
 import faulthandler
 import gc
 import importlib
@@ -16,13 +17,13 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from baselinekit.model.measurements import TimeJob
 from baselinekit.model.routes import Position
 from baselinekit.runners import forking
 from baselinekit.runners.preloads import Preloaded
-from baselinekit.tracing import readers, syscalls, tracer
+from baselinekit.tracing import readers, syscalls, tracer, writes
 from baselinekit.tracing.places import Places
 from baselinekit.worker.assignment import Assignment
 from baselinekit.worker.execute import execute
@@ -158,7 +159,11 @@ def run(assignment: Assignment, places: Places, to_parent: socket.socket) -> NoR
         faulthandler.enable()
         _change_variables(dict(os.environ), assignment.variables)
         if assignment.config.trace_native and not isinstance(assignment.job, TimeJob):
-            _have_syscalls_watched(to_parent)
+            _have_syscalls_watched(to_parent, places)
+        if places.is_a_copy:
+            writes.guard(places)
+        if assignment.checkout.is_offline:
+            sys.addaudithook(_refuse_other_hosts)
         execute(_Child(assignment, places, to_parent))
         sys.stdout.flush()
     except BaseException as error:
@@ -189,8 +194,13 @@ def _change_variables(old: Mapping[str, str], new: Mapping[str, str]) -> None:
                 del os.environ[name]
 
 
-def _have_syscalls_watched(to_parent: socket.socket) -> None:
-    listener = syscalls.install()
+def _refuse_other_hosts(event: str, args: tuple[Any, ...]) -> None:
+    if event == "socket.getaddrinfo" and args[0] not in (None, "localhost", "127.0.0.1", "::1"):
+        raise OSError(errno.ENETUNREACH, "this run may download nothing")
+
+
+def _have_syscalls_watched(to_parent: socket.socket, places: Places) -> None:
+    listener = syscalls.install(is_in_a_copy=places.is_a_copy)
     if listener is not None:
         socket.send_fds(to_parent, [WATCH_MY_SYSCALLS], [listener])
         os.close(listener)

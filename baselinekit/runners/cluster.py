@@ -17,11 +17,12 @@ from baselinekit.errors import BaselineError
 from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.dependencies import Kind
 from baselinekit.model.failures import Failed, Unmeasured
-from baselinekit.model.measurements import Answer, Job, Measured, processes_of
+from baselinekit.model.measurements import Answer, Imported, Job, Measured, processes_of
 from baselinekit.project import Project
 from baselinekit.runners import Start
 from baselinekit.runners.local import LocalRunner, variables_for
-from baselinekit.runners.screening import Screen
+from baselinekit.runners.private_sources import PrivateSources
+from baselinekit.runners.screening import without_private_names
 from baselinekit.scratch import scratch_folder
 from baselinekit.state import Caches
 from baselinekit.store.view import Store
@@ -42,6 +43,7 @@ class RayRunner:
                 "--runner ray needs Ray. Install baselinekit with its `ray` extra."
             ) from error
         self._ray, self._checkout, self._objects_folder = ray, checkout, objects_folder
+        self._refs = project.refs
         address = os.environ.get("RAY_ADDRESS", "auto")
         shipped = {
             "working_dir": str(_copy_for_shipping(project, checkout.root, scratch / "shipped")),
@@ -81,7 +83,9 @@ class RayRunner:
                 groups[job] = self._ray.util.placement_group([bundle])
                 strategy = self._ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(groups[job])
                 options |= {"num_cpus": bundle["CPU"], "scheduling_strategy": strategy}
-            pending[task.options(**options).remote(self._checkout.prefix, config, job, start)] = job
+            pending[task.options(**options).remote(self._checkout.prefix, self._refs, config, job, start)] = (
+                job
+            )
         while pending:
             [done], _ = self._ray.wait(list(pending))
             job = pending.pop(done)
@@ -156,12 +160,12 @@ def _runner(prefix: str, config: Config) -> LocalRunner:
     return _runners_by_gpu[gpu]
 
 
-def _work(prefix: str, config: Config, job: Job, start: Start) -> tuple[Answer, dict[str, bytes]]:
+def _work(prefix: str, refs: str, config: Config, job: Job, start: Start) -> tuple[Answer, dict[str, bytes]]:
     [(_, answer)] = _runner(prefix, config).run([job], start)
     # Only this node knows its own variables and files. The command knows what git tracks, and looks again.
-    answer = Screen(Path.cwd(), _scratch(), is_tracked=lambda _: True).screened(
-        job, answer, variables_for(config, job)
-    )
+    if isinstance(answer, (Imported, Measured)):
+        sources = PrivateSources(answer.files_read, variables_for(config, job), Path.cwd(), lambda _: True)
+        answer = without_private_names(answer, sources, lambda key: Path(refs, f"{key}.json").exists())
     objects = {}
     for name in answer.objects if isinstance(answer, Measured) else ():
         objects[name] = (_scratch() / name).read_bytes()

@@ -135,3 +135,9 @@ def _serve(line: socket.socket) -> Handover:
         line.close()
         os.set_inheritable(descriptors[0], False)
         return Handover(os.fsdecode(scratch), socket.socket(fileno=descriptors[0]))
+
+
+def clean_up_after_openmp(pid: int) -> None:
+    """Intel's and LLVM's register each process in a file, which only an orderly exit removes."""
+    with suppress(OSError):
+        os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}")

@@ -284,4 +284,5 @@ def main() -> None:
         pass
     finally:
         parent.close()
+        forking.clean_up_after_openmp(os.getpid())
     os._exit(0)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from baselinekit.model.failures import Failed
 from baselinekit.model.measurements import FilesRead, ImportJob
-from baselinekit.runners import child
+from baselinekit.runners import child, forking
 from baselinekit.runners.spares import Interpreter
 from baselinekit.runners.templates import Command, Template
 from baselinekit.tracing.events import Event, EventFile, remove_events
@@ -148,6 +148,7 @@ class Process:
         if self.pid:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
+            forking.clean_up_after_openmp(self.pid)
         if self.template:
             self.template.children -= 1
         self.to_child.close()

@@ -1,95 +1,115 @@
-"""Taking private text out of a job's answer, before any of it can be committed."""
+"""Taking an unedited test's text out of a job's answer, before any of it can be committed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from baselinekit.files import sha256
+from baselinekit.model.checks import is_check
 from baselinekit.model.dependencies import Kind
 from baselinekit.model.failures import Unmeasured
 from baselinekit.model.footprints import Declaration
+from baselinekit.model.keys import Key
 from baselinekit.model.measurements import (
     DROPPED_FIELD,
+    HIDDEN_KEYS_FIELD,
     KEPT_FIELD,
     FilesRead,
     Imported,
-    Job,
     Measured,
     MeasureJob,
 )
-from baselinekit.model.private_names import hiding
-from baselinekit.model.shadows import Shadow
-from baselinekit.runners.private_text import Sources
-from baselinekit.store import headers
+from baselinekit.model.private_names import is_among
+from baselinekit.runners.private_sources import PrivateSources
+from baselinekit.store import headers, texts
+
+_SHORTEST_COMMIT_ID = 7
 
 
-class Screen:
-    def __init__(self, root: Path, objects_folder: Path, is_tracked: Callable[[str], bool]) -> None:
-        self._root = root
-        self._objects_folder = objects_folder
-        self._is_tracked = is_tracked
-
-    def screened(self, job: Job, answer: Any, variables: Mapping[str, str]) -> Any:
-        """What a fixture returns, or a test names with `baseline`, was asked for and stays."""
-        if not isinstance(answer, (Imported, Measured)):
-            return answer
-
-        def is_tracked(path: str) -> bool:
-            return path == job.file or self._is_tracked(path)  # `record` stages the job's own file.
-
-        sources = Sources(answer.files_read, variables, self._root, is_tracked)
-        answer = replace(answer, files_read=_without_private_probes(answer.files_read, sources))
-        if isinstance(answer, Imported):
-            declarations = tuple(_without_private_ids(each, sources) for each in answer.declarations)
-            return replace(answer, declarations=declarations)
-        if isinstance(job, MeasureJob) and KEPT_FIELD in answer.provenance:
-            return self._without_private_outputs(job, answer, sources)
+def without_private_names(answer: Any, sources: PrivateSources, has_ref: Callable[[Key], bool]) -> Any:
+    """The part that needs the variables and files of the machine that ran the job."""
+    if not isinstance(answer, (Imported, Measured)):
         return answer
-
-    def _without_private_outputs(
-        self, job: MeasureJob, measured: Measured, sources: Sources
-    ) -> Measured | Unmeasured:
-        data = (self._objects_folder / measured.sha256).read_bytes()
-        names, texts = headers.names(data), headers.texts(data)
-        dropped = {*job.dropped, *measured.provenance.get(DROPPED_FIELD, ())}
-        gone = []
-        for name in names:
-            if secret := sources.secret_in_name(name):
-                dropped.add(hiding(secret, name))
-                gone.append(name)
-            elif name in dropped or (name in texts and sources.is_private(texts[name])):
-                dropped.add(name)
-                gone.append(name)
-        if gone == names:
-            return Unmeasured("all that it gives is private", has_nothing_to_keep=True)
-        if dropped or texts:
-            measured = replace(measured, provenance={**measured.provenance, DROPPED_FIELD: sorted(dropped)})
-        if gone and measured.shadow:
-            measured = replace(measured, shadow=self._shadow_without(measured.shadow, gone))
-        return replace(measured, sha256=self._copy_without(measured.sha256, gone)) if gone else measured
-
-    def _shadow_without(self, shadow: Shadow, outputs: list[str]) -> Shadow:
-        errors = {name: each for name, each in (shadow.precision.errors or {}).items() if name not in outputs}
-        precision = replace(shadow.precision, errors=errors)
-        return replace(shadow, sha256=self._copy_without(shadow.sha256, outputs), precision=precision)
-
-    def _copy_without(self, name: str, outputs: list[str]) -> str:
-        from baselinekit.store.objects import without
-
-        data = without((self._objects_folder / name).read_bytes(), outputs)
-        (self._objects_folder / sha256(data)).write_bytes(data)
-        return sha256(data)
+    answer = replace(answer, files_read=_without_private_probes(answer.files_read, sources))
+    if isinstance(answer, Imported):
+        declarations = (_without_private_ids(each, sources, has_ref) for each in answer.declarations)
+        return replace(answer, declarations=tuple(declarations))
+    if KEPT_FIELD in answer.provenance and sources.exist:
+        return replace(answer, has_read_private=True)
+    return answer
 
 
-def _without_private_probes(files_read: FilesRead, sources: Sources) -> FilesRead:
+def without_text(job: MeasureJob, measured: Measured, folder: Path, head: str) -> Measured | Unmeasured:
+    """Its objects are in `folder`. What a fixture returns, or a test names with `baseline`, was asked for and stays."""
+    if KEPT_FIELD not in measured.provenance:
+        return measured
+    data = (folder / measured.sha256).read_bytes()
+    hides_keys = measured.has_read_private if job.hides_keys is None else job.hides_keys
+    keys = measured.dict_keys if hides_keys else ()
+    names = headers.names(data)
+    renamed = texts.names_without(keys, names)
+    found = {renamed.get(name, name): text for name, text in headers.texts(data).items()}
+    # Text that names the current commit would change with each.
+    of_commit = (name for name, text in found.items() if head[:_SHORTEST_COMMIT_ID] in text)
+    dropped = {*job.dropped, *measured.dropped, *of_commit}
+    if all(renamed.get(name) in dropped or is_among(name, dropped) for name in names):
+        return Unmeasured("nothing that it gives can be kept", has_nothing_to_keep=True)
+    provenance = dict(measured.provenance)
+    if dropped or found or renamed:
+        provenance[DROPPED_FIELD] = sorted(dropped)
+    if renamed:
+        provenance[HIDDEN_KEYS_FIELD] = True
+    shown = {name: text for name, text in found.items() if not is_check(text)}
+    measured = replace(measured, provenance=provenance, texts={**measured.texts, **shown}, dict_keys=())
+    return with_checks(measured, folder, dropped=dropped, keys=keys)
+
+
+def with_checks(
+    measured: Measured, folder: Path, *, dropped: Collection[str] = (), keys: Collection[str] = ()
+) -> Measured:
+    """With a check for each text in its objects, which are in `folder`, and for each of these keys of dicts."""
+    copy = partial(_copy_with_checks, folder, dropped, keys)
+    shadow = measured.shadow
+    if shadow:
+        name, new_names = copy(shadow.sha256)
+        shadow = replace(shadow, sha256=name, precision=shadow.precision.renamed(new_names))
+    return replace(measured, sha256=copy(measured.sha256)[0], shadow=shadow)
+
+
+def _copy_with_checks(
+    folder: Path, dropped: Collection[str], keys: Collection[str], name: str
+) -> tuple[str, dict[str, str]]:
+    """The copy's sha256, and what each output that is left is called there."""
+    original = (folder / name).read_bytes()
+    outputs = headers.names(original)
+    renamed = texts.names_without(keys, outputs)
+    gone = {output for output in outputs if is_among(output, dropped) or renamed.get(output) in dropped}
+    data = texts.without_text(original, dropped=gone, renamed=renamed)
+    if data is not original:
+        name = sha256(data)
+        (folder / name).write_bytes(data)
+    return name, {output: renamed.get(output, output) for output in outputs if output not in gone}
+
+
+def _without_private_probes(files_read: FilesRead, sources: PrivateSources) -> FilesRead:
+    """They stay as a kind that the memo minds, and that no footprint has."""
     probes = [each for each in files_read.dependencies if each.kind is Kind.PROBE]
-    private = {each for each in probes if sources.secret_in_name(each.name)}
-    return replace(files_read, dependencies=files_read.dependencies - private) if private else files_read
+    private = {
+        each for each in probes if not sources.is_tracked(each.name) and sources.may_have_given(each.name)
+    }
+    if not private:
+        return files_read
+    for_the_memo = {each._replace(kind=Kind.OUTSIDE_PROBE) for each in private}
+    return replace(files_read, dependencies=files_read.dependencies - private | for_the_memo)
 
 
-def _without_private_ids(declaration: Declaration, sources: Sources) -> Declaration:
+def _without_private_ids(
+    declaration: Declaration, sources: PrivateSources, has_ref: Callable[[Key], bool]
+) -> Declaration:
+    """An id that a ref is named after is public by now."""
     if not declaration.is_test:
         return declaration
-    keys = tuple(key for key in declaration.keys if not sources.secret_in_name(key.variant))
-    return declaration._replace(keys=keys, has_private_ids=keys != declaration.keys)
+    keys = tuple(key for key in declaration.keys if not sources.may_have_given(key.variant) or has_ref(key))
+    return declaration if keys == declaration.keys else declaration._replace(keys=keys, has_private_ids=True)

@@ -4,14 +4,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from baselinekit.errors import Damage
-from baselinekit.git.trees import WORKTREE
 from baselinekit.model.dependencies import Dependency, Kind, looked_for_by_pytest
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import DROPPED_FIELD, KEPT_FIELD
-from baselinekit.model.private_names import is_among
+from baselinekit.model.measurements import KEPT_FIELD
 from baselinekit.model.refs import Ref
-from baselinekit.store import footprints, headers, refs
+from baselinekit.store import footprints, refs, texts
 from baselinekit.store.view import Store
 
 
@@ -42,30 +40,17 @@ def refs_to_rewrite(store: Store) -> dict[Key, Ref]:
     return found
 
 
-def keys_with_unchecked_text(store: Store) -> Iterator[Key]:
-    """Only running such a test again tells where its text comes from."""
+def keys_with_text(store: Store) -> Iterator[Key]:
+    """The unedited tests whose objects have more of their text than its checks."""
     for key, ref in store.refs().items():
-        if ref.sha256 and KEPT_FIELD in ref.provenance and DROPPED_FIELD not in ref.provenance:
-            with suppress(Damage):
-                if headers.texts(store.object(ref.sha256)):
-                    yield key
+        with suppress(Damage):
+            if ref.sha256 and KEPT_FIELD in ref.provenance and texts.has_text(store.object(ref.sha256)):
+                yield key
 
 
 def objects_to_delete(store: Store, new_refs: Mapping[Key, Ref | None]) -> list[str]:
-    """The paths of those that hold an output which `new_refs` drop, and that no ref will name."""
-    project, old_refs = store.project, store.refs()
-    dropped = set()
-    for key, ref in new_refs.items():
-        if ref and key in old_refs and ref.sha256 != old_refs[key].sha256:
-            dropped.update(ref.provenance.get(DROPPED_FIELD, ()))
-    if not dropped:
-        return []
-    final_refs = filter(None, {**old_refs, **new_refs}.values())
-    needed = {project.object_path(name) for ref in final_refs for name in ref.objects}
-    paths = []
-    for path in set(project.git.paths(WORKTREE, project.objects)) - needed:
-        with suppress(ValueError, LookupError):  # It is no object.
-            data = (project.git.root / path).read_bytes()
-            if any(is_among(name, dropped) for name in headers.names(data)):
-                paths.append(path)
-    return paths
+    """The paths of those with such text that `new_refs` replace."""
+    old_refs = store.refs()
+    replaced = {name for key in keys_with_text(store) if key in new_refs for name in old_refs[key].objects}
+    needed = {name for ref in {**old_refs, **new_refs}.values() if ref for name in ref.objects}
+    return [store.project.object_path(name) for name in sorted(replaced - needed)]

@@ -38,10 +38,10 @@ def packed_names(index: Mapping[str, Any]) -> list[str]:
 
 
 def texts(data: bytes) -> dict[str, str]:
-    """The outputs that are strings, less the hash of a test's shapes, which is our own."""
+    """The outputs that are strings. A test of the second edition has a hash of its shapes too, which is our own."""
     header, first = _header(data), _end_of_header(data)
-    found = {}
-    for name in set(metadata(data)["strings"]) - {"shapes"}:
+    found, about = {}, metadata(data)
+    for name in set(about["strings"]).difference(() if "owners" in about else ["shapes"]):
         start, end = header[name]["data_offsets"]
         found[name] = data[first + start : first + end].decode(errors="replace")
     return found

@@ -6,8 +6,7 @@ version of safetensors, whose writers also differ in the dtypes and strides that
 
 import hashlib
 import json
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -120,13 +119,6 @@ def _owners(metadata: dict[str, Any]) -> Owners | None:
         return frozenset(joined[start : start + SHORT_NAME_LENGTH] for start in starts)
 
     return Owners(split(metadata["owners"]["may_go"]), split(metadata["owners"]["may_come"]))
-
-
-def without(data: bytes, names: Collection[str]) -> bytes:
-    """The same object, less these outputs."""
-    outputs = decode(data)
-    tensors = {name: tensor for name, tensor in outputs.tensors.items() if name not in names}
-    return b"".join(encode(replace(outputs, tensors=tensors)))
 
 
 def _tensor(name: str, entry: dict[str, Any], metadata: dict[str, Any]) -> Tensor:

@@ -88,10 +88,11 @@ def write_and_stage(
     refs: Mapping[Key, Ref | None],
     also_stage: Iterable[str] = (),
     also_delete: Iterable[str] = (),
+    leave_unstaged: Collection[str] = (),
     code_tree: str = WORKTREE,
     afresh: bool = False,
 ) -> None:
-    """None deletes a footprint or a ref.
+    """None deletes a footprint or a ref. What is written for the fixtures in `leave_unstaged` is not staged.
 
     The footprints are those of the code in `code_tree`. They lose dependencies only if they are written `afresh`.
     """
@@ -113,7 +114,7 @@ def write_and_stage(
         if data is None:
             _delete(git.root / path)
     try:
-        git.stage([*also_stage, *contents])
+        git.stage({*also_stage, *contents} - _paths_only_of(project, leave_unstaged))
     except BaselineError as error:
         raise BaselineError(
             f"{error}\nThe store is written but not staged. Run the command again."
@@ -121,6 +122,23 @@ def write_and_stage(
     _unstage_superseded(
         project, _object_paths(project, staged_before.values()) - _object_paths(project, refs.values())
     )
+
+
+def _paths_only_of(project: Project, fixtures: Collection[str]) -> set[str]:
+    """The files of the working tree's store that git does not track, and that no other fixture needs."""
+    if not fixtures:
+        return set()
+    store = Store(project, WORKTREE)
+    ours, others = set[str](), set[str]()
+    for key, ref in store.refs().items():
+        (ours if key.fixture in fixtures else others).update(
+            [project.ref_path(key), *_object_paths(project, [ref])]
+        )
+    files = store.footprint_files
+    for fixture, parts in files.parts.items():
+        shared = map(project.shared_facts_path, files.reads(fixture, files.lines[fixture]).shared)
+        (ours if fixture in fixtures else others).update([*parts, *shared])
+    return ours - others - project.git.entries(INDEX, project.store).keys()
 
 
 def _footprint_contents(

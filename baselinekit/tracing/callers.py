@@ -81,6 +81,16 @@ def package_being_imported(places: Places) -> str:
     return ""
 
 
+def is_making_a_folder() -> bool:
+    """`makedirs` and `Path.mkdir` test for a folder only to see whether there is anything to do."""
+    for frame in frames():
+        if not is_pythons_or_ours(frame.f_code.co_filename):
+            return False
+        if frame.f_code.co_name in ("makedirs", "mkdir"):
+            return True
+    return False
+
+
 def sees_size_and_mode() -> bool:
     """Whether the result of this `stat` leaves the standard library, where `exists` and its like keep it."""
     for frame in frames():

@@ -43,6 +43,7 @@ class Places:
         self.root = root + "/"
         """The checkout that is being measured."""
         self.worktree = worktree + "/"
+        self.is_a_copy = root != worktree
         # The longest first, since one working tree may lie in another.
         self._trees = sorted({self.root, self.worktree, *(f"{each}/" for each in other_worktrees)}, key=len)[
             ::-1

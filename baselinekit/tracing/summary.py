@@ -10,14 +10,19 @@ from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 
-from baselinekit.model.dependencies import ALL_VARIABLES, Dependency, Kind, looked_for_by_pytest
+from baselinekit.model.dependencies import (
+    ALL_VARIABLES,
+    Dependency,
+    Kind,
+    is_native_library,
+    looked_for_by_pytest,
+)
 from baselinekit.model.measurements import FilesRead
 from baselinekit.tracing import introspection
 from baselinekit.tracing.events import COUNTED, Event, read_events, rows
 from baselinekit.tracing.places import Places
 
 NATIVE_SOURCES = "**/*.{c,cc,cpp,cxx,cu,cuh,h,hpp,hip,metal,mm,pyx,pxd,rs}"
-_NATIVE_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib)$")
 _PACKAGE_RECORD = re.compile(r"\.(egg|dist)-info(/|$)")
 _MOST_LINKS = 40
 _MOST_SUMMARIES = 64
@@ -114,15 +119,22 @@ def _summed_up(events: Events, places: Places) -> FilesRead:
             dependencies.update(_dependencies_on(kind, path, places))
     for path in events[Event.LINKS_FOLLOWED]:
         dependencies.update(_dependencies_on_links(path, places))
-    if any(kind is Kind.FILE and _NATIVE_LIBRARY.search(name) for kind, name in dependencies):
+    if any(kind is Kind.FILE and is_native_library(name) for kind, name in dependencies):
         dependencies.add(Dependency(Kind.VARIABLE, ALL_VARIABLES))
         if not events[Event.GLOB_DECLARED]:
             dependencies.add(Dependency(Kind.GLOB, NATIVE_SOURCES))
+    # What it may have downloaded is an input like any other.
+    made = set() if events[Event.CONNECTED] else events[Event.WRITTEN] - events[Event.WRITTEN_BY_SUBPROCESS]
+    made = set(filter(os.path.isfile, made))
     strays = (_name_if_stray(kind, path, places) for kind, paths in paths_by_kind.items() for path in paths)
     return FilesRead(
         frozenset(dependencies),
         is_complete=_saw_syscalls(events) or not events[Event.SUBPROCESS_STARTED],
         strays=frozenset(filter(None, strays)),
+        made=frozenset(filter(None, map(places.in_repository, made))),
+        caches_outside=frozenset(
+            path for path in made & events[Event.MISSED] if not places.tree_of(_real(path))
+        ),
         has_connected=bool(events[Event.CONNECTED]),
     )
 

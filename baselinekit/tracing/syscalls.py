@@ -1,10 +1,12 @@
 """Seeing every file that a key's process and its descendants open or test for, on Linux.
 
 A seccomp filter pauses each `open` and `stat` until the parent has read its path. That covers C's `fopen`,
-Rust, and subprocesses, and unlike inotify it says whose call it was. Nothing is ever refused.
+Rust, and subprocesses, and unlike inotify it says whose call it was. In a copy of the tree it also pauses
+the calls that change files, and refuses those that would change the user's.
 """
 
 import ctypes
+import errno
 import fcntl
 import importlib._bootstrap_external
 import io
@@ -13,7 +15,7 @@ import re
 import signal
 import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import wraps
 from importlib.machinery import SourceFileLoader
@@ -21,6 +23,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from baselinekit.files import UNWATCHED, unwatched
+from baselinekit.tracing import borrowing
+from baselinekit.tracing.borrowing import Write
 from baselinekit.tracing.events import Event, EventFile, kind_of_open
 from baselinekit.tracing.places import Places
 
@@ -34,13 +38,46 @@ class _SyscallNumbers(NamedTuple):
     fstatat: int
     statx: int
     faccessat: int
-    old_probes: tuple[int, ...] = ()
+    old_probes: tuple[int, ...]
     """`stat`, `lstat` and `access`, which take no descriptor."""
+    changes: dict[int, str]
+    """The names of the calls in `_CHANGES`."""
 
+
+_ENTRY, _CONTENTS = Write.ENTRY, Write.CONTENTS
+_CHANGES: dict[str, list[tuple[Write, int | None, int]]] = {
+    "truncate": [(_CONTENTS, None, 0)],
+    "creat": [(Write.NEW_CONTENTS, None, 0)],
+    "chmod": [(_CONTENTS, None, 0)],
+    "fchmodat": [(_CONTENTS, 0, 1)],
+    "mkdir": [(_ENTRY, None, 0)],
+    "mkdirat": [(_ENTRY, 0, 1)],
+    "rmdir": [(_CONTENTS, None, 0)],
+    "unlink": [(_ENTRY, None, 0)],
+    "unlinkat": [(_ENTRY, 0, 1)],
+    "rename": [(_ENTRY, None, 0), (_ENTRY, None, 1)],
+    "renameat": [(_ENTRY, 0, 1), (_ENTRY, 2, 3)],
+    "link": [(_CONTENTS, None, 0), (_ENTRY, None, 1)],
+    "linkat": [(_CONTENTS, 0, 1), (_ENTRY, 2, 3)],
+    "symlink": [(_ENTRY, None, 1)],
+    "symlinkat": [(_ENTRY, 1, 2)],
+}
+"""Each write of a call comes with the positions of its descriptor and its path among the arguments."""
+# fmt: off
+_CHANGES_ON_X86 = {
+    76: "truncate", 82: "rename", 83: "mkdir", 84: "rmdir", 85: "creat", 86: "link", 87: "unlink", 88: "symlink",
+    90: "chmod", 258: "mkdirat", 263: "unlinkat", 264: "renameat", 265: "linkat", 266: "symlinkat", 268: "fchmodat",
+    316: "renameat",
+}
+_CHANGES_ON_ARM = {
+    34: "mkdirat", 35: "unlinkat", 36: "symlinkat", 37: "linkat", 38: "renameat", 45: "truncate", 53: "fchmodat",
+    276: "renameat",
+}
+# fmt: on
 
 _MACHINES = {
-    "x86_64": _SyscallNumbers(0xC000003E, 317, 257, 59, 2, 262, 332, 269, (4, 6, 21)),
-    "aarch64": _SyscallNumbers(0xC00000B7, 277, 56, 221, 56, 79, 291, 48),
+    "x86_64": _SyscallNumbers(0xC000003E, 317, 257, 59, 2, 262, 332, 269, (4, 6, 21), _CHANGES_ON_X86),
+    "aarch64": _SyscallNumbers(0xC00000B7, 277, 56, 221, 56, 79, 291, 48, (), _CHANGES_ON_ARM),
 }
 _NUMBERS = _MACHINES.get(os.uname().machine)
 _OPENAT2, _FACCESSAT2 = 437, 439
@@ -53,12 +90,12 @@ _LIBC = ctypes.CDLL(None)
 is_installed = False
 
 
-def install() -> int | None:
+def install(*, is_in_a_copy: bool) -> int | None:
     """Start pausing this process's calls. Returns the descriptor to `answer` on, or None where that is not possible."""
     global is_installed
     if sys.platform != "linux" or _NUMBERS is None or _RELEASE < (5, 8):
         return None
-    steps = _filter(_NUMBERS)
+    steps = _filter(_NUMBERS, _NUMBERS.changes if is_in_a_copy else ())
     code = ctypes.create_string_buffer(b"".join(steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
     word = ctypes.c_long
@@ -88,10 +125,10 @@ class _Step(NamedTuple):
     label: str = ""
 
 
-def _filter(numbers: _SyscallNumbers) -> list[bytes]:
+def _filter(numbers: _SyscallNumbers, changes: Iterable[int]) -> list[bytes]:
     load, equals, has_bits, finish = 0x20, 0x15, 0x45, 0x06
     number, architecture, first_argument, third_argument, fourth_argument = 0, 4, 16, 32, 40
-    always = (numbers.open, numbers.execve, _OPENAT2, *numbers.old_probes)
+    always = (numbers.open, numbers.execve, _OPENAT2, *numbers.old_probes, *changes)
     steps = [
         _Step(load, architecture),
         _Step(equals, numbers.architecture, if_not="allow"),
@@ -174,13 +211,36 @@ def answer(listener: int, process_of: Callable[[int], Watched | None]) -> None:
     except OSError:
         return  # The caller was interrupted or killed.
     ticket, thread, _, number, _, _, *args = struct.unpack("QIIiIQ6Q", notice)
-    process = process_of(thread)
+    process, is_allowed = process_of(thread), False
     try:
-        if process:
+        is_allowed = not (process and process.places.is_a_copy) or _allows(
+            process.places, thread, number, args
+        )
+        if process and _NUMBERS and number not in _NUMBERS.changes:
             _note_call(process, thread, number, args)
     finally:
+        error, goes_on = (0, 1) if is_allowed else (-errno.EACCES, 0)
         with suppress(OSError):
-            fcntl.ioctl(listener, _SEND, bytearray(struct.pack("QqiI", ticket, 0, 0, 1)))
+            fcntl.ioctl(listener, _SEND, bytearray(struct.pack("QqiI", ticket, 0, error, goes_on)))
+
+
+def _allows(places: Places, thread: int, number: int, args: list[int]) -> bool:
+    assert _NUMBERS
+    writes = []
+    with suppress(OSError, OverflowError):  # A bad pointer or descriptor, which the call itself will report.
+        if number in _NUMBERS.changes:
+            for write, descriptor, path in _CHANGES[_NUMBERS.changes[number]]:
+                writes.append(
+                    (write, _path(thread, _AT_FDCWD if descriptor is None else args[descriptor], args[path]))
+                )
+        else:
+            opened, flags = _path_and_flags(thread, number, args)
+            if flags and (of_open := borrowing.write_of_open(flags)):
+                writes.append((of_open, opened))
+    try:
+        return all(borrowing.allows(write, path, places) for write, path in writes)
+    except OSError:
+        return False
 
 
 def _note_call(process: Watched, thread: int, number: int, args: list[int]) -> None:
@@ -221,6 +281,8 @@ def _note_open(process: Watched, path: str, flags: int, *, by_subprocess: bool) 
     is_listing = flags & os.O_DIRECTORY
     if event is not Event.READ:
         note(event, path)
+        if by_subprocess:
+            note(Event.WRITTEN_BY_SUBPROCESS, path)
     elif by_subprocess:
         note(Event.LISTED if is_listing else Event.OPENED_BY_SUBPROCESS, path)
     elif is_listing:
@@ -240,15 +302,23 @@ def _path_and_flags(thread: int, number: int, args: list[int]) -> tuple[str, int
     if takes_no_descriptor and number != _NUMBERS.openat:
         args = [_AT_FDCWD, *args]
     flags = {_NUMBERS.openat: args[2], _NUMBERS.open: args[2], _NUMBERS.execve: 0}.get(number)
+    if number == _OPENAT2:
+        [flags] = struct.unpack("Q", _memory(thread, args[2], 8))
+    return _path(thread, args[0], args[1]), flags
+
+
+def _path(thread: int, descriptor: int, address: int) -> str:
+    path = os.fsdecode(_memory(thread, address, 4096).partition(b"\0")[0])
+    if path.startswith("/"):
+        return path
+    descriptor = ctypes.c_int(descriptor).value
+    link = "cwd" if descriptor == _AT_FDCWD else f"fd/{descriptor}"
+    return os.path.join(os.readlink(f"/proc/{thread}/{link}"), path)
+
+
+def _memory(thread: int, address: int, size: int) -> bytes:
     memory = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
     try:
-        path = os.fsdecode(os.pread(memory, 4096, args[1]).partition(b"\0")[0])
-        if number == _OPENAT2:
-            [flags] = struct.unpack("Q", os.pread(memory, 8, args[2]))
+        return os.pread(memory, size, address)
     finally:
         os.close(memory)
-    if not path.startswith("/"):
-        descriptor = ctypes.c_int(args[0]).value
-        link = "cwd" if descriptor == _AT_FDCWD else f"fd/{descriptor}"
-        path = os.path.join(os.readlink(f"/proc/{thread}/{link}"), path)
-    return path, flags

@@ -381,9 +381,15 @@ class Tracer:
 
     def _on_probe(self, name: str, sees_size_or_mode: Callable[[], bool] = lambda: False) -> None:
         caller = self.caller()
-        if caller is Caller.PYTHON:
+        if caller is Caller.PYTHON or callers.is_making_a_folder():
             return
         self.note_path(Event.PROBED if caller is Caller.PROJECT else Event.PROBED_BY_LIBRARY, name)
+        if (
+            caller is Caller.PROJECT
+            and not self.places.in_repository(self._absolute(name))
+            and not os.path.lexists(name)
+        ):
+            self.note_path(Event.MISSED, name)
         # Libraries look at sources to tell whether their caches are stale.
         could_matter = caller is Caller.PROJECT or (
             not name.endswith(".py") and self.places.in_repository(self._absolute(name))
@@ -430,18 +436,18 @@ def _copies_of(function: object) -> Iterator[tuple[type, str]]:
 
 def _name_of_folder(listed: Any) -> str:
     if isinstance(listed, int):
-        return _path_of(listed)
+        return path_of(listed)
     return "." if listed is None else os.fsdecode(listed)
 
 
-def _path_of(descriptor: int) -> str:
+def path_of(descriptor: int) -> str:
     if sys.platform == "darwin":
         return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
     return os.readlink(f"/proc/self/fd/{descriptor}")
 
 
 def _from_descriptor(name: Any, dir_fd: int | None) -> str:
-    return os.fsdecode(name) if dir_fd is None else os.path.join(_path_of(dir_fd), os.fsdecode(name))
+    return os.fsdecode(name) if dir_fd is None else os.path.join(path_of(dir_fd), os.fsdecode(name))
 
 
 def current() -> Tracer | None:

@@ -73,6 +73,8 @@ class KeyContext(Patches):
         self.warnings: list[str] = []
         self.captured_layers: set[str] = set()
         self.kept: Kept | None = None
+        self.dict_keys: set[str] = set()
+        """Those that name outputs of an unedited test."""
         self.has_failed_as_a_test = False
         self.named_outputs: Named | None = None
         """What the `baseline` fixture gives to the test that is being measured."""

@@ -117,6 +117,7 @@ class KeyRun:
             provenance=provenance,
             editions=(edition.oldest_alike, edition.newest_alike),
             had_no_key_before=bool(kept and not kept.has_called_a_module),
+            dict_keys=tuple(sorted(self._context.dict_keys)),
             has_failed_as_a_test=self._context.has_failed_as_a_test,
             **fields,
         )

@@ -72,15 +72,14 @@ def _write_and_stage(project: Project, in_use: Framework, tests: Sequence[str]) 
             wanted[launcher] = _launcher()
             hook_files.add(launcher)
     to_write = {path: text for path, text in wanted.items() if _text(git.root / path) != text}
-    # Staging pyproject.toml would take the user's own unstaged edits along. A hook config has no choice.
-    edited = {change.path for change in git.changes(INDEX, WORKTREE, project.prefix + "pyproject.toml")}
-    edited -= hook_files
+    # Staging these would take the user's own unstaged edits along.
+    edited = {change.path for change in git.changes(INDEX, WORKTREE, *wanted)} if wanted else set()
     lines = []
     for path, text in to_write.items():
         write_atomically((git.root / path).resolve(), text.encode())
         remark = " (not staged: it has other edits)" if path in edited else ""
         lines.append(f"Wrote {project.from_here(path)}{remark}")
-    git.stage({*to_write, *hook_files, *write_git_rules(project)} - edited)
+    git.stage({*to_write, *hook_files, *write_git_rules(project), *_first_fixtures(project)} - edited)
     return [*lines, *dict.fromkeys(remarks)]
 
 
@@ -95,6 +94,14 @@ def _with_hooks(project: Project, in_use: Framework, name: str, text: str) -> tu
         settings, f"{project.store}/hook.sh", installed=in_use.installed_stages, pins=others.pins
     )
     return syntax.with_additions(text, name, additions), others.lines
+
+
+def _first_fixtures(project: Project) -> set[str]:
+    """Those that the user has put in the store's folder before it has any baseline."""
+    if project.git.paths(WORKTREE, project.refs):
+        return set()
+    files = (file for file in project.worktree.fixture_files() if file.startswith(f"{project.store}/"))
+    return set(project.git.untracked()).intersection(files)
 
 
 def _example(project: Project) -> dict[str, str]:

@@ -40,8 +40,8 @@ class Company:
         """Call when a key has ended. Tells whether the next one would find all as this one did."""
         job, self._keys = self._process.assignment.job, self._keys + 1
         assert isinstance(job, MeasureJob)
-        # Only the command can take dropped outputs away, and so tell whether such a key has moved.
-        if not (job.expects(answer) or (job.dropped and isinstance(answer, Measured))):
+        # Only the command can screen an object, and so tell whether such a key has moved.
+        if not (job.expects(answer) or (job.is_screened and isinstance(answer, Measured))):
             return False  # The next may have moved too, and would then have to run twice.
         is_the_last = self._keys == MOST_KEYS or not self._process.assignment.sharing.followers
         if is_the_last or self._tracer.has_fed_a_compiler or not self._states:

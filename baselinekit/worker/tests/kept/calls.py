@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 from torch.autograd.forward_ad import unpack_dual
 
+from baselinekit.worker import context
 from baselinekit.worker.tests.kept.arguments import Arguments
 from baselinekit.worker.tests.kept.callees import Callee, callee_of
 from baselinekit.worker.tests.kept.crossings import Crossing
@@ -49,6 +50,7 @@ class Seen(NamedTuple):
     in_full_detail: set[str]
     not_kept: dict[str, str]
     dtypes: set[torch.dtype]
+    dict_keys: set[str]
 
 
 class Calls:
@@ -236,7 +238,8 @@ class Calls:
                 not_kept[series.dropped] = TOO_MANY
         dtypes = {*self.dtypes, *(each.dtype for _, each in self.state.tensors.values())}
         in_full_detail = self.in_full_detail.union(*(each.curves for each in self.series.values()))
-        return Seen(self.may_go, self.may_come | self.state.owners, in_full_detail, not_kept, dtypes)
+        may_come = self.may_come | self.state.owners
+        return Seen(self.may_go, may_come, in_full_detail, not_kept, dtypes, context.current().dict_keys)
 
     def _parts(self) -> Parts:
         return Parts(self._opens, self._local_paths)

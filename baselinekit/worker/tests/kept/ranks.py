@@ -197,6 +197,7 @@ class RanksOfTest:
             into.in_full_detail.update(prefix + name for name in seen.in_full_detail)
             into.not_kept |= {prefix + name: kind for name, kind in seen.not_kept.items()}
             into.dtypes |= seen.dtypes
+            self._context.dict_keys |= seen.dict_keys
             yield from ((prefix + name, value) for name, value in parcel.outputs.items())
         for number, (tensor, before) in enumerate(self._shared.values(), 1):
             with unwatched():

@@ -12,12 +12,12 @@ import torch
 
 from baselinekit.authoring.leaves import MAX_DEPTH, children_of, converted
 from baselinekit.compare.dtypes import DTYPES
-from baselinekit.worker import torch_compat
+from baselinekit.worker import context, torch_compat
 
 MOST_PARTS = 2000
 _DEPTH_IN_OBJECTS = 3
 _SMALLEST_IDENTIFIER = 10**7
-"""From here on a Python integer may be an account's number, so it is kept as text, which is screened."""
+"""From here on a Python integer may be an account's number, so it counts as text, of which only a check is kept."""
 _STORABLE = {getattr(torch, name) for name in DTYPES if hasattr(torch, name)}
 _HAVE_STATE = (torch.nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)
 _DIFFERS_BETWEEN_RUNS = re.compile(r" at 0x[0-9a-f]{6}|\d\.\d{7}")
@@ -82,7 +82,10 @@ class Parts:
             self._add_leaf(name, value, attribute)
         elif (children := children_of(value)) is not None:
             for position, (key, child) in enumerate(children):
-                self._add(f"{name}.{self._name_of_key(key, position)}", child, objects, attribute)
+                ending = self._name_of_key(key, position)
+                if isinstance(value, Mapping):
+                    context.current().dict_keys.add(ending)
+                self._add(f"{name}.{ending}", child, objects, attribute)
         elif self._opens(type(value)) and objects < _DEPTH_IN_OBJECTS:
             if id(value) not in self._opened:
                 self._opened[id(value)] = value
