@@ -52,11 +52,23 @@ def find_event(forge: Forge) -> Event:
     """Only a number is taken from the event. Who wrote what is asked of the forge."""
     variable = "GITHUB_EVENT_PATH" if isinstance(forge, GitHub) else "TRIGGER_PAYLOAD"
     path = Path(_variable(variable, "--pr"))
+    if isinstance(forge, GitLab):
+        _refuse_own_pipeline(forge)
     try:
         payload = json.loads(path.read_bytes())
         return _github_event(forge, payload) if isinstance(forge, GitHub) else _gitlab_event(payload)
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise BaselineError(f"{variable} names no file with an event of this forge. Give --pr.") from error
+
+
+def _refuse_own_pipeline(forge: GitLab) -> None:
+    """Failing stops the pipeline's later stages, and posts no comment that would start another pipeline."""
+    if os.environ.get("CI_PROJECT_PATH", "").lower() == forge.repository.lower():
+        raise BaselineError(
+            f"a webhook started this job in {forge.repository} itself, where each comment also starts the other "
+            "jobs, a deployment too. Delete that webhook, run `baselinekit init --ci gitlab`, and move this job to "
+            "a second project, as the manual's page on pull requests describes."
+        )
 
 
 def _github_event(forge: GitHub, payload: Any) -> Event:

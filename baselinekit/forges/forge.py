@@ -56,6 +56,8 @@ class Runs:
 class Forge(ABC):
     git_user: str
     """The name that goes with the token when git logs in."""
+    why_no_push_to_forks = ""
+    """Empty if a fork's CI file gains nothing from our push."""
 
     def __init__(self, api: Api) -> None:
         self.api = api

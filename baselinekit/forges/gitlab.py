@@ -42,7 +42,6 @@ class _MergeRequest(msgspec.Struct):
     target_branch: str
     source_project_id: int | None
     target_project_id: int
-    allow_collaboration: bool | None = None
     head_pipeline: _Pipeline | None = None
 
 
@@ -69,9 +68,15 @@ class _Job(msgspec.Struct):
 
 class GitLab(Forge):
     git_user = "oauth2"
+    # A pipeline runs as whoever pushed, and in the parent project if that is a member. A project can switch the second
+    # off, but the fork's jobs would still act as our account.
+    why_no_push_to_forks = (
+        "a push to the fork would make GitLab run the fork's CI file with this job's rights"
+    )
 
     def __init__(self, api: Api, repository: str) -> None:
         super().__init__(api)
+        self.repository = repository
         self._path = f"/projects/{quote(repository, safe='')}"
 
     def own_login(self) -> str:
@@ -89,7 +94,7 @@ class GitLab(Forge):
             branch=request.source_branch,
             source_id=request.source_project_id,
             is_from_fork=request.source_project_id != request.target_project_id,
-            allows_maintainers=bool(request.allow_collaboration),
+            allows_maintainers=False,
             base_branch=request.target_branch,
         )
 

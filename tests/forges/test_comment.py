@@ -162,15 +162,36 @@ def test_a_branch_that_cannot_be_pushed_to_gets_the_command_instead(forge, comme
     comment(forge)
     assert "because the branch is protected" in forge.report and "/baselinekit accept" not in forge.report
     assert 'baselinekit record a --from cpu.zip --reason "..."' in forge.report
-    forge.is_fork, forge.takes_pushes = True, False
-    for forge.allows_maintainers, why in (
+    forge.say("maya", "/baselinekit accept a Three")
+    comment(forge)
+    assert "is protected" in forge.answer and "download the bundle" in forge.answer and forge.head == head
+
+
+def test_a_fork_on_github_that_takes_no_push_gets_the_command_instead(github, comment):
+    head = github.head
+    github.is_fork, github.takes_pushes = True, False
+    comment(github)
+    for github.allows_maintainers, why in (
         (False, "does not allow edits"),
         (True, "could not push to the fork"),
     ):
-        forge.say("maya", "/baselinekit accept a Three")
-        printed = comment(forge)
-        assert why in forge.answer and "download the bundle" in forge.answer and forge.head == head
-    assert "Permission denied to ***" in printed and "Permission denied" not in forge.answer
+        github.say("maya", "/baselinekit accept a Three")
+        printed = comment(github)
+        assert why in github.answer and "download the bundle" in github.answer and github.head == head
+    assert "Permission denied to ***" in printed and "Permission denied" not in github.answer
+
+
+def test_a_fork_on_gitlab_is_not_pushed_to_even_if_it_allows_that(gitlab, comment):
+    head, pushes = gitlab.head, []
+    gitlab.is_fork = gitlab.allows_maintainers = True
+    gitlab.before_push = lambda: pushes.append("tried")
+    comment(gitlab)
+    assert "run the fork's CI file" in gitlab.report and "/baselinekit accept" not in gitlab.report
+    assert 'baselinekit record a --from cpu.zip --reason "..."' in gitlab.report
+    gitlab.say("maya", "/baselinekit accept a Three")
+    comment(gitlab)
+    assert "run the fork's CI file" in gitlab.answer and "download the bundle" in gitlab.answer
+    assert gitlab.head == head and not pushes
 
 
 def test_without_a_hook_a_grown_footprint_and_a_rename_are_recorded_by_the_command_or_by_a_reply(
@@ -325,12 +346,23 @@ def test_a_token_of_an_app_must_name_its_account(github, comment):
 
 
 def test_on_gitlab_it_waits_for_the_pipeline_after_a_push_and_not_after_a_note(gitlab, comment, waits):
+    def webhook(**event):
+        return comment(gitlab, "--wait", 5, "--repo", "lab/models", event=event, CI_PROJECT_PATH="lab/bot")
+
     gitlab.looks_until_done = 3
-    comment(gitlab, "--wait", 5, event={"object_kind": "note", "merge_request": {"iid": 7}})
+    webhook(object_kind="note", merge_request={"iid": 7})
     assert not waits and "no results yet" in gitlab.report
-    comment(gitlab, "--wait", 5, event={"object_kind": "merge_request", "object_attributes": {"iid": 7}})
+    webhook(object_kind="merge_request", object_attributes={"iid": 7})
     assert waits == [20, 20] and "2 changed" in gitlab.report
-    assert "no open pull request" in comment(gitlab, event={"object_kind": "note", "issue": {"iid": 7}})
+    assert "no open pull request" in webhook(object_kind="note", issue={"iid": 7})
+
+
+@pytest.mark.parametrize("flags", [[], ["--repo", "Lab/Models"]])
+@pytest.mark.parametrize("subject", ["merge_request", "issue"])
+def test_on_gitlab_it_fails_if_a_webhook_started_the_projects_own_pipeline(gitlab, comment, flags, subject):
+    with pytest.raises(BaselineError, match="Delete that webhook"):
+        comment(gitlab, *flags, event={"object_kind": "note", subject: {"iid": 7}})
+    assert not gitlab.writes
 
 
 def test_it_waits_as_long_as_a_rate_limit_asks(gitlab, waits):

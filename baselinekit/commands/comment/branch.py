@@ -56,6 +56,8 @@ class Branch:
         pull = self._pull
         if pull.source_id is None:
             return "the fork that the branch was in has been deleted"
+        if pull.is_from_fork and self._forge.why_no_push_to_forks:
+            return self._forge.why_no_push_to_forks
         if pull.is_from_fork and not pull.allows_maintainers:
             return "the branch is in a fork that does not allow edits from maintainers"
         # The token may have rights there that the person who replied has not.

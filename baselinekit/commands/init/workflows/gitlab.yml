@@ -1,6 +1,8 @@
 .baselinekit:
   image: python:@PYTHON@
-  stage: test
+  # Keep this stage. GitLab makes no pipeline for `.post` alone, so these jobs only join the pipelines that you have.
+  # In another stage they could make a pipeline without your tests, and GitLab would let that one decide the merge.
+  stage: .post
   needs: []
   variables:
     # Where pip finds baselinekit, such as git+https://HOST/OWNER/baselinekit.git@COMMIT. It is not on PyPI.
@@ -11,7 +13,8 @@ baselinekit-cpu:
   extends: .baselinekit
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
-    - if: $CI_PIPELINE_SOURCE == "schedule" # Every key, each in its own process.
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+    - if: $CI_COMMIT_BRANCH # The default branch too, since a fork's merge request may come from there.
   variables:
     GIT_DEPTH: "0"
   script:
@@ -21,7 +24,14 @@ baselinekit-cpu:
     - |
       python -m pip install "baselinekit[pytest] @ ${BASELINEKIT_SOURCE:?set it in .gitlab/baselinekit.yml}"@PROJECT@
     - |
-      base=${CI_MERGE_REQUEST_DIFF_BASE_SHA:-} out=baselinekit-cpu failed=0
+      out=baselinekit-cpu failed=0
+      if [ "$CI_PIPELINE_SOURCE" = merge_request_event ]; then
+        base=$CI_MERGE_REQUEST_DIFF_BASE_SHA
+      elif [ "$CI_PIPELINE_SOURCE" = schedule ] || [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then
+        base= # Every key, each in its own process.
+      else
+        base=$(git merge-base "refs/remotes/origin/$CI_DEFAULT_BRANCH" HEAD)
+      fi
       [ -n "$base" ] && scope=--since=$base || scope=--isolate
       baselinekit verify "$scope" --bundle $out/cpu.zip --html $out/cpu.html --junit $out/cpu.xml || failed=1
       [ -z "$base" ] || baselinekit audit "$base..HEAD" || failed=1
@@ -32,22 +42,21 @@ baselinekit-cpu:
     reports:
       junit: baselinekit-cpu/cpu.xml
 
-# May comment and push. A webhook starts it on the default branch, so a merge request cannot alter it.
-# BASELINEKIT_TOKEN must be a protected variable, or every merge request could read it.
-# Add nothing that checks out, installs or runs a merge request's code, and no cache.
-comment-on-baselines:
+# The comment's token and trigger belong in another project. If they are in this one, each comment starts your pipeline.
+# This job then fails before your first stage.
+stop-pipeline-of-comment:
   extends: .baselinekit
+  stage: .pre
   rules:
-    - if: $CI_PIPELINE_SOURCE == "trigger" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+    - if: $CI_PIPELINE_SOURCE == "trigger" && $BASELINEKIT_TOKEN
   inherit:
     default: [tags]
-    variables: false
   variables:
     GIT_STRATEGY: none
   script:
-    - cd "$(mktemp -d)" # The runner's folder may still hold an earlier job's files.
     - |
-      python -I -m pip install --no-deps "baselinekit @ ${BASELINEKIT_SOURCE:?set it in .gitlab/baselinekit.yml}"
-      python -I -m pip install --no-warn-conflicts @LIBRARIES@
-    # GitLab lets no webhook about a pipeline start another, so this waits for the job above.
-    - python -I -m baselinekit comment --wait 45
+      if grep -Eqs '"object_kind": *"(note|merge_request)"' "${TRIGGER_PAYLOAD:-}"; then
+        echo "A comment or a merge request started this pipeline. Delete that webhook, and then BASELINEKIT_TOKEN."
+        echo "docs/guides/pull-requests.md in baselinekit's manual says how to set them up in another project."
+        false
+      fi
