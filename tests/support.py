@@ -177,7 +177,13 @@ class Repo:
         self.write({name: self.read(name).replace(old, new)})
 
     def fixture(self, name, body, options="", imports=""):
-        return self.write({f"baselines/fixtures/{name}.py": fixture_file(name, body, options, imports)})
+        """Writes it, and adds it to git if it is new."""
+        path = f"baselines/fixtures/{name}.py"
+        is_new = not (self.path / path).exists()
+        self.write({path: fixture_file(name, body, options, imports)})
+        if is_new:
+            self.git("add", "-f", "--sparse", path)
+        return self
 
     def scale(self, model, value):
         name = f"model_{model}.py"

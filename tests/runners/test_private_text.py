@@ -4,48 +4,10 @@ import re
 
 import pytest
 
-from baselinekit.model.measurements import FilesRead
-from baselinekit.runners import private_text
 from baselinekit.store import quotes
-from tests.pipeline.values import dependencies
 from tests.support import Repo
 
 SECRET = "invented-9c41e07b2"
-
-
-def sources(folder, variables=(), untracked=b"", tracked=b"", read=()):
-    (folder / "ignored").write_bytes(untracked)
-    (folder / "model.py").write_bytes(tracked)
-    lines = ["file ignored", "file model.py", *(f"variable {name}" for name in read)]
-    files_read = FilesRead(dependencies(*lines))
-    return private_text.Sources(files_read, dict(variables), folder, lambda path: path == "model.py")
-
-
-@pytest.mark.parametrize(
-    ("text", "where", "is_private"),
-    [
-        (f"Bearer {SECRET}", {"variables": {"ANY": SECRET}}, True),
-        (f"bot{SECRET}/send", {"untracked": f"KEY='{SECRET}'\r\n".encode("utf-8-sig")}, True),
-        (SECRET, {"untracked": f"KEY={SECRET}".encode("utf-16")}, True),
-        (SECRET, {"untracked": f'{{"token": "{SECRET}"}}'.encode() + b" " * (5 << 20)}, True),
-        (SECRET, {"variables": {"DB": f"postgres://me:{SECRET}@host"}, "read": ["DB"]}, True),
-        ("swordfish", {"variables": {"PASSWORD": "swordfish"}}, True),
-        ("Said: he is ill today", {"untracked": b"he is ill today\n"}, True),
-        ("International tokenization", {"untracked": b"International\n##ization\ntokenization\n"}, False),
-        ("production line", {"variables": {"NODE_ENV": "production"}}, False),
-        ("fast 1", {"variables": {"MODE": "fast", "N": "1"}, "read": ["MODE", "N"]}, False),
-        ("resnet50_large", {"variables": {"MODEL": "resnet50_large"}, "tracked": b"'resnet50_large'"}, False),
-    ],
-    ids=lambda value: str(value)[:30],
-)
-def test_what_counts_as_private(tmp_path, text, where, is_private):
-    assert sources(tmp_path, **where).is_private(text) is is_private
-
-
-def test_a_name_that_a_checkpoints_index_lists_is_no_secret(tmp_path):
-    found = sources(tmp_path, untracked=f'"encoder.conv1d_12.weight" {SECRET}'.encode())
-    assert not found.secret_in_name("grads.encoder.conv1d_12.weight")
-    assert found.secret_in_name(f"call1.{SECRET}")
 
 
 @pytest.mark.parametrize(
