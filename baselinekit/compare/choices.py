@@ -60,7 +60,11 @@ def as_rare_as(flips: int) -> int:
 
 
 def lost_integers(old: Precision, new: Precision) -> str:
-    """Empty unless more integers are cast to a float that cannot hold them."""
+    """Empty unless more integers are cast to a float that cannot hold them, or are mixed up in one."""
+    for kind in sorted(new.flips_of_whole_numbers & new.choices.keys()) if old.is_complete else ():
+        flipped_before = _counterpart(kind, old, new).flipped
+        if new.choices[kind].flipped > (as_rare_as(flipped_before) if flipped_before else 0):
+            return describe(kind, new.choices[kind], flipped_before)
     before, now = (each.choices.get(INTEGER_CASTS, Choices()) for each in (old, new))
     if (
         not old.is_complete

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from baselinekit.compare import choices, kernels
 from baselinekit.compare.distances import differing_elements, error_of, half_step, typical_error
-from baselinekit.compare.dtypes import DTYPES
+from baselinekit.compare.dtypes import DTYPES, constants_for
 from baselinekit.compare.narrowing import FINEST_FIRST, narrowing
 from baselinekit.compare.tensors import Outputs, is_gradient
 from baselinekit.compare.tiers import tiers_of
@@ -22,6 +22,8 @@ LESS_PRECISE = 64
 """Harmless changes move an error by up to 10 times, and a stray cast by hundreds."""
 FEW_ELEMENTS = 16
 """The error of fewer than these can be small by luck."""
+NOISE_OF_A_ZERO = 2.0**-44
+"""What a few hundred roundings of float64 leave of numbers that cancel, as a share of them."""
 _BEYOND_ROUNDING = 4
 """A real error of this many rounding errors comes from something else, such as a flipped choice."""
 _USELESS = 0.5
@@ -55,6 +57,15 @@ class Side:
         return self._largest_gradient if is_gradient(name) else self._own_scales.get(name, 0.0)
 
     @property
+    def scale_of_a_zero(self) -> float:
+        """An output that is zero does not tell what has cancelled in it."""
+        return max([1.0, *self._own_scales.values()])
+
+    def is_exactly_zero(self, name: str) -> bool:
+        is_noise = self.scale(name) <= NOISE_OF_A_ZERO * self.scale_of_a_zero
+        return is_noise and self.real.tensors[name].extremes() == (0, 0, 0)
+
+    @property
     def coarsest_dtype(self) -> str:
         return next((each for each in reversed(FINEST_FIRST) if each in self.precision.elements), "float32")
 
@@ -63,6 +74,14 @@ class Side:
         if not self.precision.is_complete:
             return self.precision.has_flipped
         return any(each.flipped for kind, each in self.precision.choices.items() if kind != INTEGER_CASTS)
+
+    def may_follow_flips(self, name: str) -> bool:
+        return name not in self.precision.clear_of_flips
+
+    def is_mostly_rounding(self, name: str) -> bool:
+        """Unlike a zero, whose shadow says just what it should be."""
+        error = self.rounding_error(name)
+        return bool(error and _ZERO * error < self.scale(name) <= error / _USELESS)
 
     def real_error(self, name: str) -> float | None:
         return error_of(self.real.tensors[name], self.shadow.tensors[name])
@@ -123,7 +142,8 @@ class PrecisionJudge:
             return _ROUNDING if self._old.precision.has_flipped else _NO_EVIDENCE
         if self._new.precision.is_of_eager_code:
             return _ROUNDING if self._flips_as_before(drift.name, 0.0) else _NO_EVIDENCE
-        return self._finding_of_flips if self._new.precision.has_flipped else _NO_EVIDENCE
+        may_have_flipped = self._new.precision.has_flipped and self._new.may_follow_flips(drift.name)
+        return self._finding_of_flips if may_have_flipped else _NO_EVIDENCE
 
     def _judge_floats(self, drift: Drift) -> Finding:
         name, old, new = drift.name, self._old, self._new
@@ -131,6 +151,13 @@ class PrecisionJudge:
             return Finding(
                 Cause.PRECISION, words="less precise: float64 values now pass through a coarser float"
             )
+        if old.is_exactly_zero(
+            name
+        ):  # That was luck, so the rule's bound stands for the error that it might have had.
+            constants = constants_for(new.real.tensors[name].dtype, new.coarsest_dtype)
+            assert constants
+            if drift.error <= constants.k_outputs * constants.eps * old.scale_of_a_zero and not drift.note:
+                return _ROUNDING
         rounding_before, rounding_now = old.rounding_error(name), new.rounding_error(name)
         real_before = max(old.real_error(name) or 0.0, rounding_before or old.least_error(name))
         growth = _ratio(rounding_now or 0.0, real_before if rounding_before is None else rounding_before)
@@ -141,7 +168,11 @@ class PrecisionJudge:
         has_many = new.real.tensors[name].size >= FEW_ELEMENTS
         if not drift.passed and has_many and rounding_before and rounding_now and growth < 1 / limit:
             return Finding(Cause.PRECISION, growth)
-        if rounding_now and _ZERO * rounding_now < new.scale(name) <= rounding_now / _USELESS:
+        if old.is_mostly_rounding(
+            name
+        ):  # Its real values never meant anything, so its shadow alone judges it.
+            return _ROUNDING
+        if new.is_mostly_rounding(name):
             return _NO_EVIDENCE
 
         real_now = new.real_error(name)
@@ -153,7 +184,7 @@ class PrecisionJudge:
             real_before if drift.passed else rounding_now or new.least_error(name)
         ):
             return _ROUNDING
-        if new.has_flips:
+        if new.has_flips and new.may_follow_flips(name):
             return self._finding_of_flips
         # Python has decided something, or rounded it, where the shadow could not see.
         growth = _ratio(real_now, real_before)

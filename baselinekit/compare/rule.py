@@ -14,7 +14,14 @@ from baselinekit.compare.limits import Limit, limits
 from baselinekit.compare.pairing import pair
 from baselinekit.compare.tensors import Floats, Outputs, Sketch, Tensor, kinds
 from baselinekit.model.checks import is_check
-from baselinekit.model.comparison import OTHER_TEXT, Comparison, Drift, excerpt, first_difference, was_and_is
+from baselinekit.model.comparison import (
+    OTHER_TEXT,
+    Comparison,
+    Drift,
+    excerpt,
+    first_other_character,
+    was_and_is,
+)
 from baselinekit.model.shadows import JudgedBy
 from baselinekit.model.tolerance import Terms, covers, is_stated, tolerance_for
 
@@ -108,7 +115,7 @@ def compare_tensors(name: str, old: Tensor | None, new: Tensor | None, limit: Li
         if is_check(new.text):
             return other(OTHER_TEXT)
         return other(
-            f"first differs at character {first_difference(old.text, new.text)}",
+            f"first differs at character {first_other_character(old.text, new.text)}",
             was_and_is(old.text, new.text),
         )
     with np.errstate(all="ignore"):

@@ -1,13 +1,15 @@
 """Telling logic, precision and rounding apart, from two runs of a key and their shadows."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
 from baselinekit.compare import precision
 from baselinekit.compare.dtypes import DTYPES
+from baselinekit.compare.elements import SHARE_OF_LARGEST_ERROR, STEP, Run, beyond_rounding
 from baselinekit.compare.limits import limits
 from baselinekit.compare.pairing import pair
-from baselinekit.compare.precision import LESS_PRECISE, Finding, PrecisionJudge, Side
+from baselinekit.compare.precision import LESS_PRECISE, NOISE_OF_A_ZERO, Finding, PrecisionJudge, Side
 from baselinekit.compare.rule import compare, compare_tensors, first_divergence, layers_that_only_locate
 from baselinekit.compare.tensors import Outputs
 from baselinekit.model.comparison import Comparison, Drift, number
@@ -15,24 +17,56 @@ from baselinekit.model.shadows import READ_OUT, Cause, JudgedBy, Precision
 from baselinekit.model.tolerance import Terms, Tolerance, is_stated, tolerance_for
 from baselinekit.wording import first_few
 
-STEP = 2.0**-23
-"""Shadows agree to within this share of their scale. They are stored in float32."""
-_NOISE_OF_A_ZERO = 2.0**-44
+_SMALLEST_STORED = 2.0**-126
+"""Below this, float32 has fewer digits."""
 
 
-def compare_shadows(old: Outputs, new: Outputs, real: Outputs) -> dict[str, Drift]:
-    """`real` is the real run of the `old` shadow, whose noise gives a scale to an output that should be zero."""
+def compare_shadows(
+    old: Outputs, new: Outputs, real: Outputs, largest_errors: Mapping[str, float] = {}
+) -> dict[str, Drift]:
+    """On each output's own scale, which is all that the sums of a sketch allow.
+
+    `real` is the real run of the `old` shadow. Its noise gives a scale to an output that should be zero, and so do
+    the `largest_errors` that rounding makes in either run.
+    """
     terms = Terms({"*": Tolerance(k=1)})
     allowed, real_limits = limits(old, terms), limits(real, Terms())
     for name in allowed.keys() & real_limits.keys():
         if not allowed[name].exact and not real_limits[name].upper_tiers:
-            allowed[name] = replace(
-                allowed[name], absolute=max(allowed[name].absolute, STEP * real_limits[name].scale)
+            noise = max(
+                STEP * real_limits[name].scale, SHARE_OF_LARGEST_ERROR * largest_errors.get(name, 0.0)
             )
+            allowed[name] = replace(allowed[name], absolute=max(allowed[name].absolute, noise))
     return {
         name: compare_tensors(name, old.tensors.get(name), new.tensors.get(name), allowed.get(name))
         for name in sorted({*old.tensors, *new.tensors})
     }
+
+
+def differences_of_elements(old: Side, new: Side) -> dict[str, Drift]:
+    """Among the outputs that both sides have a shadow of."""
+    found = {}
+    for name, largest_error in _largest_errors(old, new).items():
+        runs = [Run(side.real.tensors[name], side.shadow.tensors[name]) for side in (old, new)]
+        # What the key itself computes in float64 is as exact in the real run, which then shows no error to go by.
+        has_float64 = any(
+            side.precision.casts_from_float64 or run.real.dtype == "float64"
+            for side, run in zip((old, new), runs, strict=True)
+        )
+        floor = max(_SMALLEST_STORED, NOISE_OF_A_ZERO * old.scale(name) if has_float64 else 0.0)
+        if drift := beyond_rounding(name, *runs, largest_error=largest_error, floor=floor):
+            found[name] = drift
+    return found
+
+
+def _largest_errors(old: Side, new: Side) -> dict[str, float]:
+    names = set.intersection(*({*each.tensors} for side in (old, new) for each in (side.real, side.shadow)))
+    errors = {
+        name: max(side.rounding_error(name) or side.least_error(name) for side in (old, new))
+        for name in names
+        if all(DTYPES[side.real.tensors[name].dtype].constants for side in (old, new))
+    }
+    return {name: error for name, error in errors.items() if error < math.inf}
 
 
 def output_that_replay_misses(real: Outputs, replay: Outputs, evidence: Precision) -> str:
@@ -136,15 +170,19 @@ def _findings_of_precision(old: Side, new: Side, by_rule: list[Drift]) -> tuple[
 
 
 def _differences_of_logic(old: Side, new: Side, by_rule: Mapping[str, Drift]) -> dict[str, Drift]:
-    scales = [limit.scale for limit in limits(old.shadow, Terms()).values() if not limit.exact]
-    noise = _NOISE_OF_A_ZERO * max([1.0, *scales])
+    noise = NOISE_OF_A_ZERO * old.scale_of_a_zero
     # A test's shadow lacks what NumPy computes.
     without_shadow = {
         name for side in (old, new) for name in side.real.tensors if name not in side.shadow.tensors
     }
+    drifts = compare_shadows(old.shadow, new.shadow, old.real, _largest_errors(old, new))
+    if not new.precision.has_rounded_elements:
+        drifts |= {
+            name: each for name, each in differences_of_elements(old, new).items() if drifts[name].passed
+        }
     return {
         name: drift
-        for name, drift in compare_shadows(old.shadow, new.shadow, old.real).items()
+        for name, drift in drifts.items()
         if name in by_rule
         and name not in without_shadow
         and not drift.passed

@@ -2,6 +2,7 @@
 
 from baselinekit.compare.dtypes import DTYPES
 from baselinekit.compare.limits import Limit, limits
+from baselinekit.compare.precision import Side
 from baselinekit.compare.sketches import smallest_visible
 from baselinekit.compare.tensors import Outputs, Tensor, is_gradient
 from baselinekit.model.tolerance import Terms, Tolerances, covers, is_stated, tolerance_for
@@ -49,6 +50,18 @@ def weaknesses(outputs: Outputs, table: Tolerances, *, has_shadow: bool = False)
             'Return less, tighten the tolerance, or pass store="full".'
         )
     return warnings
+
+
+def mostly_rounding(side: Side) -> list[str]:
+    """A warning, if some outputs are."""
+    names = [
+        name
+        for name in side.precision.errors or ()
+        if name in side.real.tensors and side.is_mostly_rounding(name)
+    ]
+    if not names:
+        return []
+    return [f"mostly rounding: {first_few(sorted(names))}. Only the shadow can tell a change there."]
 
 
 def _is_coarse(tensor: Tensor, limit: Limit) -> bool:

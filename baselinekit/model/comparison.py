@@ -130,12 +130,12 @@ def transition(before: float, after: float) -> str:
     return f"{before:.{digits}g} -> {after:.{digits}g}"
 
 
-def first_difference(old: str, new: str) -> int:
+def first_other_character(old: str, new: str) -> int:
     return len(os.path.commonprefix([old, new]))  # noqa: RUF071 (these are no paths)
 
 
 def was_and_is(old: str, new: str) -> str:
-    first = first_difference(old, new)
+    first = first_other_character(old, new)
     return f"was {excerpt(old, first)}, is {excerpt(new, first)}"
 
 

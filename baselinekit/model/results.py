@@ -55,6 +55,8 @@ class Result:
     """What the commit does to its baseline, which the key then matches."""
     has_lost_evidence: bool = False
     """Whether it fails only because it lacks a shadow that its baseline has."""
+    may_differ_by_ties: bool = False
+    """Whether its logic differs, and its shadow has settled ties, which an earlier release left to rounding."""
     holds_text: bool = False
     """Whether its baseline has text of an unedited test in it, which `record` replaces with checks."""
     renamed_from: Key | None = None
@@ -113,7 +115,11 @@ class Result:
     def may_be_the_machines_fault(self) -> bool:
         """Whether it fails in a way that the old code could show to be no change."""
         drifts = self.comparison.in_public().tensors if self.comparison else ()
-        return self.failed and (self.has_lost_evidence or any(drift.note == OTHER_TEXT for drift in drifts))
+        return self.failed and (
+            self.has_lost_evidence
+            or self.may_differ_by_ties
+            or any(drift.note == OTHER_TEXT for drift in drifts)
+        )
 
     @property
     def differs(self) -> bool:

@@ -131,13 +131,23 @@ class Precision:
     """Whether the real run was compiled, and so has other `errors` than these."""
     differs_on_cpu: bool = field(default=False, compare=False)
     """For a key of another device: whether its shadow came out otherwise on the CPU, or could not run there."""
+    # A ref does not keep the rest.
     functions: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
-    """Which run each `dtype kind` of 16 bits. A ref does not keep them."""
+    """Which run each `dtype kind` of 16 bits."""
+    clear_of_flips: frozenset[str] = field(default=frozenset(), compare=False)
+    """The outputs that are known to depend on no flipped choice."""
+    flips_of_whole_numbers: frozenset[str] = field(default=frozenset(), compare=False)
+    """The kinds of operation that flipped a choice among such, as among positions. Those are never near ties."""
+    has_settled_ties: bool = field(default=False, compare=False)
+    """Whether float64's own rounding would have made some choice otherwise, had it not been treated as a tie."""
+    has_rounded_elements: bool = field(default=False, compare=False)
+    """Whether its two runs agree on each output's scale, and not element by element."""
 
     def renamed(self, names: Mapping[str, str]) -> "Precision":
         """For the outputs that have one of these new names. The others are left out."""
         errors = self.errors and {names[name]: error for name, error in self.errors.items() if name in names}
-        return replace(self, errors=errors)
+        clear = frozenset(names[name] for name in self.clear_of_flips if name in names)
+        return replace(self, errors=errors, clear_of_flips=clear)
 
     @property
     def is_complete(self) -> bool:

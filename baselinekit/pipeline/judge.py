@@ -200,11 +200,13 @@ def _compared(result: Result, measured: Measured, ref: Ref, terms: Terms, object
         ):
             comparison = replace(comparison, notes=(*comparison.notes, f"Judged without a shadow: {why}."))
         return replace(result, comparison=comparison, compared=names)
-    comparison = compare_runs(
-        Stored(names[0], ref.shadow, objects.stored),
-        Stored(names[1], measured.shadow, objects.measured),
-        terms,
-    )
+    now = Stored(names[1], measured.shadow, objects.measured)
+    comparison = compare_runs(Stored(names[0], ref.shadow, objects.stored), now, terms)
+    if comparison.cause is Cause.LOGIC and measured.shadow.precision.has_settled_ties:
+        result, then = replace(result, may_differ_by_ties=True), measured.of_old_code
+        # If the old code still gives the baseline, the shadow that it gives today stands for the stored one.
+        if then and then.shadow and compare_objects(old, objects.measured(then.sha256), terms).passed:
+            comparison = compare_runs(Stored(then.sha256, then.shadow, objects.measured), now, terms)
     if (
         comparison.cause is Cause.LOGIC
         and compare_objects(old, new, replace(terms, repeats_exactly=False)).passed

@@ -197,14 +197,17 @@ def missing_shadows(keys: Iterable[Key], measurements: Mapping[Key, Measurement]
 
 
 def _weaknesses(measured: Measured, read_object: Callable[[str], bytes]) -> list[str]:
-    if KEPT_FIELD in measured.provenance:  # Nobody is going to edit a whole suite for these.
-        return []
-    from baselinekit.compare.strength import weaknesses
+    from baselinekit.compare.precision import Side
+    from baselinekit.compare.strength import mostly_rounding, weaknesses
     from baselinekit.store.objects import decode
 
-    return weaknesses(
-        decode(read_object(measured.sha256)), measured.tolerance, has_shadow=bool(measured.shadow)
+    outputs, shadow = decode(read_object(measured.sha256)), measured.shadow
+    found = (
+        mostly_rounding(Side(outputs, decode(read_object(shadow.sha256)), shadow.precision)) if shadow else []
     )
+    if KEPT_FIELD in measured.provenance:  # Nobody is going to edit a whole suite for the rest.
+        return found
+    return [*found, *weaknesses(outputs, measured.tolerance, has_shadow=bool(shadow))]
 
 
 def correct_reasons(

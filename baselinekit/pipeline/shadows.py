@@ -12,7 +12,7 @@ from baselinekit.model.failures import Failed, FailureKind, why_no_outputs
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import ANY_OBJECT, Instrument, Measured, MeasureJob, Measurement
 from baselinekit.model.refs import BY_SHADOW, REPEATS_FIELD, Ref, live
-from baselinekit.model.shadows import NoShadow, WhyNoShadow
+from baselinekit.model.shadows import NoShadow, Shadow, WhyNoShadow
 from baselinekit.pipeline.measure import Measurer, as_repeated
 from baselinekit.pipeline.select import Selection
 
@@ -216,6 +216,18 @@ def first_difference(one: str, other: str, real: str, read_object: ReadObject) -
     return None
 
 
+def _differ_by_element(real: str, one: Shadow, other: Shadow, read_object: ReadObject) -> bool:
+    if one.sha256 == other.sha256:
+        return False
+    from baselinekit.compare.precision import Side
+    from baselinekit.compare.shadows import differences_of_elements
+    from baselinekit.store.objects import decode
+
+    outputs = decode(read_object(real))
+    first, second = (Side(outputs, decode(read_object(each.sha256)), one.precision) for each in (one, other))
+    return bool(differences_of_elements(first, second))
+
+
 def _measured(keys: Iterable[Key], measurements: Measurements) -> list[tuple[Key, Measured]]:
     return [(key, each) for key in keys if isinstance(each := measurements.get(key), Measured)]
 
@@ -283,5 +295,6 @@ def _confirmed(first: Measured, second: Measurement, read_object: ReadObject) ->
         name: max(error, expected.get(name, 0.0))
         for name, error in (first.shadow.precision.errors or {}).items()
     }
-    precision = replace(first.shadow.precision, errors=errors)
+    is_rounded = _differ_by_element(first.sha256, first.shadow, second.shadow, read_object)
+    precision = replace(first.shadow.precision, errors=errors, has_rounded_elements=is_rounded)
     return replace(first, shadow=replace(first.shadow, precision=precision, repeated=True))

@@ -14,11 +14,12 @@ from typing import Any
 import torch
 
 from baselinekit.compare.tensors import HUGE
-from baselinekit.model.shadows import Choices, NoShadow
+from baselinekit.model.shadows import INTEGER_CASTS, Choices, NoShadow
 from baselinekit.tracing.patching import Patches
 from baselinekit.tracing.places import BASELINEKIT
 from baselinekit.worker import torch_compat
 from baselinekit.worker.failures import CannotVouch
+from baselinekit.worker.instruments.shadow.flips import Flips
 from baselinekit.worker.instruments.shadow.twins import has_values
 from baselinekit.worker.instruments.shadow.upcasts import Upcasts, dtype_before_upcast
 from baselinekit.worker.torch_errors import is_out_of_memory
@@ -44,6 +45,8 @@ class Evidence:
     choices: dict[str, Choices] = field(default_factory=dict)
     choices_of_gradients: dict[str, Choices] = field(default_factory=dict)
     """Such as the side of a ReLU, at which the value does not jump. They count only with a backward pass."""
+    flips: Flips = field(default_factory=Flips)
+    has_settled_ties: bool = False
     has_backward_pass: bool = False
     elements: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     """How many were computed, by dtype and kind of operation."""
@@ -123,6 +126,15 @@ class Evidence:
             function=_running_function() if made.flipped else "",
         )
         by_kind[kind] = by_kind.get(kind, Choices()) + made
+        if moves_only_gradients:
+            self.flips.have_reached_gradients |= bool(made.flipped)
+        elif kind != INTEGER_CASTS:
+            self.flips.count += made.flipped
+
+    def note_leaving(self, *tensors: torch.Tensor) -> None:
+        """Their values go to Python or NumPy."""
+        if self.flips.have_reached(tensors):
+            self.flips.reach_python(running_frame())
 
     def note_kernel(self, name: str, dtype: torch.dtype, relative_error: float) -> None:
         """An error below that of one rounding is luck."""
@@ -143,12 +155,18 @@ def _name_of(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _running_function() -> str:
+def running_frame() -> FrameType | None:
+    """The innermost that is neither torch's nor ours."""
     frame: FrameType | None = sys._getframe()
     while frame and (
         frame.f_code.co_filename.startswith(_NOT_THE_MODELS) or "/triton/runtime/" in frame.f_code.co_filename
     ):
         frame = frame.f_back
+    return frame
+
+
+def _running_function() -> str:
+    frame = running_frame()
     if frame is None:
         return ""
     return str(getattr(frame.f_code, "co_qualname", frame.f_code.co_name)).rpartition("<locals>.")[2]

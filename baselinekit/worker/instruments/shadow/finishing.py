@@ -20,6 +20,7 @@ from baselinekit.worker.failures import CannotVouch
 from baselinekit.worker.instruments.shadow import twins
 from baselinekit.worker.instruments.shadow.evidence import Evidence
 from baselinekit.worker.instruments.shadow.mode import JITTER
+from baselinekit.worker.instruments.shadow.operations import tensors_in
 
 
 class Shadowed(NamedTuple):
@@ -57,6 +58,9 @@ def finish(result: object, precision: str, evidence: Evidence, *, is_jittered: b
     found = _precision(errors, evidence)
     if evidence.has_given_numbers and any(isinstance(value, (int, str)) for value in named.values()):
         found = replace(found, has_flipped=True)  # It may have.
+    elif not evidence.flips.are_out_of_sight:
+        reached = (name for name, value in named.items() if evidence.flips.have_reached(tensors_in([value])))
+        found = replace(found, clear_of_flips=frozenset(named).difference(reached))
     if is_jittered:
         found = replace(found, errors={} if found.has_16_bits else _expected_errors(errors, replay))
     return Shadowed(replay, (shadow, found))
@@ -134,6 +138,8 @@ def _precision(errors: Mapping[str, float], evidence: Evidence) -> Precision:
         distances={READ_OUT: _rounded(max(evidence.read_out, least))},
         choices={kind: each for kind, each in sorted(choices.items()) if each.near_ties},
         has_flipped=any(each.flipped for kind, each in choices.items() if kind != INTEGER_CASTS),
+        flips_of_whole_numbers=frozenset(evidence.flips.of_whole_numbers),
+        has_settled_ties=evidence.has_settled_ties,
         casts_from_float64=evidence.casts_from_float64,
         kernels={kernel: _rounded(error) for kernel, error in sorted(evidence.kernels.items())},
     )

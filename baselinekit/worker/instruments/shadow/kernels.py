@@ -130,6 +130,7 @@ class KernelShadows:
         evidence.read_out = max(evidence.read_out, replay.read_out)
         for kind, choices in replay.choices.items():
             evidence.note_choices(kind, choices)
+        evidence.flips.lose_sight()
         # Each operation of the source counts once. Its elements would move with the size of a block.
         for _, kind, dtype in replay.operations - evidence.counted_in_kernels:
             evidence.count_in_kernel(kind, floats.NARROW[dtype], launch.name)

@@ -20,7 +20,7 @@ from baselinekit.worker.instruments.shadow import (
     ties,
     twins,
 )
-from baselinekit.worker.instruments.shadow.evidence import Evidence
+from baselinekit.worker.instruments.shadow.evidence import Evidence, running_frame
 from baselinekit.worker.instruments.shadow.operations import OperationFacts, Role, mapped, tensors_in
 from baselinekit.worker.instruments.shadow.twins import WIDE
 from baselinekit.worker.torch_errors import is_out_of_memory
@@ -50,6 +50,7 @@ class Widening(torch_compat.DispatchMode):
         if any(map(torch_compat.has_own_dispatch, types)):
             return NotImplemented
         if torch_compat.exchange_of(function):
+            self.evidence.flips.lose_sight()
             return collectives.run(self, self.evidence, function, args, kwargs)
         try:
             call = _Call(function, args, kwargs, self)
@@ -99,11 +100,31 @@ class _Call:
         if kernel is None:
             raise custom.Opaque
         with _ONE_AT_A_TIME, mode:
-            return custom.run_opened(
+            result = custom.run_opened(
                 partial(self._with, kernel), self.named, self.written_names, self.evidence
             )
+        self.evidence.flips.lose_sight()
+        return result
 
     def run(self) -> Any:
+        flips = self.evidence.flips
+        before = flips.count
+        result = self._run_by_role()
+        is_gradient = flips.have_reached_gradients and torch_compat.running_backward_node() is not None
+        if flips.count > before or is_gradient or flips.have_reached(self.inputs):
+            outputs = tensors_in([result])
+            flips.reach([*outputs, *self.written])
+            if (not outputs and result is not None) or self._has_size_from_values():
+                flips.reach_python(running_frame())
+        return result
+
+    def _has_size_from_values(self) -> bool:
+        """As the result of `nonzero` has, and that of indexing with a mask."""
+        if self.operation.kind == "index":
+            return any(each.dtype == torch.bool for each in self.inputs[1:])
+        return torch.Tag.dynamic_output_shape in self.function.tags
+
+    def _run_by_role(self) -> Any:
         role = self.operation.role
         if (
             role is Role.VIEWS
@@ -206,6 +227,8 @@ class _Call:
         if before is not None:
             self._hold_kernel(before, result, state)
         twin = self._twin_of(result, widened, state)
+        if operation.kind in ties.ORDERINGS and not self.written and any(map(_is_choice, outputs)):
+            twin = self._with_ties_settled(twin, widened)
         if self._reads_out(outputs):
             self._note_read_out(widened, self.named.keys() - self.written_names)
         if any(map(_is_choice, outputs)) and not operation.is_seeded and operation.role is not Role.STEPS:
@@ -221,7 +244,21 @@ class _Call:
             result = twin
         if self.choices.count:
             self.evidence.note_choices(operation.kind, self.choices)
+        if self.choices.flipped and ties.are_whole_numbers(tensors_in(widened.values())):
+            self.evidence.flips.of_whole_numbers.add(operation.kind)
         return result
+
+    def _with_ties_settled(self, twin: Any, widened: dict[str, Any]) -> Any:
+        """Numbers that only float64's rounding tells apart count as equal, or it would make the choices."""
+        if not any(twins.is_narrow(each) and twins.is_inexact(each) for each in self.inputs):
+            return twin
+        settled = self._with(self.wide_form, {name: ties.coarsened(value) for name, value in widened.items()})
+        pairs = list(zip(tensors_in([twin]), tensors_in([settled]), strict=True))
+        if all(torch.equal(exact, coarse) for exact, coarse in pairs if _is_choice(exact)):
+            return twin
+        self.evidence.has_settled_ties = True
+        chosen = [coarse if _is_choice(exact) else exact for exact, coarse in pairs]
+        return chosen[0] if isinstance(twin, torch.Tensor) else tuple(chosen)
 
     def _note_choices_within(self, widened: dict[str, Any]) -> None:
         """Those that no output of its own shows."""

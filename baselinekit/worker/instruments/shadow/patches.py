@@ -27,6 +27,8 @@ def install(patches: Patches, mode: Widening, device: str) -> None:
 
     def note_numpy(tensor: torch.Tensor, *_: object, **__: object) -> None:
         evidence.has_shown_numpy |= torch_compat.is_in_dispatch_mode() and tensor.dtype in twins.WIDE
+        if torch_compat.is_in_dispatch_mode():
+            evidence.note_leaving(tensor)
 
     def refuse_other_process(*_: object) -> None:
         if not context.current().is_forking_a_rank:
@@ -51,6 +53,8 @@ def install(patches: Patches, mode: Widening, device: str) -> None:
             patches, networks, name, _wrapped(getattr(networks, name), _step_by_step)
         )
     patches.call_before(torch.UntypedStorage, "resize_", twins.before_resize)
+    patches.call_before(torch.Tensor, "__reduce_ex__", lambda *_: evidence.flips.lose_sight())
+    patches.call_before(torch.nn.Parameter, "__reduce_ex__", lambda *_: evidence.flips.lose_sight())
     SavedTwins(evidence).install(patches)
     compiled.install(patches)
     torch_compat.keep_native_composites_whole(patches, operations.is_torchs_own)
@@ -75,6 +79,7 @@ def _wrapped(original: Callable[..., Any], around: Callable[..., Any]) -> Callab
 
 
 def _list_of_twin(evidence: Evidence, to_list: Callable[..., Any], tensor: torch.Tensor) -> Any:
+    evidence.note_leaving(tensor)
     if not twins.is_narrow(tensor):
         return to_list(tensor)
     with evidence.own_work(), torch.no_grad():
@@ -91,6 +96,8 @@ def _from_numbers(
     data = args[position] if len(args) > position else kwargs.get("data")
     if isinstance(data, (torch.Tensor, np.ndarray)):
         return make(*args, **kwargs)
+    if evidence.flips.exist:
+        evidence.note_leaving(*operations.tensors_in([data]))
     with without_dispatch_modes():
         numbers = make(*args, **kwargs)
     if twins.is_narrow(numbers):

@@ -58,6 +58,8 @@ def _add_to(ours: Evidence, theirs: Evidence) -> None:
     for field in fields(Evidence):
         if getattr(theirs, field.name) is True:
             setattr(ours, field.name, True)
+    ours.flips.are_out_of_sight |= ours.flips.exist or theirs.flips.exist
+    ours.flips.of_whole_numbers |= theirs.flips.of_whole_numbers
     ours.read_out = max(ours.read_out, theirs.read_out)
     ours.casts_from_float64 += theirs.casts_from_float64
     ours.upcasts.add(theirs.upcasts)

@@ -11,6 +11,24 @@ from baselinekit.worker.instruments.shadow import twins
 NEAR = 16
 """A choice is a near tie if errors of this many times their size flip it."""
 _SAMPLE = 1024
+ORDERINGS = {
+    "argmax",
+    "argmin",
+    "max",
+    "min",
+    "topk",
+    "sort",
+    "kthvalue",
+    "median",
+    "gt",
+    "ge",
+    "lt",
+    "le",
+    "eq",
+    "ne",
+}
+_DIGITS_OF_A_TIE = 2.0**36
+"""Between float32's 24 bits, which must stay apart, and float64's 53, of which a long sum loses some."""
 _WRAP_AROUND = ("frac", "remainder", "fmod")
 
 Arguments = dict[str, Any]
@@ -23,6 +41,22 @@ def flips(kind: str, one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     if kind in _WRAP_AROUND:
         return (one - other).abs() > other.abs().max() / 4
     return (one != other) & ((one == one) | (other == other))
+
+
+def coarsened(value: Any) -> Any:
+    """An argument in float64 without the last digits of its numbers."""
+    if isinstance(value, float):
+        return coarsened(torch.tensor(value, dtype=torch.float64, device="cpu")).item()
+    if not (isinstance(value, torch.Tensor) and value.dtype == torch.float64 and twins.has_values(value)):
+        return value
+    # Dekker's splitting, which rounds to the leading bits in three operations.
+    scaled = value * (2.0**53 / _DIGITS_OF_A_TIE + 1)
+    return torch.where(scaled.isfinite(), scaled - (scaled - value), value)
+
+
+def are_whole_numbers(arguments: Sequence[torch.Tensor]) -> bool:
+    floats = [each for each in arguments if each.is_floating_point() and twins.has_values(each)]
+    return bool(floats) and not any(each.frac().nan_to_num().any() for each in floats)
 
 
 def count_flips(kind: str, one: torch.Tensor, other: torch.Tensor) -> int:
