@@ -1,8 +1,10 @@
 """Small generated programs with a planted cast, cancellation or saturation, against their true error.
 
 The truth is plain torch's: the program is run in its own dtype and in float64, before and after the edit.
+SEED chooses other programs.
 """
 
+import os
 import sys
 from collections import Counter
 from typing import NamedTuple
@@ -134,7 +136,7 @@ def programs(draw):
 def rows(folder):
     counts = Counter()
 
-    @seed(0)
+    @seed(int(os.environ.get("SEED", 0)))
     @settings(
         max_examples=PROGRAMS,
         database=None,

@@ -57,7 +57,7 @@ class Bench(tempfile.TemporaryDirectory):
         return ref.with_shadow(measured.shadow, measured.no_shadow)
 
     def judge(self, function, ref):
-        measured = self.shadowed(function, {KEY: ref}, Occasion(has_touched_keys=True))
+        measured = self.shadowed(function, {KEY: ref}, Occasion())
         return judge_key(KEY, measured, ref, Objects(self.read_object, self.read_object))
 
     def shadowed(self, function, refs, occasion):

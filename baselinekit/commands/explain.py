@@ -45,7 +45,7 @@ def explain(session: Session, patterns: Sequence[str]) -> list[Finding]:
     if is_one_key:
         head.baseline(Key(patterns[0]))  # Refuses one that was removed.
     measurer = RunnerMeasurer(session, memo=MemoUse.IGNORE)
-    done = run(measurer, Choice(tuple(patterns), shadows_16_bits=True), head)
+    done = run(measurer, Choice(tuple(patterns)), head)
     for pattern in patterns:
         if not any(key.matches([pattern]) for key in (*head.keys, *done.edits.renames)):
             head.baseline(Key(pattern))  # Refuses one that has none.

@@ -51,8 +51,6 @@ class Choice(NamedTuple):
     """These run first."""
     checks_logic: bool = False
     """Whether to run, on the CPU, the shadows of the keys whose platform is not here."""
-    shadows_16_bits: bool = False
-    """Whether a 16-bit key whose bits stayed runs its shadow, as it does where a change touches it."""
     retries_tests: bool = False
     """Whether to run the tests that are left out."""
     is_recording: bool = False

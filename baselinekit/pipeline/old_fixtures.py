@@ -71,7 +71,7 @@ class OldFixtures:
             jobs[key] = as_recorded(job, self._baselines[key])
         with self._measurer.for_tree(tree) as measurer:
             measurements = Shadower(Selection(jobs, {}, (), len(jobs)), measurer).add(
-                measurer.measure(list(jobs.values())), self._baselines, Occasion(has_touched_keys=True)
+                measurer.measure(list(jobs.values())), self._baselines, Occasion()
             )
         runs = {}
         for key, each in measurements.items():

@@ -144,15 +144,7 @@ def run(
         to_store = [*differing, *(key for key, ref in refs.items() if ref.lacks_evidence)]
     agreeing = agreement.groups_of(discovery, measurements)
     must_agree = [key for keys in agreeing for key in keys]
-    measurements = shadower.add(
-        measurements,
-        refs,
-        Occasion(
-            to_store=to_store,
-            must_agree=must_agree,
-            has_touched_keys=choice.touched is not None or choice.shadows_16_bits,
-        ),
-    )
+    measurements = shadower.add(measurements, refs, Occasion(to_store=to_store, must_agree=must_agree))
     objects = Objects(store.object, measurer.read_object)
     store.expect_objects(str(refs[key].sha256) for key in measurements if live(refs.get(key)))
 
@@ -222,7 +214,7 @@ def _with_fixture_edits(
     old_refs = {new: edits.baselines[old] for new, old in edits.renames.items() if new not in edits.recorded}
     if to_be_stored:
         measurements = repeat(old_refs, selection, measurements, measurer)
-    occasion = Occasion(to_store=old_refs if to_be_stored else (), has_touched_keys=True)
+    occasion = Occasion(to_store=old_refs if to_be_stored else ())
     measurements = Shadower(selection, measurer).add(measurements, old_refs, occasion)
     objects = Objects(store.object_from_anywhere, measurer.read_object)
     results = {result.key: result for result in done.results}

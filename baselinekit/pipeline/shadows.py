@@ -41,7 +41,7 @@ class Occasion:
     must_agree: Collection[Key] = ()
     failed_by_shadow_alone: Collection[Key] = ()
     has_touched_keys: bool = False
-    """Whether the keys are those that a change touches, as in the hook."""
+    """Whether the keys are those that a change touches, as in a `record` without arguments."""
     is_recording: bool = False
     already_recorded: Collection[Key] = ()
     """Since the last commit."""
@@ -55,8 +55,8 @@ def shadows_needed(
     with_shadow = {key: shadow for key in measured if key in refs and (shadow := refs[key].shadow)}
     moved = {key for key in with_shadow if refs[key].sha256 != measured[key].sha256}
     needs = dict.fromkeys(moved, Need.SHADOW)
-    if occasion.has_touched_keys:  # In 16 bits, a small change of logic often moves no bit.
-        needs |= {key: Need.SHADOW for key, shadow in with_shadow.items() if shadow.precision.has_16_bits}
+    # In 16 bits, a small change of logic often moves no bit.
+    needs |= {key: Need.SHADOW for key, shadow in with_shadow.items() if shadow.precision.has_16_bits}
     if occasion.is_recording:
         # A change of logic may move no bit of a key here, and some on another machine, which would then fail it.
         fixtures = {key.fixture for key in (*moved, *occasion.already_recorded)}

@@ -119,7 +119,7 @@ def test_a_skip_that_is_only_this_machines_stays_unmeasured(suite):
 def test_an_edit_that_takes_a_shadow_away_needs_a_reason(suite, file, old, new, key):
     suite.replace(file, old, new)
     result = suite.results("verify", key, code=1)[key]
-    assert (result["verdict"], "had a shadow, and now has none" in result["drift"]) == ("changed", True)
+    assert (result["verdict"], "had a shadow, and now has none" in result["detail"]) == ("changed", True)
     suite.kit("record", key, code=1)
     suite.kit("record", "--all", "--reason", "Simpler")
     suite.commit("Simplify", "-a")
