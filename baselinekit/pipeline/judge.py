@@ -11,14 +11,20 @@ from baselinekit.model.comparison import OTHER_TEXT, Comparison, excerpt, was_an
 from baselinekit.model.editions import Feature
 from baselinekit.model.failures import Failed, Unmeasured, why_no_outputs
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import HIDDEN_KEYS_FIELD, KEPT_FIELD, LAYERS_FIELD, Measured, Measurement
-from baselinekit.model.private_names import is_among
+from baselinekit.model.measurements import (
+    DROPPED_FIELD,
+    HIDDEN_KEYS_FIELD,
+    KEPT_FIELD,
+    LAYERS_FIELD,
+    Measured,
+    Measurement,
+)
 from baselinekit.model.refs import Ref, live
 from baselinekit.model.results import Result
 from baselinekit.model.shadows import Cause, JudgedBy, NoShadow, Shadow, WhyNoShadow
 from baselinekit.model.tolerance import Terms, describe_change, is_stated, tolerance_for
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline.lost_evidence import what_is_lost
+from baselinekit.pipeline.lost_evidence import has_other_ties, what_is_lost
 from baselinekit.store import headers, texts
 
 
@@ -102,16 +108,18 @@ def _against_baseline_of_test(
 ) -> Result:
     """An earlier release stored a test's text, so its objects are read as today's would be written."""
 
-    def read(name: str) -> bytes:
-        data = objects.stored(name)
-        dropped = [output for output in headers.names(data) if is_among(output, measured.dropped)]
-        return texts.without_text(data, dropped=dropped)
-
-    result = _against_baseline(
-        result, measured, ref, objects._replace(stored=read), describe_sketches=describe_sketches
+    stored = objects.stored(str(ref.sha256))
+    if measured.sha256 == ref.sha256 and not has_other_shadow(measured, ref):
+        return _against_baseline(result, measured, ref, objects, describe_sketches=describe_sketches)
+    names = headers.names(objects.measured(measured.sha256))
+    left_out = texts.names_left_out(names, headers.names(stored), ref.provenance.get(DROPPED_FIELD, ()))
+    alike = Objects(
+        stored=lambda name: texts.without_text(objects.stored(name), dropped=measured.dropped),
+        measured=lambda name: texts.without_text(objects.measured(name), dropped=left_out),
     )
+    result = _against_baseline(result, measured, ref, alike, describe_sketches=describe_sketches)
     newly_hides_keys = HIDDEN_KEYS_FIELD in measured.provenance.keys() - ref.provenance.keys()
-    return replace(result, holds_text=newly_hides_keys or texts.has_text(objects.stored(str(ref.sha256))))
+    return replace(result, holds_text=newly_hides_keys or texts.has_text(stored))
 
 
 def _against_baseline(
@@ -202,7 +210,7 @@ def _compared(result: Result, measured: Measured, ref: Ref, terms: Terms, object
         return replace(result, comparison=comparison, compared=names)
     now = Stored(names[1], measured.shadow, objects.measured)
     comparison = compare_runs(Stored(names[0], ref.shadow, objects.stored), now, terms)
-    if comparison.cause is Cause.LOGIC and measured.shadow.precision.has_settled_ties:
+    if comparison.cause is Cause.LOGIC and has_other_ties(ref, measured):
         result, then = replace(result, may_differ_by_ties=True), measured.of_old_code
         # If the old code still gives the baseline, the shadow that it gives today stands for the stored one.
         if then and then.shadow and compare_objects(old, objects.measured(then.sha256), terms).passed:

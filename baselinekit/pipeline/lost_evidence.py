@@ -22,6 +22,14 @@ def has_lost_shadow(ref: Ref, measured: Measured) -> bool:
     return measured.of_old_code is None or measured.of_old_code.shadow is not None
 
 
+def has_other_ties(ref: Ref, measured: Measured) -> bool:
+    """Whether the shadows may differ only because an earlier release left ties to float64's rounding."""
+    shadow = measured.shadow
+    return bool(
+        ref.shadow and shadow and shadow.precision.has_settled_ties and shadow.sha256 != ref.shadow.sha256
+    )
+
+
 def what_is_lost(
     ref: Ref, measured: Measured, comparison: Comparison | None, stored: ReadObject, read: ReadObject
 ) -> str:

@@ -175,8 +175,8 @@ def private_ids(discovery: Discovery) -> Iterator[Problem]:
 def dropped_outputs(measurements: Mapping[Key, Measurement], refs: Mapping[Key, Ref]) -> Iterator[Problem]:
     """Said once, when a baseline first lacks them."""
     for key, each in sorted(measurements.items()):
-        dropped = each.provenance.get(DROPPED_FIELD) if isinstance(each, Measured) else None
-        if dropped and not (key in refs and refs[key].provenance.get(DROPPED_FIELD) == dropped):
+        before = refs[key].provenance.get(DROPPED_FIELD, ()) if key in refs else ()
+        if isinstance(each, Measured) and (dropped := sorted({*each.dropped}.difference(before))):
             yield Problem.of_key(
                 ProblemKind.PRIVATE_TEXT,
                 f"{key}: dropped {first_few(dropped)}, whose text names the current commit.",

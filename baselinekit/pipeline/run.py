@@ -23,7 +23,7 @@ from baselinekit.pipeline.discover import Discovery, Known, discover
 from baselinekit.pipeline.edit_finder import EditFinder
 from baselinekit.pipeline.fixture_edits import NO_EDITS, FixtureEdits
 from baselinekit.pipeline.judge import Objects, held, judge
-from baselinekit.pipeline.lost_evidence import has_lost_shadow
+from baselinekit.pipeline.lost_evidence import has_lost_shadow, has_other_ties
 from baselinekit.pipeline.measure import Measurer, measure, outputs_dropped_between, repeat
 from baselinekit.pipeline.observe import Observation, PathFacts, observe, traced_footprints
 from baselinekit.pipeline.old_code import OldCode
@@ -252,13 +252,15 @@ def proposal_for(
         with_lost_shadow={key for key, ref in with_shadows.items() if _lacks_object_of_shadow(ref, store)},
     )
     measurements = shadower.add(measurements, with_shadows, recording)
-    without_shadows = [
+    doubtful = [
         key
         for key, ref in with_shadows.items()
-        if isinstance(each := measurements.get(key), Measured) and has_lost_shadow(ref, each)
+        if isinstance(each := measurements.get(key), Measured)
+        and (has_lost_shadow(ref, each) or has_other_ties(ref, each))
     ]
-    old_code = OldCode(store.project, measurer, selection.jobs)
-    measurements = old_code.with_answers(without_shadows, measurements, with_shadows)
+    measurements = OldCode(store.project, measurer, selection.jobs).with_answers(
+        doubtful, measurements, with_shadows
+    )
     known_failures = done.plan.discovery.known_failures
     disagreeing = {each.fixture for each in done.problems if each.kind is ProblemKind.DISAGREEMENT}
     for key, measurement in measurements.items():

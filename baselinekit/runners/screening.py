@@ -21,7 +21,6 @@ from baselinekit.model.measurements import (
     Measured,
     MeasureJob,
 )
-from baselinekit.model.private_names import is_among
 from baselinekit.runners.private_sources import PrivateSources
 from baselinekit.store import headers, texts
 
@@ -53,8 +52,8 @@ def without_text(job: MeasureJob, measured: Measured, folder: Path, head: str) -
     found = {renamed.get(name, name): text for name, text in headers.texts(data).items()}
     # Text that names the current commit would change with each.
     of_commit = (name for name, text in found.items() if head[:_SHORTEST_COMMIT_ID] in text)
-    dropped = {*job.dropped, *measured.dropped, *of_commit}
-    if all(renamed.get(name) in dropped or is_among(name, dropped) for name in names):
+    dropped = {name for name in (*job.dropped, *measured.dropped, *of_commit) if texts.LEFT_OUT not in name}
+    if all(renamed.get(name) in dropped or name in dropped for name in names):
         return Unmeasured("nothing that it gives can be kept", has_nothing_to_keep=True)
     provenance = dict(measured.provenance)
     if dropped or found or renamed:
@@ -85,7 +84,7 @@ def _copy_with_checks(
     original = (folder / name).read_bytes()
     outputs = headers.names(original)
     renamed = texts.names_without(keys, outputs)
-    gone = {output for output in outputs if is_among(output, dropped) or renamed.get(output) in dropped}
+    gone = {output for output in outputs if output in dropped or renamed.get(output) in dropped}
     data = texts.without_text(original, dropped=gone, renamed=renamed)
     if data is not original:
         name = sha256(data)

@@ -7,7 +7,7 @@ from baselinekit.errors import Damage
 from baselinekit.model.dependencies import Dependency, Kind, looked_for_by_pytest
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import KEPT_FIELD
+from baselinekit.model.measurements import HIDDEN_KEYS_FIELD, KEPT_FIELD
 from baselinekit.model.refs import Ref
 from baselinekit.store import footprints, refs, texts
 from baselinekit.store.view import Store
@@ -49,8 +49,16 @@ def keys_with_text(store: Store) -> Iterator[Key]:
 
 
 def objects_to_delete(store: Store, new_refs: Mapping[Key, Ref | None]) -> list[str]:
-    """The paths of those with such text that `new_refs` replace."""
+    """The paths of those that `new_refs` replace, and that have a test's text in them or in their names."""
     old_refs = store.refs()
-    replaced = {name for key in keys_with_text(store) if key in new_refs for name in old_refs[key].objects}
+    with_text = set(keys_with_text(store))
+    for key, ref in new_refs.items():
+        if (
+            ref
+            and key in old_refs
+            and HIDDEN_KEYS_FIELD in ref.provenance.keys() - old_refs[key].provenance.keys()
+        ):
+            with_text.add(key)
+    replaced = {name for key in with_text & new_refs.keys() for name in old_refs[key].objects}
     needed = {name for ref in {**old_refs, **new_refs}.values() if ref for name in ref.objects}
     return [store.project.object_path(name) for name in sorted(replaced - needed)]

@@ -6,6 +6,8 @@ from dataclasses import replace
 from baselinekit.model.checks import check_of, is_check
 from baselinekit.store import headers
 
+LEFT_OUT = "(private)"
+"""Version 0.2.0 dropped an output whose name held a secret, and its refs have this for the end of that name."""
 _OUR_OWN_WORDS = ("grads",)
 _LONGEST_POSITION = 4
 
@@ -29,6 +31,23 @@ def names_without(keys: Iterable[str], names: Iterable[str]) -> dict[str, str]:
             taken.add(new)
             renamed[name] = new
     return renamed
+
+
+def names_left_out(names: Iterable[str], stored: Iterable[str], dropped: Iterable[str]) -> list[str]:
+    """Those of `names` that a baseline with the outputs `stored` lacks because their own names were private."""
+    starts = [name.partition(LEFT_OUT)[0] for name in dropped if LEFT_OUT in name]
+    known = {_all_checks(name) for name in stored} if starts else set()
+    hidden_starts = tuple(_all_checks(start.rstrip(".")) for start in starts)
+    return [
+        name
+        for name in names
+        if starts and _all_checks(name).startswith(hidden_starts) and _all_checks(name) not in known
+    ]
+
+
+def _all_checks(name: str) -> str:
+    """The same whichever of its parts are hidden."""
+    return "".join(map(check_of, filter(None, name.split("."))))
 
 
 def without_text(data: bytes, *, dropped: Collection[str] = (), renamed: Mapping[str, str] = {}) -> bytes:
