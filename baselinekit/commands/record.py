@@ -1,7 +1,7 @@
 """Storing measurements as baselines."""
 
 import shlex
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -137,7 +137,7 @@ def _record(
     return replace(
         outcome,
         headline=_headline(outcome, proposal, untracked) + _weight(project, proposal),
-        advice=(_advice_to_add(project, files),) if files else (),
+        advice=tuple(_advice(project, done, proposal, files)) if measurer.tree == WORKTREE else (),
         tests=tests,
         warnings=(*proposal.warnings, *objects.warnings, *outcome.warnings, *upkeep.advice(project)),
     )
@@ -238,12 +238,22 @@ def _untracked_files_of(done: Run, project: Project) -> dict[str, list[str]]:
     return {fixture: files for fixture, files in found.items() if files}
 
 
-def _advice_to_add(project: Project, files: Sequence[str]) -> str:
-    paths = [project.from_here(file) for file in files]
-    return (
-        f"git does not track {first_few(paths)}, so those baselines are not staged. "
-        f"To commit them: git add {shlex.join(paths)} && baselinekit record"
-    )
+def _advice(project: Project, done: Run, proposal: Proposal, untracked: Sequence[str]) -> Iterator[str]:
+    """A baseline is no use in a commit without the fixture that gave it."""
+    if paths := [project.from_here(file) for file in untracked]:
+        yield (
+            f"git does not track {first_few(paths)}, so those baselines are not staged. "
+            f"To commit them: git add {shlex.join(paths)} && baselinekit record"
+        )
+    declared = done.plan.discovery.declared
+    moved = {
+        result.key.fixture for result in proposal.results if result.verdict.moves_ref and not result.held
+    }
+    files = {file for fixture in moved & declared.keys() for file in declared[fixture].declaration.own_files}
+    if edited := [
+        project.from_here(each.path) for each in project.git.changes(INDEX, WORKTREE) if each.path in files
+    ]:
+        yield f"Stage your edits too: git add {shlex.join(edited)}"
 
 
 def _headline(outcome: Outcome, proposal: Proposal, unstaged: Collection[str]) -> str:

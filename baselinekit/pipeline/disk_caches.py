@@ -130,13 +130,14 @@ class DiskCaches:
     @cached_property
     def _known(self) -> _Known:
         with suppress(OSError, ValueError):
-            return encoding.convert(json.loads(self._file.read_bytes()), _Known)
+            return encoding.convert(
+                json.loads(self._session.project.worktree.caches.ignored_files.read_bytes()), _Known
+            )
         return _Known()
 
     def _save(self) -> None:
+        """A copy has caches of its own, so what its edited code does is not remembered."""
         with suppress(BaselineError):
-            write_atomically(self._file, encoding.to_json(self._known), durable=False)
-
-    @property
-    def _file(self) -> Path:
-        return self._session.project.worktree.caches.ignored_files
+            write_atomically(
+                self._checkout.caches.ignored_files, encoding.to_json(self._known), durable=False
+            )

@@ -6,13 +6,15 @@ here, the change is the cause.
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
+from baselinekit.errors import BaselineError
 from baselinekit.git.trees import EMPTY, WORKTREE
 from baselinekit.model.failures import Unmeasured
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Measured, MeasureJob, Measurement
-from baselinekit.model.refs import Ref
+from baselinekit.model.refs import Ref, live
 from baselinekit.pipeline.from_runner import RunnerMeasurer
 from baselinekit.pipeline.measure import Measurer
 from baselinekit.pipeline.select import Selection
@@ -34,7 +36,8 @@ class OldCode:
             for key, each in measurements.items()
             if isinstance(each, Unmeasured) and (each.is_skipped or each.lacks_platform) and key in baselines
         }
-        old = self._measure(skipped, {})
+        committed = Store(self._project, self._project.git.head).refs(skipped)
+        old = self._measure({key: each for key, each in skipped.items() if live(committed.get(key))}, {})
         return {
             **measurements,
             **{
@@ -104,7 +107,9 @@ class OldCode:
         for key in keys:
             job, now = self._jobs[key], new[key]
             jobs[key] = job.following(now) if isinstance(now, Measured) else job
-        with self._measurer.for_tree(commit) as measurer:
+        answers: Measurements = {}
+        # Its config may lack the key's platform, or no longer be valid.
+        with suppress(BaselineError), self._measurer.for_tree(commit) as measurer:
             shadower = Shadower(Selection(jobs, {}, (), len(jobs)), measurer)
             occasion = Occasion(failed_by_shadow_alone=with_shadows)
             answers = shadower.add(measurer.measure(list(jobs.values())), with_shadows, occasion)

@@ -83,7 +83,7 @@ def test_changing_a_tolerance_needs_a_reason(repo):
     blocked = repo.commit("Loosen", "-a", code=1)
     assert "tolerance default -> *: atol=0.1" in blocked.text
     repo.follow(blocked)
-    repo.commit("Loosen")
+    repo.commit("Loosen", "-a")
     repo.assert_true()
 
 
@@ -218,8 +218,9 @@ def test_each_record_keeps_its_own_reason_until_it_is_corrected(repo):
     assert repo.block() == {A: ("changed", "first"), B: ("changed", "second")}
 
 
-def test_record_stages_only_the_store_and_the_fixtures_own_file(repo):
-    repo.write({"README.md": "Edited.\n", "baselines/fixtures/c.py": model_fixture("c", "a")})
+def test_record_stages_only_the_store(repo):
+    repo.write({"baselines/fixtures/c.py": model_fixture("c", "a")}).git("add", "-A")
+    repo.write({"README.md": "Edited.\n"})
     repo.kit("record")
     staged = repo.git("diff", "--cached", "--name-only").split()
     assert staged == [

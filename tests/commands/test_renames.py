@@ -21,7 +21,7 @@ def test_a_renamed_fixture_needs_no_reason_and_keeps_its_baseline_and_its_log(re
     stopped = repo.commit("Rename", "-a", code=1)
     assert f"renamed    {small}  from a/default" in stopped.text
     assert repo.follow(stopped) == ["baselinekit record"]
-    repo.commit("Rename")
+    repo.commit("Rename", "-a")
     assert repo.block() == {A: ("removed", "renamed to c/small"), small: ("new", "renamed from a/default")}
     assert repo.ref(small) == before | {"reason": "renamed from a/default", "renamed_from": A}
     assert history(repo, "c") == [(small, "new"), (A, "new")]
@@ -98,7 +98,7 @@ def test_a_key_of_another_machine_is_renamed_along(repo):
     assert "mps/c/default  from a, and not measured here" in repo.kit("record").stdout
     assert repo.ref("mps/c/default")["sha256"] == repo.ref("mps/a/default")["previous"]
     assert "held" not in repo.kit("record").text
-    repo.commit("Rename")
+    repo.commit("Rename", "-a")
 
 
 def test_explain_tells_the_code_from_the_fixture(repo):

@@ -95,7 +95,7 @@ def test_a_stated_tolerance_outranks_the_shadow(repo):
     assert judged(repo) == ("unchanged", "logic", "tolerance")
 
 
-def test_an_edit_that_brings_rounding_into_the_shadow_raises_no_alarm(repo):
+def test_an_edit_that_brings_rounding_into_the_shadow_loses_it_and_is_not_called_logic(repo):
     repo.fixture(
         "m", "return model.rms_norm(case.randn(8, 64)) * 1.1", imports="import model, safetensors.torch as st"
     )
@@ -105,7 +105,7 @@ def test_an_edit_that_brings_rounding_into_the_shadow_raises_no_alarm(repo):
         "* 1.1",
         "* 1.1 + st.load(st.save({'x': (x := case.randn(8, 64) * 9.9)}))['x'] - x",
     )
-    assert judged(repo) == ("unchanged", None, "rule")
+    assert judged(repo) == ("changed", None, "rule")
 
 
 def test_a_format_1_ref_gains_its_shadow_without_a_reason(empty):

@@ -288,14 +288,14 @@ def test_a_test_that_starts_to_fail_is_an_error_and_one_that_keeps_nothing_is_re
     assert suite.results("record", "--reason", "Less", code=1)[NAMED]["held"] is None
 
 
-def test_a_file_that_this_machine_skips_is_unmeasured(suite):
+def test_a_file_that_an_edit_makes_skip_is_removed(suite):
     staged(
         suite,
         "tests/test_other.py",
         "import torch\n",
         "import pytest\nimport torch\n\npytest.importorskip('absent')\n",
     )
-    assert set(suite.verdicts("check").values()) == {"unmeasured"}
+    assert set(suite.verdicts("check", code=1).values()) == {"removed"}
 
 
 def test_new_files_and_tests_without_modules_stop_no_commit(suite):

@@ -80,7 +80,7 @@ def test_record_stages_nothing_of_a_fixture_that_git_does_not_track(repo):
 
 def test_record_stages_no_edit_that_the_user_left_unstaged(repo):
     repo.replace("baselines/fixtures/a.py", "(3, 4)", "(3, 5)")
-    repo.kit("record", "--reason", "wider")
+    assert "git add baselines/fixtures/a.py" in repo.kit("record", "--reason", "wider").stderr
     assert repo.git("diff", "--name-only") == "baselines/fixtures/a.py"
 
 

@@ -24,13 +24,12 @@ def files_with_the_secret(repo):
     return repo.git("grep", "--cached", "-l", SECRET, code=None).split()
 
 
-def test_it_verifies_but_for_the_private_text_which_the_next_record_takes_out(old):
-    results = old.results("verify", env={"ATEN_CPU_CAPABILITY": "default"}, code=1)
-    assert "baselinekit's upgrade is the cause" in results.pop(CLIENT)["detail"]
+def test_it_verifies_and_the_next_record_takes_its_text_out(old):
+    results = old.results("verify", env={"ATEN_CPU_CAPABILITY": "default"})
     assert (
         results.pop("cpu/tests/test_net/test_login/default")["detail"] == "left out: raised ConnectionError"
     )
-    assert [each["verdict"] for each in results.values()] == ["unchanged"] * 9
+    assert [each["verdict"] for each in results.values()] == ["unchanged"] * 10
     assert results["cpu/tests/test_net/test_backward/default"]["judged_by"] == "shadow"
 
     assert len(files_with_the_secret(old)) == 4
@@ -38,7 +37,7 @@ def test_it_verifies_but_for_the_private_text_which_the_next_record_takes_out(ol
     assert files_with_the_secret(old) == []
     old.commit("Upgrade")
     assert {key: entry for key, entry in old.block().items() if entry[1]} == {
-        CLIENT: ("changed", "Drop private text")
+        CLIENT: ("changed", "Keep only checks of the text")
     }
     assert SECRET not in old.message()
     old.kit("audit")
