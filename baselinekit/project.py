@@ -125,7 +125,7 @@ class Project:
 
     def key_of_ref(self, path: str) -> Key | None:
         """None if `path` is no ref."""
-        if path.startswith(self.refs + "/") and path.endswith(".json"):
+        if _is_in_store(path, self.refs, ".json"):
             return Key(path.removeprefix(self.refs + "/").removesuffix(".json"))
         return None
 
@@ -134,14 +134,13 @@ class Project:
 
     def fixture_of_footprint(self, path: str) -> str | None:
         """None if `path` is neither a fixture's footprint nor an amendment to one."""
-        is_among_footprints = path.startswith(self.footprints + "/") and path.endswith(".txt")
-        if is_among_footprints and not self.name_of_shared_facts(path):
+        if _is_in_store(path, self.footprints, ".txt") and not self.name_of_shared_facts(path):
             return path.removeprefix(self.footprints + "/").removesuffix(".txt").partition("~")[0]
         return None
 
     def name_of_shared_facts(self, path: str) -> str | None:
         """None if `path` is no shared file of footprints."""
-        if path.startswith(self.shared_facts + "/") and path.endswith(".txt"):
+        if _is_in_store(path, self.shared_facts, ".txt"):
             return path.removeprefix(self.shared_facts + "/").removesuffix(".txt")
         return None
 
@@ -169,6 +168,11 @@ class Project:
             held = lock.acquire()
         with held:
             yield
+
+
+def _is_in_store(path: str, folder: str, ending: str) -> bool:
+    """macOS keeps a file's attributes in a `._` file beside it, where the file system has no room for them."""
+    return path.startswith(folder + "/") and path.endswith(ending) and "/._" not in path[len(folder) :]
 
 
 def _prefixes_of_stores(git: Git) -> list[str]:

@@ -174,3 +174,15 @@ def test_a_folder_that_the_first_run_has_made_is_no_new_dependency(repo, stateme
     repo.commit("Add c")
     repo.replace("model_a.py", "np.tanh(x) * SCALE", "SCALE * np.tanh(x)")
     repo.commit("Tidy", "-a")
+
+
+def test_the_files_that_macos_leaves_in_the_store_are_passed_over(repo):
+    names = ("refs/cpu/a/._default.json", "footprints/._a.txt", "footprints/+shared/._x.txt")
+    repo.write({f"baselines/{name}": b"\x00\x05\x16\x07\xff" for name in names})
+    assert set(repo.verdicts("verify").values()) == {"unchanged"}
+
+
+def test_coverage_leaves_out_what_either_of_its_settings_omits(repo):
+    assert {each["file"] for each in repo.json("coverage")["unguarded"]} == {"model_a.py", "model_b.py"}
+    repo.write({".coveragerc": "[run]\nomit = model_a.py\n[report]\nomit = model_b.py\n"})
+    assert repo.json("coverage")["unguarded"] == []
