@@ -38,9 +38,9 @@ class Trial(NamedTuple):
     failures: list
 
 
-def build(path):
+def build(path, settings=None):
     """Every edit is a key, whose baseline is that of the clean model."""
-    repo = Repo.new(path, {"baselines/fixtures/zoo.py": FIXTURES})
+    repo = Repo.new(path, {"baselines/fixtures/zoo.py": FIXTURES, **(settings or {})})
     shutil.copytree(
         Path(edits.__file__).parent, repo.path / "subtle", ignore=shutil.ignore_patterns("__pycache__")
     )
@@ -61,9 +61,7 @@ def results(repo, *words, python="python", env=()):
 def trials(repo, *globs, options=(), env=()):
     """For each key whose bits moved: its kind, its dtype, and whether each of the three judges fails it."""
     by_shadow = results(repo, *globs, *options, env=env)
-    repo.write({"baselinekit.toml": "shadow = false\n"})
-    by_rule = results(repo, *globs, *options, env=env)
-    (repo.path / "baselinekit.toml").unlink()
+    by_rule = results(Repo(repo.path.with_name("without-shadows")), *globs, *options, env=env)
     by_closeness = json.loads(repo.run("python", "-m", "subtle.closeness", env=env).stdout)
     for key, result in by_shadow.items():
         assert result["verdict"] in ("changed", "unchanged"), result
@@ -87,6 +85,7 @@ def wrong(label, found, kinds):
 
 def rows(folder):
     repo = build(folder / "repo")
+    build(folder / "without-shadows", {"baselinekit.toml": "shadow = false\n"})
     yield "Wrong verdicts", "dtype", "Runs", "Shadow", "Rule", "`assert_close`"
     here = list(trials(repo))
     elsewhere = [

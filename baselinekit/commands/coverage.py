@@ -157,7 +157,7 @@ def _omitted(reporter: coverage.Coverage) -> GlobMatcher:
     """coverage.py puts the current folder before a relative pattern, where brackets in its path would be a glob."""
     here = re.sub(r"[*?\[\]]", "?", os.getcwd())
     patterns = []
-    for pattern in (*reporter.config.report_omit, *reporter.config.run_omit):
+    for pattern in (*(reporter.config.report_omit or ()), *reporter.config.run_omit):
         patterns.append(pattern)
         if not pattern.startswith(("*", "?")):
             patterns.append(os.path.normpath(os.path.join(here, pattern)))

@@ -21,8 +21,8 @@ def unexplained_flips(old: Precision, new: Precision) -> str:
         growth = max(1.0, now.count / before.count) if before.count else 1.0
         excess = now.flipped - growth * _flips_allowed(before)
         has_more_ties = now.near_ties > growth * _TIMES_AS_MANY_TIES * (before.near_ties + _BY_CHANCE)
-        if now.near_ties >= now.count:  # They cannot become more, but the errors behind them can grow.
-            has_more_ties |= read_out_growth(old, new) > _TIMES_AS_MANY_TIES
+        # Exact ties count among the near ones, and can hide that the errors behind them have grown.
+        has_more_ties |= read_out_growth(old, new) > _TIMES_AS_MANY_TIES
         is_unexplained = (
             excess > 0
             or now.flip_percent > _percent_allowed(before)

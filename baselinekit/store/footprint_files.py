@@ -72,13 +72,16 @@ class FootprintFiles:
         self.unreadable: dict[str, Damage] = {}
         """By path."""
         for path, data in contents.items():
+            fixture, name = project.fixture_of_footprint(path), project.name_of_shared_facts(path)
+            if not fixture and not name:
+                continue
             try:
                 lines = footprints.to_lines(data, path)
             except Damage as damage:
                 self.unreadable[path], lines = damage, frozenset()
-            if fixture := project.fixture_of_footprint(path):
+            if fixture:
                 self.parts[fixture][path] = lines
-            elif (name := project.name_of_shared_facts(path)) and path not in self.unreadable:
+            elif name and path not in self.unreadable:
                 self.shared[name] = Shared.parse(lines)
         self.parts = dict(self.parts)
         self.expand = cache(self._expand)
