@@ -46,7 +46,8 @@ def _counterpart(kind: str, old: Precision, new: Precision) -> Choices:
 
 def _flips_allowed(before: Choices) -> float:
     by_near_ties = min(before.near_ties, before.near_ties / _NEAR_TIES_FOR_A_FLIP + _BY_CHANCE)
-    return max(by_near_ties, as_rare_as(before.flipped) if before.flipped else 0)
+    halfway_to_all = (before.flipped + before.count) / 2
+    return max(by_near_ties, min(as_rare_as(before.flipped), halfway_to_all) if before.flipped else 0)
 
 
 def _percent_allowed(before: Choices) -> float:

@@ -216,3 +216,13 @@ def test_an_output_that_is_mostly_rounding_is_named_and_held_to_its_shadow_alone
         assert warning.startswith("mostly rounding: bias.")
         assert not bench.judge(partial(trained, new=True), ref).failed
         assert bench.judge(partial(trained, new=True, gain=1.001), ref).cause is Cause.LOGIC
+
+
+def ranks_beside_zeros(case, new):
+    scores = (case.randn(256, 32) @ case.randn(32, 32) / 4).relu()
+    return ((scores + 6).sigmoid() if new else scores).argsort(dim=-1, stable=True)
+
+
+def test_the_ties_of_exact_zeros_excuse_no_flip_among_other_values():
+    result = judged(ranks_beside_zeros, "float32")
+    assert (result.failed, result.cause) == (True, Cause.PRECISION)

@@ -50,7 +50,8 @@ def judged(old, new, **tolerance):
         (side(), side(2e-5), PRECISION),
         (side(0.02), side(-0.06), PASSES),
         (side(1e-2), side(), PRECISION),
-        (side(1), side(-1.5), (False, None, "rule")),
+        (side(1), side(-1.5), PASSES),  # It was mostly rounding already, so only its shadow counts.
+        (side(0.1), side(-1.5), (False, None, "rule")),
         (side(token=(1, 1)), side(token=(2, 1)), (False, None, "rule")),
         (side(token=(1, 1)), side(token=(2, 2), argmax=Choices(1, 1, 1)), LOGIC),
         (side(zero=(0.0, 1e-17)), side(1e-6, zero=(0.0, 4e-17)), PASSES),
@@ -70,6 +71,7 @@ def test_the_cause(old, new, expected):
         (Choices(999, 2, 50), Choices(999, 40, 300), PRECISION),
         (Choices(16, 0, 7), Choices(16, 4, 13), PRECISION),
         (Choices(128, 0, 6), Choices(128, 1, 50), PRECISION),
+        (Choices(8, 2, 4), Choices(8, 8, 8), PRECISION),
     ],
 )
 def test_a_flipped_choice_is_rounding_only_if_it_was_a_near_tie_and_is_as_rare(before, now, expected):

@@ -79,7 +79,9 @@ def count_near_ties(
             and not value.is_complex()
         ):
             if id(value) not in by_tensor:  # Two tensors that are compared must not move alike.
-                by_tensor[id(value)] = _reach(value, wide[name]) * _pattern(value) * (-1) ** len(by_tensor)
+                nudge = _reach(value, wide[name]) * _pattern(value) * (-1) ** len(by_tensor)
+                # No rounding moves the zeros that a ReLU or a mask leaves, and their ties would drown the others.
+                by_tensor[id(value)] = nudge.masked_fill_((value == 0) & (wide[name] == 0), 0)
             nudges[name] = by_tensor[id(value)]
     if not nudges:
         return 0
