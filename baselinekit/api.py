@@ -10,16 +10,14 @@ from baselinekit.authoring.case import precision_of
 from baselinekit.authoring.leaves import leaves
 from baselinekit.authoring.outputs import flatten
 from baselinekit.commands.show import open_baseline
-from baselinekit.compare.across_dtypes import in_one_dtype
-from baselinekit.compare.rule import compare
-from baselinekit.compare.tensors import Outputs
 from baselinekit.model.comparison import Comparison
-from baselinekit.model.editions import CURRENT
 from baselinekit.model.keys import Key
 from baselinekit.model.refs import Ref
 from baselinekit.model.tolerance import Terms, Tolerance, Tolerances, normalise
 from baselinekit.project import Project
-from baselinekit.worker import context
+from baselinekit.verdict.across_dtypes import in_one_dtype
+from baselinekit.verdict.rule import compare
+from baselinekit.verdict.tensors import Outputs
 
 
 def read_baseline(
@@ -93,8 +91,7 @@ def compare_outputs(
 
     if tolerance is None and isinstance(expected, Baseline):
         tolerance = expected.tolerance
-    with context.current().in_edition(stored[0]._ref.edition if stored else CURRENT):
-        old, new = as_outputs(expected), as_outputs(actual)
+    old, new = as_outputs(expected), as_outputs(actual)
     # That a key's dtype is no longer its baseline's is a change, unless the caller says which to judge by.
     if dtype is not None or not isinstance(expected, Baseline) or isinstance(actual, Baseline):
         old, new = in_one_dtype(old, new)

@@ -1,4 +1,4 @@
-"""A project's files in some folder: the working tree, a snapshot, or a copy on another machine."""
+"""A project's files in some folder: the working tree, or a copy here or on another machine."""
 
 import os
 import posixpath
@@ -29,7 +29,7 @@ class Checkout:
         self.prefix = prefix
         """The project's folder in the repository, with a final slash unless it is empty."""
         self.worktree = worktree
-        """The root of the user's working tree, which differs from `root` in a snapshot."""
+        """The root of the user's working tree, which differs from `root` in a copy."""
         self.other_worktrees = other_worktrees
         """Those of the same clone, which an editable install may point into."""
         self.is_offline = is_offline
@@ -44,7 +44,7 @@ class Checkout:
             globs.check(entry.partition("::")[0], prefix, "the config's tests")
 
     @property
-    def is_snapshot(self) -> bool:
+    def is_copy(self) -> bool:
         return self.root != self.worktree
 
     def with_config(self, config: Config) -> "Checkout":
@@ -56,18 +56,6 @@ class Checkout:
             config=config,
             other_worktrees=self.other_worktrees,
             is_offline=self.is_offline,
-        )
-
-    def copied_to(self, root: Path, *, is_offline: bool = False) -> "Checkout":
-        """The copy has caches of its own, beside it."""
-        return Checkout(
-            root,
-            prefix=self.prefix,
-            worktree=self.worktree,
-            caches=Caches(root.parent),
-            config=self.config,
-            other_worktrees=self.other_worktrees,
-            is_offline=is_offline,
         )
 
     def from_project(self, path_in_project: str) -> str:
@@ -98,7 +86,7 @@ class Checkout:
         return {link: target for link, target in targets.items() if link != target}
 
     def _real_name(self, path: "str | Path") -> str:
-        """A snapshot's own links lead into the working tree. A path outside both stays absolute."""
+        """A copy's own links lead into the working tree. A path outside both stays absolute."""
         real = Path(os.path.realpath(path))
         for root in (self.root.resolve(), self.worktree):
             if real.is_relative_to(root):

@@ -90,7 +90,7 @@ class Project:
     def worktree(self) -> Checkout:
         return self.checkout_at(self.git.root)
 
-    def checkout_at(self, root: Path) -> Checkout:
+    def checkout_at(self, root: Path, *, is_offline: bool = False) -> Checkout:
         settings = config.load(root / self.prefix)
         return Checkout(
             root,
@@ -99,6 +99,7 @@ class Project:
             caches=self.caches,
             config=settings,
             other_worktrees=self.git.other_worktrees(),
+            is_offline=is_offline,
         )
 
     def from_here(self, path: str) -> str:

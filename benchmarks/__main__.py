@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from baselinekit.environment import processor
-from baselinekit.runners.hardware import cores
+from baselinekit.processes.hardware import cores
 
 NAMES = (
     "speed",

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from statistics import median
 
-from baselinekit.runners.hardware import other_kernels
+from baselinekit.processes.hardware import other_kernels
 from benchmarks.measuring import ONE_THREAD, Edits, all_hooks, seconds
 from tests.support import CHECKOUT, Repo
 

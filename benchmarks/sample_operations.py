@@ -9,9 +9,9 @@ from collections import Counter
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from baselinekit.engine.trials import Need
 from baselinekit.model.shadows import NoShadow
-from baselinekit.pipeline.shadows import Occasion
-from tests.shadowing import KEY, Bench
+from tests.shadowing import Bench
 
 SAMPLES = 3
 """Of each operation and dtype, drawn by a seed."""
@@ -57,9 +57,7 @@ def outcomes_of(name):
         for sample in random.Random(0).sample(samples, min(SAMPLES, len(samples))):
             with Bench(str(dtype), allow_nonfinite=True, deterministic=False) as bench:
                 try:
-                    why = bench.shadowed(
-                        as_fixture(operation, sample), {}, Occasion(must_agree=[KEY])
-                    ).no_shadow
+                    why = bench.shadowed(as_fixture(operation, sample), Need.CONFIRMED_SHADOW).no_shadow
                 except AssertionError as failure:
                     found.append(("NO_REAL_RUN", f"{dtype}: {failure}"))
                     continue

@@ -5,10 +5,10 @@ import transformers
 
 from baselinekit import Case, capture
 from baselinekit.authoring.outputs import flatten
-from baselinekit.compare.rule import compare
-from baselinekit.compare.sketches import within_budget
 from baselinekit.model.tolerance import Terms
 from baselinekit.store import objects
+from baselinekit.verdict.rule import compare
+from baselinekit.verdict.sketches import within_budget
 from benchmarks.measuring import megabytes
 from tests.support import Repo
 

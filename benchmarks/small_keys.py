@@ -12,7 +12,7 @@ BARE_FORKS = f"""
 import gc, os, time, torch, baselinekit
 from baselinekit.authoring import capturing
 from baselinekit.authoring import draws
-from baselinekit.runners.hardware import cores
+from baselinekit.processes.hardware import cores
 case = baselinekit.Case("cpu/m/default", "cpu", {{}})
 draws.quantiles()
 gc.freeze()

@@ -10,12 +10,11 @@ from pathlib import Path
 
 from baselinekit.model.shadows import Cause
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline.shadows import Occasion
 from baselinekit.tracing.patching import Patches
 from baselinekit.worker.kernels.rewriting import code_of
 from benchmarks.triton_edits import BUGS, CASTS, HARMLESS
 from benchmarks.triton_operations import OPERATIONS, forward_and_backward
-from tests.shadowing import JOB, KEY, Bench
+from tests.shadowing import JOB, Bench
 
 DTYPES = ("float32", "bfloat16")
 KINDS = {
@@ -54,7 +53,7 @@ def edited(edit, folder):
 
 def has_shadow(bench, name):
     try:
-        why_not = bench.shadowed(fixture_of(name), {}, Occasion(to_store=[KEY])).no_shadow
+        why_not = bench.shadowed(fixture_of(name)).no_shadow
     except AssertionError as failure:  # Of the real run.
         why_not = failure
     if why_not:
@@ -68,7 +67,7 @@ def verdicts(bench, refs, edits, cause, folder):
         ref = refs[edit.operation]
         with edited(edit, folder):
             result = bench.judge(fixture_of(edit.operation), ref)
-            [real] = bench.measure([JOB]).values()
+            real = bench.answer(JOB)
         is_right = result.verdict is (Verdict.CHANGED if cause else Verdict.UNCHANGED)
         if not is_right or (cause and result.comparison.cause is not cause):
             print(

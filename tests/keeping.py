@@ -9,8 +9,8 @@ from baselinekit.model.measurements import Measured
 from baselinekit.store.objects import decode
 from baselinekit.worker import context
 from baselinekit.worker.failures import NothingToKeep
-from baselinekit.worker.tests.kept.keeper import Keeper
-from tests.shadowing import JOB, KEY, Bench
+from baselinekit.worker.suites.kept.keeper import Keeper
+from tests.shadowing import JOB, Bench
 
 HEAD = "import math, sys, torch\nfrom torch import nn\n"
 
@@ -48,7 +48,7 @@ class Suite(Bench):
 
     def run(self):
         self._function = self._test(False)
-        return self.measure([JOB])[KEY]
+        return self.answer(JOB)
 
     def kept(self):
         measured = self.run()

@@ -11,13 +11,11 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
+from baselinekit.authoring import context
 from baselinekit.authoring.leaves import leaves
 from baselinekit.authoring.losses import distance_from_targets
 from baselinekit.errors import BaselineError
-from baselinekit.model.editions import Feature
 from baselinekit.wording import suggestion
-from baselinekit.worker import context
-from baselinekit.worker.context import edition_has
 
 if TYPE_CHECKING:
     import torch
@@ -47,8 +45,9 @@ def capture(
     """
     import torch
 
-    from baselinekit.worker.torch_compat import is_dtensor
+    from baselinekit.torch_compat import is_dtensor
 
+    context.current().has_used_model_helpers = True
     # So that one rank and several have the same names.
     is_wrapper = context.current().rank is not None and isinstance(
         model, torch.nn.parallel.DistributedDataParallel
@@ -74,7 +73,7 @@ def capture(
                 _gradients(result["loss"], {**inputs, **dict(named.named_parameters()), **shards}),
             )
     updated = _updated_buffers(named, buffers_before)
-    if updated and edition_has(Feature.UPDATED_BUFFERS):
+    if updated:
         _add(result, "buffers", updated)
     if layers:
         _add(result, "layers", seen)
@@ -90,7 +89,7 @@ def capture(
 def _add(result: dict[str, Any], name: str, value: object) -> None:
     """An output of the model's that has this name becomes `output.NAME`."""
     own = result.get(name)
-    if own is not None and own is not value and edition_has(Feature.OUTPUTS_WITH_OUR_NAMES):
+    if own is not None and own is not value:
         _add(result, f"output.{name}", own)
     result[name] = value
 
@@ -102,7 +101,7 @@ def _has_values(buffer: torch.Tensor) -> bool:
 
 
 def _updated_buffers(model: torch.nn.Module, before: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    from baselinekit.worker.torch_compat import without_dispatch_modes
+    from baselinekit.torch_compat import without_dispatch_modes
 
     def is_as_before(name: str, buffer: torch.Tensor) -> bool:
         old = before.get(name)

@@ -1,17 +1,17 @@
 """What a fixture is given."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from numpy.typing import NDArray
 
+from baselinekit.authoring import context
 from baselinekit.authoring.draws import ALIGNMENT, Draws, Seed, Shape
-from baselinekit.compare.dtypes import DTYPES
+from baselinekit.authoring.weight_notes import WeightNotes
 from baselinekit.errors import BaselineError
 from baselinekit.model.keys import Key
+from baselinekit.verdict.dtypes import DTYPES
 from baselinekit.wording import suggestion
-from baselinekit.worker import context
 
 if TYPE_CHECKING:
     import torch
@@ -19,17 +19,6 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 Module = TypeVar("Module", bound="torch.nn.Module")
 Timer = Callable[[Callable[[], object], float | None], None]
-
-
-@dataclass
-class WeightNotes:
-    """What `init_weights` notices, and is told."""
-
-    keeps_float32_buffers: bool = True
-    float32_buffers: list[str] = field(default_factory=list)
-    """Those that were kept although the compute dtype is coarser."""
-    uninitialised: list[str] = field(default_factory=list)
-    """The parameters that the model's constructor gave no values."""
 
 
 class Case:

@@ -7,10 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from baselinekit.authoring import context
 from baselinekit.errors import BaselineError
-from baselinekit.model.editions import Feature
-from baselinekit.worker import context
-from baselinekit.worker.context import edition_has
 
 Converter = Callable[[Any], object]
 Function = TypeVar("Function", bound=Converter)
@@ -76,11 +74,6 @@ def as_text(strings: Any) -> str:
     return json.dumps(listed, ensure_ascii=False)
 
 
-def _was_an_array(value: Any, feature: Feature) -> bool:
-    """Whether to keep no more than `np.asarray` gives, as the first edition did where that worked."""
-    return np.asarray(value).dtype.kind in "biufcU" and not edition_has(feature)
-
-
 # Python's own
 
 
@@ -136,8 +129,6 @@ _for("pydantic.BaseModel")(dict)
 def _masked_array(array: Any) -> object:
     if array.dtype.names:
         return {name: array[name] for name in array.dtype.names}
-    if _was_an_array(array, Feature.ARRAY_MASKS):
-        return np.asarray(array)
     # What lies under the mask is often whatever the memory held.
     return {"data": array.filled(np.zeros((), array.dtype)), "mask": np.ma.getmaskarray(array)}
 
@@ -162,7 +153,7 @@ def _image(image: Any) -> object:
     says_all = (
         image.mode in ("1", "L", "I", "F", "RGB", "RGBA") and frames == 1 and "transparency" not in image.info
     )
-    if says_all or _was_an_array(image, Feature.IMAGE_MODES):
+    if says_all:
         return np.asarray(image)
     if frames > 1:
         return {"frames": _frames_of(image)}
@@ -197,16 +188,12 @@ def _by_column(names: Iterable[object], columns: Iterable[object]) -> dict[str, 
 
 @_for("pandas.DataFrame")
 def _frame(frame: Any) -> object:
-    if _was_an_array(frame, Feature.LABELS):
-        return np.asarray(frame)
     columns = (_column(frame.iloc[:, position]) for position in range(frame.shape[1]))
     return {"columns": frame.columns, "index": frame.index, "data": _by_column(frame.columns, columns)}
 
 
 @_for("pandas.Series")
 def _series(series: Any) -> object:
-    if _was_an_array(series, Feature.LABELS):
-        return np.asarray(series)
     return {
         "name": None if series.name is None else str(series.name),
         "index": series.index,
@@ -218,15 +205,13 @@ def _series(series: Any) -> object:
 def _index(index: Any) -> object:
     if index.nlevels == 1 and index.name is None:
         return _column(index)
-    if _was_an_array(index, Feature.LABELS):
-        return np.asarray(index)
     names = (position if name is None else name for position, name in enumerate(index.names))
     return _by_column(names, (_column(index.get_level_values(level)) for level in range(index.nlevels)))
 
 
 @_for("pandas.ExtensionArray")
 def _extension_array(values: Any) -> object:
-    return np.asarray(values) if _was_an_array(values, Feature.MISSING_VALUES) else _column(values)
+    return _column(values)
 
 
 def _column(values: Any) -> object:
@@ -248,8 +233,6 @@ _for("pandas.NaTType", "pandas.Period", "pandas.Interval")(str)
 
 @_for("polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch")
 def _arrow_table(table: Any) -> object:
-    if hasattr(table, "__array__") and _was_an_array(table, Feature.LABELS):
-        return np.asarray(table)
     columns = table.to_pydict() if hasattr(table, "to_pydict") else table.to_dict(as_series=False)
     return {
         "columns": as_text(list(columns)),
@@ -263,8 +246,6 @@ def _objects(items: list[object]) -> object:
 
 @_for("xarray.DataArray")
 def _labelled_array(array: Any) -> object:
-    if _was_an_array(array, Feature.LABELS):
-        return np.asarray(array)
     coordinates = {name: coordinate.values for name, coordinate in array.coords.items()}
     return {"dims": as_text(list(map(str, array.dims))), "coords": coordinates, "data": array.values}
 
@@ -294,7 +275,7 @@ def _distribution(distribution: Any) -> object:
 
 @_for("torch.Transform")
 def _transform(transform: Any) -> object:
-    from baselinekit.worker.torch_compat import is_inverse_transform
+    from baselinekit.torch_compat import is_inverse_transform
 
     if is_inverse_transform(transform):
         return {"inverse_of": transform.inv}
@@ -316,7 +297,7 @@ def _is_constraint(value: object) -> bool:
 @_for("transformers.Cache", "transformers.CacheLayerMixin")
 def _cache(cache: Any) -> object:
     """Its tensors alone. What else it holds differs between versions of transformers."""
-    return _tensors_in(cache) if edition_has(Feature.CACHES) else None
+    return _tensors_in(cache)
 
 
 def _tensors_in(value: Any) -> object:

@@ -4,25 +4,21 @@ import itertools
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from fnmatch import fnmatchcase
+from dataclasses import fields
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, overload
 
-from baselinekit.compare import sketches
+from baselinekit.authoring import context
+from baselinekit.authoring.fixtures import Fixture, GivenTolerance, names_key
 from baselinekit.errors import BaselineError
-from baselinekit.model.keys import Key, check_key, check_name
-from baselinekit.model.tolerance import Tolerance, Tolerances, normalise
+from baselinekit.model.keys import check_key, check_name
+from baselinekit.model.tolerance import normalise
 from baselinekit.wording import suggestion
-from baselinekit.worker import context
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from baselinekit.casefiles import OpCase
-
 Function = TypeVar("Function", bound=Callable[..., object])
-GivenTolerance = Tolerance | Tolerances | None
 MOST_RANKS = 64
 
 
@@ -43,67 +39,6 @@ class Options(TypedDict, total=False):
     agree: bool | Sequence[Sequence[str]]
     xfail: str | Mapping[str, str]
     ranks: int | Mapping[str, int]
-
-
-@dataclass(frozen=True)
-class Fixture:
-    name: str
-    function: Callable[..., object]
-    module_file: str
-    platforms: Sequence[str] = ("cpu",)
-    variants: Mapping[str, Mapping[str, Any]] = field(default_factory=lambda: {"default": {}})
-    exclude: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    tolerance: GivenTolerance | Callable[[Any], GivenTolerance] = None
-    depends: Sequence[str] = ()
-    tags: Sequence[str] = ()
-    hook: bool = True
-    timeout: float | None = None
-    allow_nonfinite: bool = False
-    deterministic: bool = True
-    shadow: bool = True
-    store: str = "auto"
-    image: str | Mapping[str, str] = field(default_factory=dict)
-    agree: bool | Sequence[Sequence[str]] = False
-    xfail: str | Mapping[str, str] = field(default_factory=dict)
-    ranks: int | Mapping[str, int] = field(default_factory=dict)
-    op: "OpCase | None" = None
-    case_file: str = ""
-    budget: int = sketches.BUDGET
-    allow_infinity: bool = False
-    is_test: bool = False
-    is_unedited_test: bool = False
-    first_modules: tuple[str, ...] = ()
-    """Of a test. Those of any other fixture are read from its function."""
-
-    @property
-    def keys(self) -> list[Key]:
-        return [
-            Key.of(platform, self.name, variant)
-            for platform in self.platforms
-            for variant in self.variants
-            if variant not in self.exclude.get(platform, ())
-        ]
-
-    @property
-    def groups_that_agree(self) -> tuple[tuple[str, ...], ...]:
-        if isinstance(self.agree, bool):
-            return (tuple(self.variants),) if self.agree else ()
-        return tuple(map(tuple, self.agree))
-
-    def known_failure(self, key: Key) -> str:
-        if isinstance(self.xfail, str):
-            return self.xfail
-        return next((why for pattern, why in self.xfail.items() if _names(pattern, key)), "")
-
-    def ranks_of(self, key: Key) -> int:
-        """0 if it has no process group."""
-        if isinstance(self.ranks, int):
-            return self.ranks
-        return next((count for pattern, count in self.ranks.items() if _names(pattern, key)), 0)
-
-
-def _names(pattern: str, key: Key) -> bool:
-    return fnmatchcase(key.variant, pattern) or key.matches([pattern])
 
 
 @overload
@@ -271,7 +206,7 @@ def _check_patterns(fixture: Fixture) -> None:
     # The cases of a file share their options, and a glob may be for another.
     for option, given in (("xfail", fixture.xfail), ("ranks", fixture.ranks)):
         for pattern in given if isinstance(given, Mapping) and not fixture.op else ():
-            if not any(_names(pattern, key) for key in fixture.keys):
+            if not any(names_key(pattern, key) for key in fixture.keys):
                 raise BaselineError(
                     f"{option} names {pattern!r}, which matches none of its keys. "
                     f"{suggestion(pattern, fixture.variants)}"

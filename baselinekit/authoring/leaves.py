@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 
 from baselinekit.authoring import converters
 from baselinekit.errors import BaselineError
-from baselinekit.model.editions import Feature
-from baselinekit.worker.context import edition_has
 
 MAX_DEPTH = 32
 MOST_SEPARATE_NUMBERS = 16
@@ -82,9 +80,7 @@ def _long_list_as_array(items: Sequence[Any]) -> object:
     if len(numbers) <= MOST_SEPARATE_NUMBERS:
         return items
     joined = _joined(numbers)
-    return (
-        items if joined is None or not edition_has(Feature.LONG_LISTS_AS_TENSORS) else joined.reshape(shape)
-    )
+    return items if joined is None else joined.reshape(shape)
 
 
 def _joined(numbers: Sequence[Any]) -> Any:
@@ -127,8 +123,6 @@ def _simpler_array(value: Any) -> object:
         array = array.astype(str)
     if array.ndim == 0:
         return str(array.item())
-    if kind == "U" and not edition_has(Feature.STRING_ARRAY_SHAPES):
-        return "\n".join(array.ravel())
     return converters.as_text(array)
 
 
@@ -156,7 +150,7 @@ def _simpler_tensor(tensor: Any, torch: Any) -> object:
         return _quantized(tensor, torch)
     if tensor.layout != torch.strided:
         is_large = math.prod(tensor.shape) > converters.MOST_DENSE_ELEMENTS and not tensor.is_mkldnn
-        if not is_large or not edition_has(Feature.LARGE_SPARSE_TENSORS):
+        if not is_large:
             return tensor.to_dense()
         entries = tensor.detach().to_sparse_coo().coalesce()
         return {"shape": np.array(tensor.shape), "indices": entries.indices(), "values": entries.values()}
@@ -166,8 +160,6 @@ def _simpler_tensor(tensor: Any, torch: Any) -> object:
 
 
 def _quantized(tensor: Any, torch: Any) -> object:
-    if not edition_has(Feature.QUANTIZATION_SCALES):
-        return tensor.dequantize()
     parts = {"dtype": str(tensor.dtype), "values": tensor.dequantize()}
     if tensor.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric):
         return {**parts, "scale": tensor.q_scale(), "zero_point": tensor.q_zero_point()}

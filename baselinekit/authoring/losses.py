@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Any
 from baselinekit.authoring.draws import Draws
 from baselinekit.authoring.leaves import leaves
 from baselinekit.authoring.outputs import to_tensor
-from baselinekit.compare.tensors import HUGE
-from baselinekit.compare.tiers import SMALLEST_MASK, tiers_of
-from baselinekit.model.editions import Feature
-from baselinekit.worker.context import edition_has
+from baselinekit.verdict.tensors import HUGE
+from baselinekit.verdict.tiers import SMALLEST_MASK, tiers_of
 
 if TYPE_CHECKING:
     import torch
@@ -43,18 +41,17 @@ def _real_tensors(outputs: Mapping[str, Any]) -> Iterator[tuple[str, torch.Tenso
             for part, tensor in leaves(value, (name,))
             if isinstance(tensor, torch.Tensor) and tensor.requires_grad
         ]
-        if parts and edition_has(Feature.LOSS_OF_ALL_OUTPUTS):
-            yield from parts
+        yield from parts
 
 
 def _masks_from(values: torch.Tensor) -> float:
     """Masks stay out of the loss, in which their squares would drown all else."""
-    from baselinekit.worker.torch_compat import without_dispatch_modes
+    from baselinekit.torch_compat import without_dispatch_modes
 
     if not (values.detach().abs() >= SMALLEST_MASK).any():
         return HUGE
     with without_dispatch_modes():
         starts = [tier.start for tier in tiers_of(to_tensor("", values))[1:] if tier.start < HUGE]
-    if not starts or not edition_has(Feature.LOSS_BESIDE_MASKS):
+    if not starts:
         return HUGE
     return starts[0] / 2  # Well below them, however they are rounded.

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from baselinekit.authoring.case import Case
-    from baselinekit.compare.tensors import Tensor
+    from baselinekit.verdict.tensors import Tensor
 
 
 def op_cases(

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from baselinekit.authoring import context
 from baselinekit.authoring.leaves import leaves
-from baselinekit.compare.dtypes import DTYPES
-from baselinekit.compare.tensors import Outputs, Tensor
 from baselinekit.errors import BaselineError, NotFinite
-from baselinekit.worker import context
+from baselinekit.verdict.dtypes import DTYPES
+from baselinekit.verdict.tensors import Outputs, Tensor
 
 MAX_OUTPUTS = 100_000
 _QUIET_NAN = {

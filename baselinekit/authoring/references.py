@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from baselinekit.authoring import context
 from baselinekit.errors import BaselineError
-from baselinekit.worker import context
 
 
 def reference(operation: str, function: Callable[..., Any]) -> None:

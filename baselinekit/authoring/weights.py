@@ -6,15 +6,13 @@ from collections.abc import Sequence
 
 import torch
 
-from baselinekit.authoring.case import WeightNotes
+from baselinekit.authoring import context
 from baselinekit.authoring.draws import Draws, Seed
+from baselinekit.authoring.weight_notes import WeightNotes
 from baselinekit.errors import BaselineError
-from baselinekit.model.editions import Feature
 from baselinekit.model.tolerance import covers
+from baselinekit.torch_compat import without_dispatch_modes
 from baselinekit.wording import suggestion
-from baselinekit.worker import context
-from baselinekit.worker.context import edition_has
-from baselinekit.worker.torch_compat import without_dispatch_modes
 
 _NORM_STATISTICS = ("running_mean", "running_var")
 
@@ -22,6 +20,7 @@ _NORM_STATISTICS = ("running_mean", "running_var")
 def initialise(
     model: torch.nn.Module, draw: Draws, notes: WeightNotes, *, gain: float, seed: Seed, keep: Sequence[str]
 ) -> None:
+    context.current().has_used_model_helpers = True
     _note_uninitialised(model, notes)
     seeding_names = _seeding_names(model, keep)
     with torch.no_grad():
@@ -33,14 +32,14 @@ def initialise(
                 parameter.copy_(
                     torch.from_numpy(draw.normal(parameter.shape, mean, std, seed=f"{seed} {name}"))
                 )
-            elif parameter.is_complex() and edition_has(Feature.COMPLEX_WEIGHTS):
+            elif parameter.is_complex():
                 real = draw.normal(parameter.shape, mean, std, seed=f"{seed} {name}")
                 imaginary = draw.normal(parameter.shape, 0.0, std, seed=f"{seed} {name} imaginary")
                 parameter.copy_(torch.complex(torch.from_numpy(real), torch.from_numpy(imaginary)))
         for own_name, buffer in model.named_buffers():
             name = seeding_names.get(own_name, "")
             # A mean of 0 and a variance of 1 would hide any mistake in their use.
-            if _is_fresh_statistic(name, buffer) and edition_has(Feature.DRAWN_STATISTICS):
+            if _is_fresh_statistic(name, buffer):
                 low, high = (0.5, 1.5) if name.endswith("running_var") else (-0.3, 0.3)
                 buffer.copy_(torch.from_numpy(draw.uniform(buffer.shape, low, high, seed=f"{seed} {name}")))
 
@@ -78,8 +77,7 @@ def _note_uninitialised(model: torch.nn.Module, notes: WeightNotes) -> None:
         for name, parameter in model.named_parameters()
         if torch.are_deterministic_algorithms_enabled() and not parameter.is_meta and parameter.isnan().any()
     ]
-    if names and edition_has(Feature.UNINITIALISED_WEIGHTS):
-        notes.uninitialised.extend(names)
+    notes.uninitialised.extend(names)
 
 
 def move(model: torch.nn.Module, device: str, dtype: torch.dtype, notes: WeightNotes) -> None:
@@ -91,7 +89,7 @@ def move(model: torch.nn.Module, device: str, dtype: torch.dtype, notes: WeightN
         for name, buffer in module.named_buffers(recurse=False)
         if buffer.is_complex() or (notes.keeps_float32_buffers and _would_be_rounded(name, buffer, dtype))
     ]
-    if not (complex_parameters or buffers) or not edition_has(Feature.UNROUNDED_TABLES):
+    if not (complex_parameters or buffers):
         model.to(device, dtype)
         return
     with warnings.catch_warnings():

@@ -2,9 +2,9 @@ import click
 
 from baselinekit import console
 from baselinekit.cli import options
+from baselinekit.engine.session import RunnerOptions
 from baselinekit.hooks import pre_commit
 from baselinekit.model.results import Outcome
-from baselinekit.pipeline.session import RunnerOptions
 
 
 @click.command("check")

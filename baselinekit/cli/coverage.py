@@ -6,8 +6,8 @@ from baselinekit import console
 from baselinekit.cli import options
 from baselinekit.commands.coverage import measure_coverage
 from baselinekit.commands.mutate import MutateOptions
+from baselinekit.engine.session import RunnerOptions, Session
 from baselinekit.errors import BaselineError
-from baselinekit.pipeline.session import RunnerOptions, Session
 from baselinekit.project import Project
 from baselinekit.reports import coverage
 

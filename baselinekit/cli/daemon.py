@@ -2,9 +2,9 @@ import click
 
 from baselinekit import console
 from baselinekit.cli import options
+from baselinekit.processes import daemon
 from baselinekit.project import Project
 from baselinekit.reports import listings
-from baselinekit.runners import daemon
 
 
 @click.group("daemon")

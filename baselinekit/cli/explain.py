@@ -3,7 +3,7 @@ import click
 from baselinekit import console
 from baselinekit.cli import options
 from baselinekit.commands.explain import explain
-from baselinekit.pipeline.session import RunnerOptions, Session
+from baselinekit.engine.session import RunnerOptions, Session
 from baselinekit.project import Project
 from baselinekit.reports import explanations
 

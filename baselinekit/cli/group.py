@@ -24,6 +24,7 @@ COMMANDS = (
     "explain",
     "mv",
     "bench",
+    "upgrade",
     "gc",
     "daemon",
 )

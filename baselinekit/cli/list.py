@@ -5,8 +5,8 @@ import click
 from baselinekit import console
 from baselinekit.cli import options
 from baselinekit.commands.list import list_keys
+from baselinekit.engine.session import RunnerOptions, Session
 from baselinekit.model.choice import Choice
-from baselinekit.pipeline.session import RunnerOptions, Session
 from baselinekit.project import Project
 from baselinekit.reports import accounts, listings
 

@@ -10,10 +10,10 @@ from typing import Any
 import click
 
 from baselinekit import console
+from baselinekit.engine.session import RunnerOptions
 from baselinekit.errors import BaselineError
 from baselinekit.git.trees import WORKTREE
 from baselinekit.model.choice import Choice, Shard
-from baselinekit.pipeline.session import RunnerOptions
 from baselinekit.project import Project
 from baselinekit.reports.files import ReportFiles
 from baselinekit.store.view import Store

@@ -8,12 +8,12 @@ import click
 from baselinekit import console
 from baselinekit.cli import options
 from baselinekit.commands.record import migrate, record, record_from_bundles
+from baselinekit.engine.problems import advice_for_groups, advice_to_record
+from baselinekit.engine.propose import RecordOptions
+from baselinekit.engine.session import RunnerOptions, Session
 from baselinekit.errors import BaselineError
 from baselinekit.model.choice import Choice
 from baselinekit.model.results import Group, Result
-from baselinekit.pipeline.problems import advice_for_groups, advice_to_record
-from baselinekit.pipeline.propose import RecordOptions
-from baselinekit.pipeline.session import RunnerOptions, Session
 from baselinekit.project import Project
 from baselinekit.reports import terminal
 

@@ -3,7 +3,7 @@ import click
 from baselinekit import console
 from baselinekit.cli import options
 from baselinekit.commands.status import status
-from baselinekit.pipeline.session import Session
+from baselinekit.engine.session import Session
 from baselinekit.project import Project
 from baselinekit.reports import accounts, listings
 

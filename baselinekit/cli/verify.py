@@ -5,8 +5,8 @@ import click
 from baselinekit import console
 from baselinekit.cli import options
 from baselinekit.commands.verify import verify, verify_store
+from baselinekit.engine.session import RunnerOptions, Session
 from baselinekit.model.choice import Choice, Shard
-from baselinekit.pipeline.session import RunnerOptions, Session
 from baselinekit.project import Project
 from baselinekit.reports.files import ReportFiles
 

@@ -6,15 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from baselinekit import encoding
+from baselinekit.engine.accounts import account_for
+from baselinekit.engine.from_processes import ProcessMeasurer
+from baselinekit.engine.plan import import_files
+from baselinekit.engine.run import Run
 from baselinekit.errors import BaselineError
 from baselinekit.files import read_if_present, write_atomically
 from baselinekit.git.trees import WORKTREE
 from baselinekit.model.accounts import Account, NoBaseline
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import ImportJob, Measured
-from baselinekit.pipeline.accounts import account_for
-from baselinekit.pipeline.from_runner import RunnerMeasurer
-from baselinekit.pipeline.run import Run
 from baselinekit.project import Project
 from baselinekit.store.view import Store
 
@@ -26,7 +27,7 @@ class _Kept:
     """Such a test is in no footprint, so only a clone that has run it knows why."""
 
 
-def after_record(project: Project, measurer: RunnerMeasurer, done: Run) -> Account | None:
+def after_record(project: Project, measurer: ProcessMeasurer, done: Run) -> Account | None:
     """Call once the store is written. None if the project records no tests."""
     ran = {key for key, each in done.measurements.items() if isinstance(each, Measured)}
     found = {key: why for key, why in _load(project).found_by_running.items() if key not in ran}
@@ -37,7 +38,7 @@ def after_record(project: Project, measurer: RunnerMeasurer, done: Run) -> Accou
     return account
 
 
-def current(store: Store, measurer: RunnerMeasurer) -> Account | None:
+def current(store: Store, measurer: ProcessMeasurer) -> Account | None:
     """It collects the tests, and runs none."""
     return _account(store, measurer, _load(store.project).found_by_running)
 
@@ -46,7 +47,7 @@ def as_last_recorded(project: Project) -> Account | None:
     return _load(project).account if project.worktree.config.tests else None
 
 
-def _account(store: Store, measurer: RunnerMeasurer, found: Mapping[Key, NoBaseline]) -> Account | None:
+def _account(store: Store, measurer: ProcessMeasurer, found: Mapping[Key, NoBaseline]) -> Account | None:
     if not measurer.checkout.config.tests:
         return None
     by_file = {file: each for each in store.footprints.values() for file in each.declaration.files}
@@ -56,7 +57,7 @@ def _account(store: Store, measurer: RunnerMeasurer, found: Mapping[Key, NoBasel
         if measurer.checkout.is_test_file(file)
     ]
     with_baselines = {key for key, ref in store.refs().items() if ref.sha256}
-    return account_for(measurer.collect(jobs), store.footprints, with_baselines, found)
+    return account_for(import_files(measurer, jobs), store.footprints, with_baselines, found)
 
 
 def _load(project: Project) -> _Kept:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from baselinekit.engine import problems
 from baselinekit.errors import BaselineError
 from baselinekit.git.trees import Commit
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.results import Outcome
-from baselinekit.pipeline import problems
 from baselinekit.project import Project
 from baselinekit.review import BLOCK_START, entries
 from baselinekit.review.audit import falsehoods

@@ -5,7 +5,12 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import NamedTuple
 
-from baselinekit.compare import speed
+from baselinekit.engine import problems
+from baselinekit.engine.from_processes import MemoUse, ProcessMeasurer
+from baselinekit.engine.plan import plan
+from baselinekit.engine.problems import Purpose
+from baselinekit.engine.run import run
+from baselinekit.engine.session import Session
 from baselinekit.errors import BaselineError
 from baselinekit.git.trees import WORKTREE
 from baselinekit.model.choice import Choice
@@ -14,15 +19,11 @@ from baselinekit.model.keys import Key
 from baselinekit.model.measurements import MeasureJob, Timed, TimeJob
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.results import Outcome
+from baselinekit.model.sides import Side
 from baselinekit.model.speeds import Speed
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline import problems
-from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
-from baselinekit.pipeline.problems import Purpose
-from baselinekit.pipeline.run import plan, run
-from baselinekit.pipeline.session import Session
-from baselinekit.runners import Runner
 from baselinekit.store.view import Store
+from baselinekit.verdict import speed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,16 +35,15 @@ class BenchOptions:
 
 
 class _Subject(NamedTuple):
-    """One key in one revision."""
+    """One key on one side."""
 
-    runner: Runner
+    measurer: ProcessMeasurer
     job: MeasureJob
 
     def time(self, seconds: float) -> Timed:
         """Alone, since a neighbour would disturb it."""
-        [(_, answer)] = self.runner.run(
-            [TimeJob(self.job.key, self.job.file, self.job.expected_sources, self.job.edition, seconds)]
-        )
+        job = TimeJob(self.job.key, self.job.file, self.job.expected_sources, seconds)
+        answer = self.measurer.measure(self.measurer.side, [job])[job]
         if isinstance(answer, (Failed, Unmeasured)):
             raise BaselineError(why_no_outputs(answer))
         assert isinstance(answer, Timed)
@@ -54,7 +54,7 @@ def bench(session: Session, choice: Choice, options: BenchOptions) -> tuple[list
     """The timings, and the keys that were not timed."""
     project = session.project
     against = project.git.resolve(options.against) if options.against else None
-    measurer = RunnerMeasurer(session, memo=MemoUse.USE)
+    measurer = ProcessMeasurer(session, memo=MemoUse.USE)
     done = run(measurer, choice, Store(project, WORKTREE))
     right = {each.key: each for each in done.results if each.verdict in (Verdict.UNCHANGED, Verdict.NEW)}
     untimed = problems.conclude(
@@ -75,7 +75,7 @@ def bench(session: Session, choice: Choice, options: BenchOptions) -> tuple[list
 
     speeds = []
     for key in session.options.progress(iter(right), len(right), "Timing"):
-        subject = _Subject(measurer.runner, done.plan.selection.jobs[key])
+        subject = _Subject(measurer, done.plan.selection.jobs[key])
         try:
             if key in old_subjects:
                 speeds.append(_in_turns(old_subjects[key], subject, options))
@@ -102,9 +102,9 @@ def bench(session: Session, choice: Choice, options: BenchOptions) -> tuple[list
 
 
 def _subjects_at(session: Session, commit: str) -> dict[Key, _Subject]:
-    measurer = RunnerMeasurer(session, commit, memo=MemoUse.USE)
+    measurer = ProcessMeasurer(session, Side(commit), memo=MemoUse.USE)
     jobs = plan(measurer, Choice(), Store.in_history(session.project, commit)).selection.jobs
-    return {key: _Subject(measurer.runner, job) for key, job in jobs.items()}
+    return {key: _Subject(measurer, job) for key, job in jobs.items()}
 
 
 def _speed(key: Key, runs: Sequence[Timed]) -> Speed:

@@ -6,18 +6,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from baselinekit.commands import findings
+from baselinekit.engine import logic, problems
+from baselinekit.engine.from_processes import MemoUse, ProcessMeasurer
+from baselinekit.engine.problems import Purpose
+from baselinekit.engine.run import Run, run
+from baselinekit.engine.session import Session
 from baselinekit.git.index import Git
 from baselinekit.git.trees import INDEX, WORKTREE, Change
 from baselinekit.model.choice import Choice, Touched
+from baselinekit.model.keys import Key
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.refs import Origin, RefChange
 from baselinekit.model.results import Outcome, Result
+from baselinekit.model.sides import Side
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline import logic, problems
-from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
-from baselinekit.pipeline.problems import Purpose
-from baselinekit.pipeline.run import Run, run
-from baselinekit.pipeline.session import Session
 from baselinekit.project import Project
 from baselinekit.review import block, entries, notes, ready
 from baselinekit.review.changes import ref_changes
@@ -42,7 +44,7 @@ def check(session: Session, commit: NextCommit, *, describe_sketches: bool = Tru
     tree = WORKTREE if commit.names_unstaged_files else INDEX
     store, parents = Store(project, tree), Store.of_next_parents(project)
     head = parents[0]  # The change is one against HEAD, also in a merge.
-    measurer = RunnerMeasurer(session, tree, memo=MemoUse.USE)
+    measurer = ProcessMeasurer(session, Side(tree), memo=MemoUse.USE)
     choice = Choice(
         touched=commit.touched,
         in_hook=True,
@@ -54,6 +56,10 @@ def check(session: Session, commit: NextCommit, *, describe_sketches: bool = Tru
 
     staged_keys = project.keys_of_refs(change.path for change in commit.staged)
     changes = ref_changes(store, parents, staged_keys, may_delete=project.git.is_reverting())
+    if _upgrades_refs(store, head, staged_keys):
+        done = replace(
+            done, results=tuple(_sparing_old_failures(project, done.results, commit.touched, changes))
+        )
     found = [*done.problems, *problems.unexplained(changes), *_damage(store, commit.staged, done)]
     outcome = replace(
         problems.conclude(Purpose.COMMIT, _with_recorded(done.results, changes), found),
@@ -75,13 +81,31 @@ def check(session: Session, commit: NextCommit, *, describe_sketches: bool = Tru
     if commit.names_unstaged_files:
         # A named file may have no uncommitted change for a plain `record` to find.
         arguments = shlex.join(sorted({*commit.touched.fixtures, *done.plan.discovery.declared}))
-    elif measurer.checkout.is_snapshot or _leaves_edits_out(
-        project.git, commit, has_staged_refs=bool(changes)
-    ):
+    elif measurer.checkout.is_copy or _leaves_edits_out(project.git, commit, has_staged_refs=bool(changes)):
         arguments = "--staged"
     else:
         arguments = ""
     return replace(outcome, advice=tuple(_advice(project, outcome, commit.staged, arguments)))
+
+
+def _upgrades_refs(store: Store, head: Store, keys: Sequence[Key]) -> bool:
+    after = store.refs(keys)
+    old = (key for key, ref in head.refs(keys).items() if ref.provenance.measured_by)
+    return any(key in after and after[key].sha256 and not after[key].provenance.measured_by for key in old)
+
+
+def _sparing_old_failures(
+    project: Project, results: Iterable[Result], touched: Touched, changes: Iterable[RefChange]
+) -> Iterator[Result]:
+    """An upgrade rewrites the refs of keys whose code this commit leaves alone, and alone it stops no commit."""
+    recorded = {change.key for change in changes if not (change.after and change.after.is_upgraded)}
+    for result in results:
+        paths = touched.fixtures.get(result.key.fixture)
+        is_untouched = paths and result.key not in recorded and all(map(project.is_data_of_store, paths))
+        if result.failed and is_untouched:
+            yield replace(result, held="it failed before the upgrade too")
+        else:
+            yield result
 
 
 def _with_recorded(results: Iterable[Result], changes: Iterable[RefChange]) -> Iterator[Result]:

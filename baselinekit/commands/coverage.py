@@ -13,6 +13,9 @@ import coverage
 from coverage.files import GlobMatcher, set_relative_directory
 
 from baselinekit.commands.mutate import LinesRun, MutateOptions, mutate
+from baselinekit.engine.from_processes import MemoUse, ProcessMeasurer
+from baselinekit.engine.plan import plan
+from baselinekit.engine.session import Session
 from baselinekit.errors import BaselineError
 from baselinekit.files import read_if_present, write_output
 from baselinekit.git.trees import INDEX, WORKTREE
@@ -21,9 +24,6 @@ from baselinekit.model.failures import why_no_outputs
 from baselinekit.model.listings import Coverage, CoveredFile
 from baselinekit.model.measurements import Instrument, Measured
 from baselinekit.model.unguarded import Unguarded
-from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
-from baselinekit.pipeline.run import plan
-from baselinekit.pipeline.session import Session
 from baselinekit.project import Project
 from baselinekit.selection import source
 from baselinekit.selection.touched import touched_in_worktree
@@ -61,7 +61,7 @@ def measure_coverage(
         # Also the keys that an edit of comments alone leaves untouched.
         choice = Choice(touched=touched_in_worktree(project, base, named=files))
 
-    measurer = RunnerMeasurer(session, memo=MemoUse.IGNORE)
+    measurer = ProcessMeasurer(session, memo=MemoUse.IGNORE)
     store = Store(project, WORKTREE)
     planned = plan(measurer, choice, store)
     jobs = [
@@ -69,7 +69,8 @@ def measure_coverage(
         for key, job in planned.selection.jobs.items()
         if key in planned.with_baselines
     ]
-    measurements = {**planned.selection.not_run, **measurer.measure(jobs)}
+    answers = measurer.measure(measurer.side, jobs)
+    measurements = {**planned.selection.not_run, **{job.key: answers[job] for job in jobs}}
     ran: dict[str, set[int]] = defaultdict(set)
     by_key = {}
     not_run = dict.fromkeys(store.damaged_refs_read, "its ref is damaged. `baselinekit verify` says how.")

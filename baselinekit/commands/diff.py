@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from baselinekit import environment
+from baselinekit.engine import problems
+from baselinekit.engine.judge import Stored, compare_runs, with_layers_of
 from baselinekit.errors import Damage
 from baselinekit.git.trees import WORKTREE
 from baselinekit.model.keys import Key
@@ -11,8 +13,6 @@ from baselinekit.model.refs import Ref, live, verdict_between
 from baselinekit.model.results import Outcome, Result
 from baselinekit.model.tolerance import describe_change
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline import problems
-from baselinekit.pipeline.judge import Stored, compare_runs, with_layers_of
 from baselinekit.project import Project
 from baselinekit.reports.files import ReportFiles
 from baselinekit.store.view import Store
@@ -77,7 +77,7 @@ def _with_comparison(result: Result, before: Ref, after: Ref, old: Store, new: S
     comparison = compare_runs(
         Stored(names[0], before.shadow, old.object_from_anywhere),
         Stored(names[1], after.shadow, new.object_from_anywhere),
-        with_layers_of(before.terms(same_machine=same_machine), before.provenance, after.provenance),
+        with_layers_of(before.terms(same_machine=same_machine), after.provenance),
     )
     return replace(
         result,

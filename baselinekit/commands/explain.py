@@ -8,6 +8,16 @@ from functools import partial
 from pathlib import Path
 
 from baselinekit import environment
+from baselinekit.engine.from_processes import MemoUse, ProcessMeasurer
+from baselinekit.engine.judge import Objects, Stored, compare_runs, with_layers_of
+from baselinekit.engine.old_code import OldCodeFinder
+from baselinekit.engine.old_fixtures import OldFixtureRun, OldFixtures
+from baselinekit.engine.plan import plan
+from baselinekit.engine.questions import Question, Subject
+from baselinekit.engine.run import Run, run
+from baselinekit.engine.session import Session
+from baselinekit.engine.settle import Inquiry
+from baselinekit.engine.triage import patterns_for
 from baselinekit.errors import BaselineError
 from baselinekit.explain import sameness
 from baselinekit.explain.locating import Locator
@@ -20,19 +30,12 @@ from baselinekit.model.failures import Failed, why_no_outputs
 from baselinekit.model.footprints import declared_keys
 from baselinekit.model.keys import Key
 from baselinekit.model.listings import Explanation, Finding
-from baselinekit.model.measurements import LAYERS_FIELD, Instrument, Measured, MeasureJob, Measurement
+from baselinekit.model.measurements import Instrument, Measured, MeasureJob, Measurement
 from baselinekit.model.operation_logs import OperationLog
 from baselinekit.model.results import MOST_GROUPS, Group, MovedBy
+from baselinekit.model.sides import Side
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
-from baselinekit.pipeline.judge import Stored, compare_runs, with_layers_of
-from baselinekit.pipeline.measure import measure
-from baselinekit.pipeline.old_fixtures import OldFixtures, OldRun
-from baselinekit.pipeline.run import Run, plan, run
-from baselinekit.pipeline.session import Session
-from baselinekit.pipeline.shadows import Occasion, Shadower
-from baselinekit.pipeline.triage import patterns_for
-from baselinekit.review import history
+from baselinekit.review.origins import recording_commits
 from baselinekit.selection.touched import touched_in_worktree
 from baselinekit.store.view import Store
 
@@ -44,7 +47,7 @@ def explain(session: Session, patterns: Sequence[str]) -> list[Finding]:
     is_one_key = len(patterns) == 1 and patterns[0] in head.keys
     if is_one_key:
         head.baseline(Key(patterns[0]))  # Refuses one that was removed.
-    measurer = RunnerMeasurer(session, memo=MemoUse.IGNORE)
+    measurer = ProcessMeasurer(session, memo=MemoUse.IGNORE)
     done = run(measurer, Choice(tuple(patterns)), head)
     for pattern in patterns:
         if not any(key.matches([pattern]) for key in (*head.keys, *done.edits.renames)):
@@ -66,7 +69,7 @@ def explain(session: Session, patterns: Sequence[str]) -> list[Finding]:
 
 
 def with_first_operations(
-    session: Session, measurer: RunnerMeasurer, done: Run, groups: Sequence[Group]
+    session: Session, measurer: ProcessMeasurer, done: Run, groups: Sequence[Group]
 ) -> tuple[Group, ...]:
     """From the worst key of each group, where the clone has the commit that recorded it."""
     moved = {result.key for result in done.results if not result.is_only_renamed}
@@ -91,9 +94,11 @@ def _grouped(explanations: Sequence[Explanation], may_fail: set[Key]) -> list[Fi
     return findings
 
 
-def _explain(session: Session, measurer: RunnerMeasurer, done: Run, keys: Sequence[Key]) -> list[Explanation]:
+def _explain(
+    session: Session, measurer: ProcessMeasurer, done: Run, keys: Sequence[Key]
+) -> list[Explanation]:
     old_keys = {key: done.edits.renames.get(key, key) for key in keys}
-    of_old_keys = history.recording_commits(session.project, old_keys.values()) if keys else {}
+    of_old_keys = recording_commits(session.project, old_keys.values()) if keys else {}
     commits = {key: of_old_keys[old] for key, old in old_keys.items() if old in of_old_keys}
     by_commit: dict[str, list[Key]] = defaultdict(list)
     explanations = []
@@ -108,12 +113,10 @@ def _explain(session: Session, measurer: RunnerMeasurer, done: Run, keys: Sequen
             by_commit[commits[key].id].append(key)
     new = _Revision(measurer, done.plan.selection.jobs, done.measurements)
     for members in by_commit.values():
-        # Each commit has processes of its own, which end with it.
-        with Session(session.project, session.options) as inner:
-            inner.objects_folder = session.objects_folder
-            explanations += _Explainer(
-                inner, commits[members[0]], {key: old_keys[key] for key in members}, new
-            ).explain()
+        commit = commits[members[0]]
+        with measurer.for_side(Side(commit.id, is_copied=True)) as of_commit:
+            names = {key: old_keys[key] for key in members}
+            explanations += _Explainer(session, done.inquiry, commit, of_commit, names, new).explain()
     return sorted(explanations, key=lambda each: each.key)
 
 
@@ -124,9 +127,9 @@ def _unmeasurable(key: Key, where: str, measurement: Measurement) -> Explanation
 
 @dataclass(frozen=True)
 class _Revision:
-    """Each key goes by the name that it has now. Its job has the one that it had in this revision."""
+    """Each key goes by the name that it has now. Its job has the one that it had on this side."""
 
-    measurer: RunnerMeasurer
+    measurer: ProcessMeasurer
     jobs: Mapping[Key, MeasureJob]
     measurements: Mapping[Key, Measurement]
 
@@ -136,8 +139,11 @@ class _Revision:
         return measurement
 
     def repeat(self, keys: Collection[Key]) -> Mapping[Key, Measurement]:
-        answers = self.measurer.measure_again([replace(self.jobs[key], expected="") for key in keys])
-        return {key: answers[self.jobs[key]] for key in keys}
+        return self.measure({key: replace(self.jobs[key], expected="", is_fresh=True) for key in keys})
+
+    def measure(self, jobs: Mapping[Key, MeasureJob]) -> dict[Key, Measurement]:
+        answers = self.measurer.measure(self.measurer.side, list(jobs.values()))
+        return {key: answers[job] for key, job in jobs.items()}
 
     def read_source(self, path: str) -> bytes:
         return read_if_present(self.measurer.checkout.root / path) or b""
@@ -146,21 +152,35 @@ class _Revision:
 class _Explainer:
     """For keys that one commit recorded."""
 
-    def __init__(self, session: Session, commit: Commit, old_keys: Mapping[Key, Key], new: _Revision) -> None:
-        """`old_keys` has the name of each key in that commit."""
+    def __init__(
+        self,
+        session: Session,
+        inquiry: Inquiry,
+        commit: Commit,
+        measurer: ProcessMeasurer,
+        old_keys: Mapping[Key, Key],
+        new: _Revision,
+    ) -> None:
+        """`measurer` is that of the commit, and `old_keys` has the name of each key there."""
         project = session.project
         self._session, self._commit, self._old_keys, self._new = session, commit, old_keys, new
         self._head = Store.in_history(project, project.git.head)
         refs = self._head.refs(old_keys.values())
         self._refs = {key: refs[old] for key, old in old_keys.items()}
         self._touched = touched_in_worktree(project, commit.id).fixtures
-        measurer = RunnerMeasurer(session, commit.id, memo=MemoUse.IGNORE)
         store = Store.in_history(project, commit.id)
         self._footprints = store.footprints
-        self._old_fixtures = OldFixtures(project, new.measurer, refs, self._footprints)
+        self._old_fixtures = OldFixtures(inquiry, self._head, refs, self._footprints)
         selection = plan(measurer, Choice(keys=frozenset(old_keys.values())), store).selection
-        measurements: Mapping[Key, Measurement] = measure(selection, measurer)
-        measurements = Shadower(selection, measurer).add(measurements, refs, Occasion())
+        questions = {
+            key: Question(Subject(measurer.side, job), refs[key]) for key, job in selection.jobs.items()
+        }
+        objects = Objects(self._head.object_from_anywhere, session.read_object)
+        findings = Inquiry(measurer, OldCodeFinder(project)).settle(questions, objects)
+        measurements: dict[Key, Measurement] = {**selection.not_run}
+        measurements |= {key: finding.measurement for key, finding in findings.items()}
+        self._stand_ins = {key for key, old in old_keys.items() if old in findings and findings[old].stand_in}
+        """The keys whose baseline is what the commit computes today."""
         self._old = _Revision(
             measurer,
             {key: selection.jobs[old] for key, old in old_keys.items() if old in selection.jobs},
@@ -203,7 +223,7 @@ class _Explainer:
             movers[each.key] = self._mover(each, runs.get(old_key))
         return [replace(each, moved_by=movers[each.key]) for each in explanations]
 
-    def _mover(self, explanation: Explanation, run: OldRun | None) -> MovedBy:
+    def _mover(self, explanation: Explanation, run: OldFixtureRun | None) -> MovedBy:
         if run is None:  # The fixture had to change along with the code.
             return MovedBy.BOTH
         key = explanation.key
@@ -217,16 +237,19 @@ class _Explainer:
         return MovedBy.FIXTURE if run.is_proof and not differs(self._old.measured(key)) else MovedBy.BOTH
 
     def _baseline(self, key: Key) -> Stored:
+        if key in self._stand_ins:
+            old = self._old.measured(key)
+            return Stored(old.sha256, old.shadow, self._session.read_object)
         return Stored(str(self._refs[key].sha256), self._refs[key].shadow, self._head.object_from_anywhere)
 
     def _stored(self, key: Key, measured: Measured) -> Stored:
-        if measured.sha256 == self._refs[key].sha256 and not measured.shadow:
+        if measured.sha256 == self._baseline(key).sha256 and not measured.shadow:
             return self._baseline(key)
         return Stored(measured.sha256, measured.shadow, self._session.read_object)
 
     def _between(self, key: Key, one: Stored, other: Stored, *, same_machine: bool = True) -> Comparison:
         ref, new = self._refs[key], self._new.measured(key)
-        terms = with_layers_of(ref.terms(same_machine=same_machine), ref.provenance, new.provenance)
+        terms = with_layers_of(ref.terms(same_machine=same_machine), new.provenance)
         return compare_runs(one, other, terms)
 
     def _blame(self, key: Key, old_again: Measurement | None, new_again: Measurement | None) -> Explanation:
@@ -265,7 +288,7 @@ class _Explainer:
             ],
             environment_changes=(
                 *environment.differences(ref.environment, old.environment),
-                *hub.differences(ref.provenance, old.provenance),
+                *hub.differences(ref.provenance.hub, old.provenance.hub),
             ),
         )
 
@@ -277,16 +300,12 @@ class _Explainer:
         ]
         by_code = [each.key for each in failing if "code" in each.causes]
         by_environment = [each.key for each in failing if list(each.causes) == ["environment"]]
-        answers = self._old.measurer.measure([self._logging_job(self._old, key) for key in by_code])
-        olds = {key: answers[self._old_keys[key]] for key in by_code}
-        jobs = [self._logging_job(self._new, key) for key in by_environment]
+        olds = self._old.measure({key: self._logging_job(self._old, key) for key in by_code})
+        jobs = {key: self._logging_job(self._new, key) for key in by_environment}
         for key in filter(lambda key: _has_log(olds[key]), by_code):
-            jobs.append(
-                replace(
-                    self._logging_job(self._new, key), earlier_log_file=str(self._log_file(self._old, key))
-                )
-            )
-        news = self._new.measurer.measure(jobs)
+            earlier_log_file = str(self._log_file(self._old, key))
+            jobs[key] = replace(self._logging_job(self._new, key), earlier_log_file=earlier_log_file)
+        news = self._new.measure(jobs)
         located = []
         for each in explanations:
             old, new = olds.get(each.key), news.get(each.key)
@@ -319,7 +338,7 @@ class _Explainer:
         old_log, new_log = (
             pickle.loads(self._log_file(side, key).read_bytes()) for side in (self._old, self._new)
         )
-        has_layers = LAYERS_FIELD in self._new.measured(key).provenance
+        has_layers = self._new.measured(key).provenance.has_captured_layers
         is_same = sameness.same_function(
             old, new, new_log, self._session.read_object, without_layers=has_layers
         )

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from functools import cache, cached_property
 
+from baselinekit.engine.run import Run
+from baselinekit.engine.triage import Edit, triage
 from baselinekit.git.trees import WORKTREE, Change
 from baselinekit.model.choice import Touched
 from baselinekit.model.footprints import declared_keys
@@ -10,10 +12,8 @@ from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Measured
 from baselinekit.model.results import Group, Result
 from baselinekit.model.unguarded import Unguarded
-from baselinekit.pipeline.run import Run
-from baselinekit.pipeline.triage import Edit, triage
 from baselinekit.project import Project
-from baselinekit.review import history
+from baselinekit.review.origins import recording_commits
 from baselinekit.selection.touched import touched_between, touched_in_worktree
 from baselinekit.selection.unguarded import unguarded_edits
 
@@ -35,9 +35,7 @@ class _Edits:
 
     @cached_property
     def _recording_commits(self) -> dict[Key, str]:
-        return {
-            key: commit.id for key, commit in history.recording_commits(self._project, self._keys).items()
-        }
+        return {key: commit.id for key, commit in recording_commits(self._project, self._keys).items()}
 
     def _since(self, commit: str, key: Key) -> list[Edit]:
         paths = self._touched_since(commit).fixtures.get(key.fixture, ())

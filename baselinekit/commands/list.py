@@ -1,23 +1,23 @@
 """The keys that the fixture files declare."""
 
 from baselinekit.commands import accounts
+from baselinekit.engine import problems
+from baselinekit.engine.from_processes import MemoUse, ProcessMeasurer
+from baselinekit.engine.plan import plan
+from baselinekit.engine.problems import Purpose
+from baselinekit.engine.session import Session
 from baselinekit.git.trees import WORKTREE
 from baselinekit.model.choice import Choice
 from baselinekit.model.failures import Failed, Unmeasured
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.listings import ListedKey, Listing
-from baselinekit.pipeline import problems
-from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
-from baselinekit.pipeline.problems import Purpose
-from baselinekit.pipeline.run import plan
-from baselinekit.pipeline.session import Session
 from baselinekit.selection.touched import touched_in_worktree
 from baselinekit.store.view import Store
 
 
 def list_keys(session: Session, choice: Choice) -> Listing:
     store = Store(session.project, WORKTREE)
-    measurer = RunnerMeasurer(session, memo=MemoUse.USE)
+    measurer = ProcessMeasurer(session, memo=MemoUse.USE)
     planned = plan(measurer, choice, store)
     selection, declared = planned.selection, planned.discovery.declared
     refs = store.refs(selection.keys)

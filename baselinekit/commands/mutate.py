@@ -1,26 +1,25 @@
 """Which one-token edits the baselines would catch."""
 
-import shutil
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from baselinekit.engine.from_processes import ProcessMeasurer
+from baselinekit.engine.mutations import Edit, Source
+from baselinekit.engine.run import run
+from baselinekit.engine.session import RunnerOptions, Session
 from baselinekit.files import sha256
+from baselinekit.git.trees import WORKTREE
 from baselinekit.model.choice import Choice, Touched
 from baselinekit.model.keys import Key
 from baselinekit.model.mutants import Mutant, Mutants
 from baselinekit.model.results import Result
+from baselinekit.model.sides import Side
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline import copies
-from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
-from baselinekit.pipeline.mutations import Edit, Source
-from baselinekit.pipeline.run import run
-from baselinekit.pipeline.session import RunnerOptions, Session
-from baselinekit.pipeline.snapshots import OnDisk
-from baselinekit.runners.local import LocalRunner
+from baselinekit.processes.local import most_at_once
 from baselinekit.store.view import Store
 
 # An edit counts as a hang after LEAST_TIMEOUT seconds, plus MOST_SLOWDOWN times the slowest unedited run.
@@ -49,11 +48,11 @@ class _Candidate:
 
 
 def mutate(
-    session: Session, measurer: RunnerMeasurer, store: Store, lines: LinesRun, options: MutateOptions
+    session: Session, measurer: ProcessMeasurer, store: Store, lines: LinesRun, options: MutateOptions
 ) -> Mutants:
-    """`measurer` is that of the working tree. Its runner is taken over, since starting one imports torch."""
+    """`measurer` is that of the working tree."""
     trials = _Trials(session, measurer, store)
-    candidates = _in_seeded_order(trials.unedited, lines, options.seed)
+    candidates = _in_seeded_order(measurer.checkout.root, lines, options.seed)
     count = min(options.count, len(candidates))
     with_keys = ((each, keys) for each in candidates if (keys := trials.passing(_keys_that_run(each, lines))))
     chosen = list(session.options.progress(islice(with_keys, count), count, "Choosing edits"))
@@ -115,14 +114,12 @@ def _mutant(candidate: _Candidate, keys: Sequence[Key], catch: Result | None) ->
 class _Trials:
     """Judges keys as the hook does, on copies of the working tree."""
 
-    def __init__(self, session: Session, measurer: RunnerMeasurer, store: Store) -> None:
-        assert isinstance(measurer.runner, LocalRunner)
-        self._session = session
-        self._runner = measurer.runner
-        self._checkout = measurer.checkout
-        self._store = store
-        self.unedited = copies.copy_working_tree(session.project, measurer.checkout.root, session.scratch)
-        self._control = self._measurer(copies.another_copy(self.unedited, session.scratch))
+    def __init__(self, session: Session, measurer: ProcessMeasurer, store: Store) -> None:
+        self._measurer, self._store = measurer, store
+        self._options = replace(session.options, progress=RunnerOptions().progress)
+        self._control = session.enter_context(
+            measurer.for_side(Side(WORKTREE, is_copied=True), self._options)
+        )
         self._passing: set[Key] = set()
         self.not_passing: dict[Key, str] = {}
         self._slowest = 0.0
@@ -142,29 +139,18 @@ class _Trials:
         return [key for key in keys if key in self._passing]
 
     def first_to_catch(self, candidate: _Candidate, keys: Sequence[Key]) -> Result | None:
-        root = copies.another_copy(self.unedited, self._session.scratch)
-        (root / candidate.file).write_bytes(candidate.source.edited(candidate.edit))
-        measurer = self._measurer(root, timeout=round(LEAST_TIMEOUT + MOST_SLOWDOWN * self._slowest))
-        results = (result for batch in self._batches(keys) for result in self._judge(measurer, batch))
-        catch = next((result for result in results if result.failed), None)
-        shutil.rmtree(root.parent, ignore_errors=True)
-        return catch
+        side = Side(WORKTREE, replaced=((candidate.file, candidate.source.edited(candidate.edit)),))
+        options = replace(self._options, most_seconds=round(LEAST_TIMEOUT + MOST_SLOWDOWN * self._slowest))
+        with self._measurer.for_side(side, options) as measurer:
+            results = (result for batch in self._batches(keys) for result in self._judge(measurer, batch))
+            return next((result for result in results if result.failed), None)
 
     def _batches(self, keys: Sequence[Key]) -> Iterator[Sequence[Key]]:
-        size = self._runner.most_at_once
+        size = most_at_once(self._measurer.checkout.config)
         return (keys[start : start + size] for start in range(0, len(keys), size))
 
-    def _judge(self, measurer: RunnerMeasurer, keys: Sequence[Key]) -> list[Result]:
+    def _judge(self, measurer: ProcessMeasurer, keys: Sequence[Key]) -> list[Result]:
         choice = Choice(keys=frozenset(keys), touched=Touched({key.fixture: () for key in keys}))
         done = run(measurer, choice, self._store, describe_sketches=False)
         results = {result.key: result for result in done.results}
         return [results[key] for key in keys if key in results]
-
-    def _measurer(self, root: Path, timeout: float = float("inf")) -> RunnerMeasurer:
-        """The runner then measures this copy. No process is shared between two, since their roots differ."""
-        config = self._checkout.config._replace(timeout=min(timeout, self._checkout.config.timeout))
-        checkout = self._checkout.with_config(config).copied_to(root)
-        self._runner.move_to(checkout)
-        measurer = RunnerMeasurer(self._session, memo=MemoUse.IGNORE, on_disk=OnDisk(checkout))
-        measurer.runner, measurer.progress = self._runner, RunnerOptions().progress
-        return measurer

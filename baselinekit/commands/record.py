@@ -7,23 +7,25 @@ from pathlib import Path
 
 from baselinekit.commands import accounts, findings
 from baselinekit.commands.init import interpreter
+from baselinekit.engine import problems
+from baselinekit.engine.from_processes import MemoUse, ProcessMeasurer
+from baselinekit.engine.judge import Objects
+from baselinekit.engine.measurer import Measurer
+from baselinekit.engine.problems import Purpose
+from baselinekit.engine.propose import Proposal, RecordOptions
+from baselinekit.engine.recording import Recording
+from baselinekit.engine.run import Run, run
+from baselinekit.engine.session import Session
 from baselinekit.errors import Damage, NewerFormat
 from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.choice import Choice, Touched
 from baselinekit.model.footprints import declaring_files
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import KEPT_FIELD
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.refs import live
 from baselinekit.model.results import Group, Outcome, Result
+from baselinekit.model.sides import Side
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline import fixture_edits, problems
-from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
-from baselinekit.pipeline.measure import Measurer
-from baselinekit.pipeline.problems import Purpose
-from baselinekit.pipeline.propose import Proposal, RecordOptions
-from baselinekit.pipeline.run import Run, proposal_for, run
-from baselinekit.pipeline.session import Session
 from baselinekit.project import Project
 from baselinekit.review import notes
 from baselinekit.selection.touched import touched_between, touched_in_worktree
@@ -52,27 +54,27 @@ def record(
     project = session.project
     with project.locked():
         tree = notes.tree_of_failed_check(project) if staged else WORKTREE
-        store = _writable_store(project, tree)
+        store = writable_store(project, tree)
         if choice is None:
-            measurer = RunnerMeasurer(session, tree, memo=MemoUse.USE)
+            measurer = ProcessMeasurer(session, Side(tree), memo=MemoUse.USE)
             choice = Choice(touched=_touched_or_unrecorded(measurer, store))
         else:
-            measurer = RunnerMeasurer(session, tree, memo=MemoUse.REFRESH)
+            measurer = ProcessMeasurer(session, Side(tree), memo=MemoUse.REFRESH)
             choice = choice._replace(retries_tests=True)
-        choice = choice._replace(is_recording=True, in_current_edition=options.force, excepted=excepted)
+        choice = choice._replace(is_recording=True, is_forced=options.force, excepted=excepted)
         return _record(measurer, choice, options, store, review=review)
 
 
 def record_from_bundles(
     session: Session, paths: Sequence[Path], choice: Choice, options: RecordOptions, *, of_commit: str = ""
 ) -> Outcome:
-    from baselinekit.pipeline.from_bundles import BundleMeasurer
+    from baselinekit.engine.from_bundles import BundleMeasurer
 
     project = session.project
     with project.locked():
-        store = _writable_store(project)
+        store = writable_store(project)
         measurer = BundleMeasurer(session, paths, choice, of_commit=of_commit)
-        keys = measurer.keys | fixture_edits.old_keys_in_bundles(measurer, measurer.keys)
+        keys = measurer.keys | measurer.old_keys()
         outcome = _record(measurer, choice._replace(keys=keys), options, store)
         if not outcome.lacks_reason:
             notes.note_bundled_results(project, measurer.digests, outcome.results)
@@ -82,13 +84,19 @@ def record_from_bundles(
 def migrate(project: Project) -> Outcome:
     """Write the footprints of older formats in the current one. It runs no key."""
     with project.locked():
-        store = _writable_store(project)
-        store.footprints.or_refuse()
-        old = cleaning.footprints_in_old_formats(store)
-        if not old:
-            return Outcome(headline="Every footprint is in the current format")
+        count = migrate_footprints(project)
+    if not count:
+        return Outcome(headline="Every footprint is in the current format")
+    return Outcome(headline=f"{counted(count, 'footprint')} migrated and staged")
+
+
+def migrate_footprints(project: Project) -> int:
+    """Returns how many it has rewritten and staged."""
+    store = writable_store(project)
+    store.footprints.or_refuse()
+    if old := cleaning.footprints_in_old_formats(store):
         writing.write_and_stage(project, footprints=old, refs={}, afresh=True)
-    return Outcome(headline=f"{counted(len(old), 'footprint')} migrated and staged")
+    return len(old)
 
 
 def _record(
@@ -103,18 +111,24 @@ def _record(
     interpreter.remember(project)
     parents = Store.of_next_parents(project)
     done = run(measurer, choice, store, parents=parents)
-    proposal = proposal_for(done, options, measurer, store, parents)
+    recording = Recording(done, store, parents)
+    proposal = recording.proposal(options)
     groups = (
-        findings.groups_of(project, done, proposal.unexplained, measurer.tree) if proposal.refusal else ()
+        findings.groups_of(project, done, proposal.unexplained, measurer.side.tree)
+        if proposal.refusal
+        else ()
     )
     if review and proposal.refusal:
-        proposal = proposal_for(
-            done, _reviewed(options, groups, proposal.results, review), measurer, store, parents
-        )
+        proposal = recording.proposal(_reviewed(options, groups, proposal.results, review))
     if proposal.refusal:
         outcome = problems.conclude(Purpose.RECORD, proposal.results, [*done.problems, proposal.refusal])
         return replace(outcome, groups=groups, accepts_changes=False)  # So that the report shows the tensors.
+    return write(proposal, done, store, afresh=options.prune)
 
+
+def write(proposal: Proposal, done: Run, store: Store, *, afresh: bool = False) -> Outcome:
+    """And stage it. With `afresh`, footprints may lose dependencies."""
+    project, measurer = store.project, done.inquiry.measurer
     objects = _Objects(measurer, store, proposal)
     untracked = _untracked_files_of(done, project)
     object_paths = writing.write_objects(project, objects.to_write, objects.read)
@@ -126,18 +140,18 @@ def _record(
         leave_unstaged=untracked,
         also_delete=cleaning.objects_to_delete(store, proposal.refs),
         code_tree=store.code_tree,
-        afresh=options.prune,
+        afresh=afresh,
     )
 
     # A bundle brings no tests to collect.
-    tests = accounts.after_record(project, measurer, done) if isinstance(measurer, RunnerMeasurer) else None
+    tests = accounts.after_record(project, measurer, done) if isinstance(measurer, ProcessMeasurer) else None
     files = sorted({file for each in untracked.values() for file in each})
     remaining = [problem for problem in done.problems if problem.path not in files]
     outcome = problems.conclude(Purpose.RECORD, proposal.results, [*remaining, *objects.lost])
     return replace(
         outcome,
         headline=_headline(outcome, proposal, untracked) + _weight(project, proposal),
-        advice=tuple(_advice(project, done, proposal, files)) if measurer.tree == WORKTREE else (),
+        advice=tuple(_advice(project, done, proposal, files)) if measurer.side.tree == WORKTREE else (),
         tests=tests,
         warnings=(*proposal.warnings, *objects.warnings, *outcome.warnings, *upkeep.advice(project)),
     )
@@ -153,7 +167,7 @@ def _reviewed(
     return replace(options, reviewed=reasons)
 
 
-def _writable_store(project: Project, code_tree: str = WORKTREE) -> Store:
+def writable_store(project: Project, code_tree: str = WORKTREE) -> Store:
     project.refuse_second_store()
     store = Store(project, WORKTREE, code_tree=code_tree)
     for damage in [*store.refs().damaged.values(), *store.footprints.damaged.values()]:
@@ -163,7 +177,7 @@ def _writable_store(project: Project, code_tree: str = WORKTREE) -> Store:
 
 
 def _touched_or_unrecorded(measurer: Measurer, store: Store) -> Touched:
-    project, git, tree = store.project, store.project.git, measurer.tree
+    project, git, tree = store.project, store.project.git, measurer.side.tree
     if tree == WORKTREE:
         touched = touched_in_worktree(project, git.head)
     else:
@@ -191,8 +205,7 @@ class _Objects:
     """The objects that the refs will name: those of this command's keys, and any other that is missing."""
 
     def __init__(self, measurer: Measurer, store: Store, proposal: Proposal) -> None:
-        self._measurer = measurer
-        self._store = store
+        self.read = Objects(store.object_from_anywhere, measurer.read_object).either
         self.to_write: set[str] = set()
         self.warnings: list[str] = []
         self.lost: list[Problem] = []
@@ -220,12 +233,6 @@ class _Objects:
             self.warnings.append(
                 f"{first_few(dict.fromkeys(restored))}: its object was missing, and is restored and staged."
             )
-
-    def read(self, name: str) -> bytes:
-        try:
-            return self._measurer.read_object(name)
-        except FileNotFoundError:
-            return self._store.object_from_anywhere(name)
 
 
 def _untracked_files_of(done: Run, project: Project) -> dict[str, list[str]]:
@@ -276,7 +283,7 @@ def _headline(outcome: Outcome, proposal: Proposal, unstaged: Collection[str]) -
 def _weight(project: Project, proposal: Proposal) -> str:
     """Said when tests have gained baselines, since nobody has chosen how much they keep."""
     new = [proposal.refs.get(result.key) for result in proposal.results if result.verdict is Verdict.NEW]
-    if not any(ref and KEPT_FIELD in ref.provenance for ref in new):
+    if not any(ref and ref.provenance.is_unedited_test for ref in new):
         return ""
     folders = (project.git.root / folder for folder in (project.refs, project.objects, project.footprints))
     size = sum(file.stat().st_size for folder in folders for file in folder.rglob("*") if file.is_file())

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from baselinekit.compare.tensors import Outputs
 from baselinekit.model.keys import Key
 from baselinekit.model.refs import Ref
 from baselinekit.project import Project
 from baselinekit.store import objects
 from baselinekit.store.view import Store
+from baselinekit.verdict.tensors import Outputs
 
 
 class Opened(NamedTuple):

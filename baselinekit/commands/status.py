@@ -3,15 +3,13 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from baselinekit.commands import accounts
+from baselinekit.engine.from_processes import MemoUse, ProcessMeasurer
+from baselinekit.engine.session import Session
 from baselinekit.git.trees import WORKTREE
-from baselinekit.model import editions
 from baselinekit.model.footprints import Declaration, declared_keys, declaring_files
 from baselinekit.model.keys import Key
 from baselinekit.model.listings import Status, TouchedKey
 from baselinekit.model.measurements import MeasureJob
-from baselinekit.model.refs import Ref
-from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
-from baselinekit.pipeline.session import Session
 from baselinekit.project import Project
 from baselinekit.review import entries, history
 from baselinekit.review.changes import ref_changes
@@ -23,7 +21,7 @@ from baselinekit.store.view import Store
 def status(session: Session) -> Status:
     project = session.project
     store, parents = Store(project, WORKTREE), Store.of_next_parents(project)
-    measurer = RunnerMeasurer(session, memo=MemoUse.USE)
+    measurer = ProcessMeasurer(session, memo=MemoUse.USE)
     touched = touched_in_worktree(project, project.git.head)
     footprints = {**parents[0].footprints, **store.footprints}
     paths = {path for each in touched.fixtures.values() for path in each}
@@ -39,7 +37,7 @@ def status(session: Session) -> Status:
                 TouchedKey(
                     key,
                     [labels.get(path, path) for path in causes],
-                    _state(measurer, key, declaration, baselines.get(key)),
+                    _state(measurer, key, declaration),
                 )
             )
     changes = ref_changes(store, parents, sorted(project.keys_of_refs(paths)))
@@ -70,9 +68,8 @@ def _with_edited_functions(project: Project, paths: Collection[str]) -> Iterator
             yield path, f"{path} ({', '.join(function.name for function in edited)})"
 
 
-def _state(measurer: RunnerMeasurer, key: Key, declaration: Declaration, ref: Ref | None) -> str:
+def _state(measurer: ProcessMeasurer, key: Key, declaration: Declaration) -> str:
     if why := measurer.why_not_here(key, declaration):
-        return f"unmeasured: {why}"
-    edition = ref.edition if ref else editions.CURRENT
-    is_known = any(measurer.recall(MeasureJob(key, file, edition=edition)) for file in declaration.files)
+        return f"unmeasured: {why.why}"
+    is_known = any(measurer.recall(MeasureJob(key, file)) for file in declaration.files)
     return "in the memo" if is_known else "will run"

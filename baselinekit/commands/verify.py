@@ -8,17 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from baselinekit.commands import findings
+from baselinekit.engine import problems
+from baselinekit.engine.from_processes import MemoUse, ProcessMeasurer
+from baselinekit.engine.judge import Objects
+from baselinekit.engine.problems import Purpose
+from baselinekit.engine.run import Run, run, store_problems
+from baselinekit.engine.session import Session
 from baselinekit.git.trees import EMPTY, WORKTREE
 from baselinekit.model.choice import Choice
 from baselinekit.model.measurements import Measured
 from baselinekit.model.problems import Problem
 from baselinekit.model.results import Group, Outcome
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline import problems
-from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
-from baselinekit.pipeline.problems import Purpose
-from baselinekit.pipeline.run import Run, run, store_problems
-from baselinekit.pipeline.session import Session
 from baselinekit.project import Project
 from baselinekit.reports import comment
 from baselinekit.reports.files import ReportFiles
@@ -56,8 +57,8 @@ def verify(
         choice = choice._replace(touched=touched_in_worktree(project, base))
     store = Store(project, WORKTREE)
     damage = store_problems(store)
-    measurer = RunnerMeasurer(session, memo=MemoUse.IGNORE)
-    done = run(measurer, choice, store, repeat_differing=bundle is not None)
+    measurer = ProcessMeasurer(session, memo=MemoUse.IGNORE)
+    done = run(measurer, choice, store, for_bundle=bundle is not None)
     groups = findings.groups_of(project, done, done.results, WORKTREE, base)
     outcome = outcome_of(done, damage, bundle, groups)
     if base:
@@ -76,7 +77,11 @@ def verify(
     finally:  # The measurements are worth more than their explanation.
         if bundle:
             bundles.write(_bundle_of(project, done, outcome), bundle, session.read_object)
-    reports.write(outcome.in_public(), read_old=store.object, read_new=session.read_object)
+    reports.write(
+        outcome.in_public(),
+        read_old=Objects(store.object, session.read_object).either,
+        read_new=session.read_object,
+    )
     return outcome
 
 
@@ -109,8 +114,9 @@ def outcome_of(
 
 def _bundle_of(project: Project, done: Run, outcome: Outcome) -> Bundle:
     held = {result.key for result in done.results if result.held}
+    unchanged = {result.key for result in done.results if result.verdict is Verdict.UNCHANGED}
     measurements = {
-        key: done.edits.for_bundle(key, each)
+        key: done.edits.for_bundle(key, each if key in unchanged else replace(each, old_run=None))
         for key, each in done.measurements.items()
         if isinstance(each, Measured) and key not in held
     }

@@ -310,21 +310,6 @@ class Git(Trees):
         """The index as a tree's id."""
         return self.output("write-tree").decode().strip()
 
-    def tree_with(
-        self, tree: str, *, from_worktree: Iterable[str], commit: str, from_commit: Iterable[str]
-    ) -> str:
-        """The id of `tree` with some files from the working tree, and then some from a commit."""
-        import tempfile
-
-        with tempfile.TemporaryDirectory() as folder:
-            own_index = {"GIT_INDEX_FILE": f"{folder}/index"}
-            update = ("update-index", "--add", "--remove", "--replace", "-z")
-            self.output("read-tree", "--no-sparse-checkout", tree, variables=own_index)
-            self.output(*update, "--stdin", stdin=_joined(from_worktree), variables=own_index)
-            rows = self.output("ls-tree", "-z", commit, "--", *from_commit)
-            self.output(*update, "--index-info", stdin=rows, variables=own_index)
-            return self.output("write-tree", variables=own_index).decode().strip()
-
     def listing_of_real_index(self) -> bytes:
         """Also while a temporary index is in use."""
         return self.output(

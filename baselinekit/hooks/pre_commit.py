@@ -14,8 +14,8 @@ from baselinekit.review import ready
 from baselinekit.selection.touched import touched_between
 
 if TYPE_CHECKING:
+    from baselinekit.engine.session import RunnerOptions
     from baselinekit.model.results import Outcome
-    from baselinekit.pipeline.session import RunnerOptions
 
 
 class StagedChange(NamedTuple):
@@ -70,7 +70,7 @@ def measure(
     ready.forget(change.project)
     from baselinekit import console
     from baselinekit.commands.check import NextCommit, check
-    from baselinekit.pipeline.session import RunnerOptions, Session
+    from baselinekit.engine.session import RunnerOptions, Session
 
     commit = NextCommit(
         staged=change.changes,

@@ -4,17 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
-from baselinekit.model.footprints import Declaration
-
-KEYLESS_FILE = "keyless.json"
-"""In the scratch folder of a job that collected a test file: the declarations of its tests without a key."""
-
 
 class NoBaseline(str, Enum):
     """Why a test has none, as reports and JSON say it, and in their order."""
 
     NOTHING_TO_KEEP = "nothing to keep"
-    HAD_NONE_BEFORE = "waiting for `record --all`"
+    HAD_NONE_BEFORE = "waiting for `upgrade`"
     FAILED = "failed"
     SKIPPED = "skipped"
     NOT_REPEATABLE = "not repeatable"
@@ -48,12 +43,3 @@ class Account:
     @property
     def collected(self) -> int:
         return self.with_baseline + len(self.without_baseline)
-
-
-def keyless(fixture: str, why: NoBaseline) -> Declaration:
-    """Stands for one test among the declarations of its file. It has no key, and its tag says why."""
-    return Declaration(fixture, tags=(why.value,))
-
-
-def is_keyless(declaration: Declaration) -> bool:
-    return not declaration.files

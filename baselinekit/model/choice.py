@@ -54,8 +54,8 @@ class Choice(NamedTuple):
     retries_tests: bool = False
     """Whether to run the tests that are left out."""
     is_recording: bool = False
-    in_current_edition: bool = False
-    """Otherwise each key is measured in the edition of its ref."""
+    is_forced: bool = False
+    """Whether each key is measured as a new one would be, whatever its baseline says of its outputs."""
 
     def admits(self, key: Key, declaration: Declaration) -> bool:
         if self.keys is not None and key not in self.keys:

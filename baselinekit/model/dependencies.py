@@ -11,7 +11,7 @@ class Kind(str, Enum):
     FOLDER = "folder"
     """A folder that was listed."""
     PROBE = "probe"
-    """A path whose existence was tested. In a footprint it stands for the last three kinds too."""
+    """A path whose existence was tested. In a footprint it stands for the last two kinds too."""
     GLOB = "glob"
     """All the files that match."""
     PYTEST = "pytest"
@@ -32,13 +32,11 @@ class Kind(str, Enum):
     """Which of the files exist that could take the import of this one over."""
     IMPORT_FOLDER = "import folder"
     """Which modules in this folder have the name of an installed one. An empty name is for the import roots."""
-    # A footprint has each of these three as a probe.
+    # A footprint has each of these two as a probe.
     SIZE_AND_MODE = "size and mode"
     """Those of a file, which need not have been read."""
     TEXT = "text"
     """A Python file whose comments and line numbers count too."""
-    DOCSTRINGS = "docstrings"
-    """A Python file whose docstrings count too."""
 
     def __str__(self) -> str:
         return self.value

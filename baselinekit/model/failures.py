@@ -47,6 +47,8 @@ class Unmeasured:
     """By pytest."""
     lacks_platform: bool = False
     """As only the key's own process could tell."""
+    lacks_device: bool = False
+    """As could be told without running anything."""
     has_nothing_to_keep: bool = False
     """Such a test has no key."""
     is_due_to_the_change: bool = False

@@ -30,8 +30,6 @@ class Declaration(NamedTuple):
     """Whether some of a test's parameters have no key, because their ids hold something private."""
     ranks: Mapping[Key, int] = {}
     """For the keys that have a process group."""
-    first_modules: tuple[str, ...] = ()
-    """What each of its keys imports before any other code of the project runs."""
 
     def lines(self) -> set[str]:
         """As a footprint's file has it."""

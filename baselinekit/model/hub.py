@@ -2,12 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from baselinekit.model.dependencies import Dependency, Kind
 
-FIELD = "hub"
-"""Of a ref's provenance."""
 _SNAPSHOT = re.compile(r"(?:^|/)(?:models|datasets)--([^/]+)/snapshots/([0-9a-f]{40})/")
 
 
@@ -19,12 +16,9 @@ def revisions(dependencies: Iterable[Dependency]) -> dict[str, str]:
     return {match[1].replace("--", "/"): match[2] for match in map(_SNAPSHOT.search, paths) if match}
 
 
-def differences(recorded: Mapping[str, Any], here: Mapping[str, Any]) -> list[str]:
-    before, after = recorded.get(FIELD), here.get(FIELD)
-    if not (isinstance(before, Mapping) and isinstance(after, Mapping)):
-        return []
+def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
     return [
-        f"{name} {str(before[name])[:12]} -> {after[name][:12]}"
+        f"{name} {before[name][:12]} -> {after[name][:12]}"
         for name in after
         if before.get(name, after[name]) != after[name]
     ]

@@ -5,46 +5,32 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, ClassVar
 
+from baselinekit.model.accounts import Unrecorded
 from baselinekit.model.dependencies import Dependency
-from baselinekit.model.editions import CURRENT, FIRST
 from baselinekit.model.failures import Failed, Unmeasured
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.keys import Key
+from baselinekit.model.provenance import Provenance
 from baselinekit.model.shadows import NoShadow, Shadow, WhyNoShadow
 from baselinekit.model.tolerance import Tolerances
-
-KEPT_FIELD = "kept"
-"""In the provenance of a key whose outputs nobody has chosen."""
-DROPPED_FIELD = "dropped"
-"""In that of an unedited test whose object is not as its process wrote it: the outputs that are not kept at all."""
-HIDDEN_KEYS_FIELD = "hidden_keys"
-"""In that of an unedited test whose outputs are named by the checks of dicts' keys."""
-LAYERS_FIELD = "layers"
-"""In that of a key whose `layers` all come from `capture`, and are not its own outputs of that name."""
-RANKS_FIELD = "ranks"
-"""In that of a key that has a process group: its size."""
-ALONE_FIELD = "runs_alone"
-"""In that of a key that `record` has seen give other bits in company."""
 
 ANY_OBJECT, NO_OBJECT = "any", "none"
 """For a job to expect. With the first, whoever asks for the job checks its answer."""
 
 
 class Instrument(Enum):
-    """What watches or alters a key's run. Each names its class in `worker/instruments/`."""
+    """What watches or alters a key's run. Each names its class in `worker/`."""
 
     SHADOW = "shadow.instrument:ShadowRun"
     """The answer's own object is then the replay."""
     JITTERED_SHADOW = "shadow.instrument:JitteredShadowRun"
     """Under other kernels, and with a replay that is wrong on purpose."""
-    ROUNDED_ASSIGNMENTS = "shadow.instrument:RoundedAssignments"
-    """The shadows in refs of format 2 have `x[0] = 0.1` rounded to the dtype of `x`. This makes one to match."""
     ON_CPU = "shadow.instrument:OnTheCpu"
     """The key gets the CPU in place of its platform's device."""
-    OPERATIONS = "operations.instrument:AllOperations"
+    OPERATIONS = "instruments.operations.instrument:AllOperations"
     """It logs each operation, and keeps the outputs whole."""
-    FIRST_OPERATIONS = "operations.instrument:FirstOperations"
-    LINES = "lines:Lines"
+    FIRST_OPERATIONS = "instruments.operations.instrument:FirstOperations"
+    LINES = "instruments.lines:Lines"
 
 
 @dataclass(frozen=True)
@@ -55,7 +41,7 @@ class ImportJob:
     expected_sources: frozenset[str] = frozenset()
     """The project's files that it will probably import, which tell what to preload."""
     instruments: ClassVar[tuple[Instrument, ...]] = ()
-    first_modules: ClassVar[tuple[str, ...]] = ()
+    is_fresh: ClassVar[bool] = False
 
 
 @dataclass(frozen=True)
@@ -63,7 +49,6 @@ class MeasureJob:
     key: Key
     file: str
     expected_sources: frozenset[str] = frozenset()
-    edition: int = CURRENT
     dropped: tuple[str, ...] = ()
     """The outputs that its baseline lacks, such as those that did not repeat where it was recorded."""
     hides_keys: bool | None = None
@@ -71,14 +56,14 @@ class MeasureJob:
     is_screened: bool = field(default=False, compare=False)
     """Whether the object that it expects is not one that a process writes, so that only the command can tell."""
     instruments: tuple[Instrument, ...] = ()
+    is_fresh: bool = False
+    """Whether it is to share nothing with the other jobs' processes, and to have another hash seed."""
     log_file: str = ""
     """Where `Instrument.OPERATIONS` leaves its log."""
     earlier_log_file: str = ""
     """That of the run whose weights this one is to have."""
     ranks: int = field(default=0, compare=False)
     """How many the key is declared to have, for the runner to make room."""
-    first_modules: tuple[str, ...] = field(default=(), compare=False)
-    """As its fixture declares them."""
     expected: str = field(default="", compare=False)
     """With one, it may run in company, where its answer counts only if it names this object."""
     runs_alone: bool = field(default=False, compare=False)
@@ -89,12 +74,15 @@ class MeasureJob:
 
     def following(self, first: "Measured") -> "MeasureJob":
         """For another run whose outputs are to go by the same names."""
-        return replace(
-            self,
-            dropped=first.dropped,
-            hides_keys=HIDDEN_KEYS_FIELD in first.provenance,
-            is_screened=DROPPED_FIELD in first.provenance,
-        )
+        return self.screened_as(first.provenance, hides_keys=first.provenance.hides_keys)
+
+    def held_to(self, sha256: str, baseline: Provenance) -> "MeasureJob":
+        """For a run that is to be compared with a baseline."""
+        job = self.screened_as(baseline, hides_keys=baseline.hides_keys or None)
+        return replace(job, runs_alone=baseline.runs_alone).expecting(sha256)
+
+    def screened_as(self, other: Provenance, *, hides_keys: bool | None) -> "MeasureJob":
+        return replace(self, dropped=other.dropped, hides_keys=hides_keys, is_screened=other.is_screened)
 
     def has_moved(self, answer: "Answer") -> bool:
         """Whether a real run has plainly given other bits than its baseline."""
@@ -113,11 +101,10 @@ class TimeJob:
     key: Key
     file: str
     expected_sources: frozenset[str]
-    edition: int
     seconds: float
     """How long to time each step for."""
     instruments: ClassVar[tuple[Instrument, ...]] = ()
-    first_modules: ClassVar[tuple[str, ...]] = ()
+    is_fresh: ClassVar[bool] = False
 
 
 Job = ImportJob | MeasureJob | TimeJob
@@ -186,6 +173,8 @@ class Imported:
     """A fixture file was imported."""
 
     declarations: tuple[Declaration, ...]
+    without_key: tuple[Unrecorded, ...] = ()
+    """The tests in it that can have none."""
     files_read: FilesRead = FilesRead()
     is_skipped: bool = False
     """Whether pytest skipped the whole file, so that its tests are unknown here."""
@@ -200,20 +189,18 @@ class Measured:
     """The objects of those tuning points that gave other bits than the first."""
     tolerance: Tolerances = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
-    provenance: Mapping[str, Any] = field(default_factory=dict)
+    provenance: Provenance = field(default_factory=Provenance)
     files_read: FilesRead = FilesRead()
     shadow: Shadow | None = None
     no_shadow: WhyNoShadow | None = None
     """Why it can have none. Both are None until a shadow is asked for."""
     has_compiled_code: bool = False
+    has_drawn: bool = False
+    """Whether it drew numbers that torch alone would draw otherwise on each machine, as for dropout."""
+    has_used_model_helpers: bool = False
+    """That is, `init_weights` or `capture`."""
     has_failed_as_a_test: bool = False
     """Only a shadow goes on to give the outputs of such a test."""
-    editions: tuple[int, int] = (FIRST, CURRENT)
-    """The oldest and the newest edition that give these outputs."""
-    had_no_key_before: bool = False
-    """Whether it is a test of which the second edition would keep nothing."""
-    unguarded: tuple[str, ...] = ()
-    """What it would keep in the current edition, and does not in this one."""
     dict_keys: tuple[str, ...] = ()
     """Those that name outputs of an unedited test."""
     texts: Mapping[str, str] = field(default_factory=dict)
@@ -221,8 +208,10 @@ class Measured:
     has_read_private: bool = False
     """Whether it is an unedited test that read something which no other clone has."""
     warnings: tuple[str, ...] = ()
-    of_old_code: "Measured | None" = None
-    """What the code that its baseline is of gives here. It is asked only where that could excuse a difference."""
+    old_run: "OldRun | None" = None
+    """It is asked for only where the stored baseline is not enough to judge by."""
+    bundled_edit: "BundledEdit | None" = None
+    """Only in a bundle."""
     repeated: bool = False
     """Whether a second run, from a fresh parent, agreed."""
     had_company: bool = False
@@ -231,6 +220,8 @@ class Measured:
     """Whether it gave what its job expects only once it ran alone."""
     ran_now: bool = True
     """False if it comes from the memo or a bundle."""
+    is_from_bundle: bool = False
+    """Then nothing more can be asked of it."""
     run_id: str = ""
     """That of the bundle which brought it."""
     seconds: float = field(default=0.0, compare=False)
@@ -242,20 +233,40 @@ class Measured:
         """Whether its shadow may stand for other code than ran."""
         return self.has_compiled_code or bool(self.shadow and self.shadow.precision.kernels)
 
+    def old_run_for(self, baseline: str | None) -> "OldRun":
+        return self.old_run if self.old_run and self.old_run.baseline == baseline else OldRun("")
+
     def lacks_shadow_for(self, *kinds: NoShadow) -> bool:
         return self.no_shadow is not None and self.no_shadow.kind in kinds
-
-    def is_that_of(self, edition: int) -> bool:
-        return self.editions[0] <= edition <= self.editions[1]
-
-    @property
-    def dropped(self) -> tuple[str, ...]:
-        return tuple(self.provenance.get(DROPPED_FIELD, ()))
 
     @property
     def objects(self) -> list[str]:
         shadows = [self.shadow.sha256] if self.shadow else []
         return list(dict.fromkeys(filter(None, [self.sha256, *self.points.values(), *shadows])))
+
+
+@dataclass(frozen=True)
+class OldRun:
+    """What the code that a baseline is of gives on this machine."""
+
+    baseline: str
+    """The sha256 of that baseline."""
+    measured: Measured | None = None
+    stands_in: bool = False
+    """Whether it is the baseline to judge by, since an earlier release measured the stored one in another way."""
+    why_none: str = ""
+    """Set if such a stand-in may be needed, and the baseline's own commit gave no outputs."""
+
+
+@dataclass(frozen=True)
+class BundledEdit:
+    """What `verify` found of a key's old fixture. Whoever records from its bundle runs no code."""
+
+    key: Key
+    baseline: str | None
+    is_gone: bool
+    is_guess: bool
+    moved_by_test: bool
 
 
 Measurement = Measured | Failed | Unmeasured

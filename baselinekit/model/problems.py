@@ -28,8 +28,8 @@ class ProblemKind(Enum):
     MISSING_REASON = auto()
     UNTRUE_BLOCK = auto()
     NOTHING_MEASURED = auto()
-    OLD_EDITION = auto()
-    """A baseline guards less than one recorded today would."""
+    NOT_UPGRADED = auto()
+    """An earlier release has left something that `upgrade` would store."""
     WEAK_FIXTURE = auto()
     """A fixture keeps less than it asks for."""
     PRIVATE_TEXT = auto()

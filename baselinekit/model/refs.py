@@ -3,18 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any
 
-from baselinekit.model.editions import edition_of
 from baselinekit.model.keys import Key
-from baselinekit.model.shadows import NO_SHADOW, NoShadow, Shadow, WhyNoShadow
+from baselinekit.model.provenance import Provenance
+from baselinekit.model.shadows import NoShadow, Shadow, WhyNoShadow
 from baselinekit.model.tolerance import Terms, Tolerances
 from baselinekit.model.verdict import Verdict
-
-REPEATS_FIELD = "repeats"
-"""In the provenance of a key whose second run gave other bits, within tolerance."""
-BY_SHADOW = "in its shadow"
-"""That field's value for a key whose operations have no deterministic form. It has a baseline only with a shadow."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,10 +26,18 @@ class Ref:
     """Where and how, in the words of the review block."""
     tolerance: Tolerances = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
-    provenance: Mapping[str, Any] = field(default_factory=dict)
+    provenance: Provenance = field(default_factory=Provenance)
     renamed_from: str | None = None
     """The key's name before it was last renamed."""
     shadow: Shadow | None = None
+    why_no_shadow: WhyNoShadow | None = None
+    """As far as one was tried."""
+    is_moved_by_its_test: bool = False
+    """Whether the old test still gave the old values when this was recorded."""
+    is_upgraded: bool = False
+    """Whether `upgrade` wrote it, for the same code as gave the baseline before it."""
+    file: bytes = field(default=b"", init=False, compare=False, repr=False)
+    """What it was read from, so that it can be put back byte for byte. An altered copy has none."""
 
     @property
     def objects(self) -> list[str]:
@@ -47,7 +49,7 @@ class Ref:
             return None
         if "torch" not in self.environment:
             return WhyNoShadow(NoShadow.WITHOUT_TORCH)
-        return WhyNoShadow.from_text(str(self.provenance.get(NO_SHADOW, NoShadow.NOT_TRIED.value)))
+        return self.why_no_shadow or WhyNoShadow(NoShadow.NOT_TRIED)
 
     @property
     def lacks_evidence(self) -> bool:
@@ -55,10 +57,12 @@ class Ref:
         return not (self.shadow and self.shadow.precision.is_complete)
 
     def with_shadow(self, shadow: Shadow | None, why_not: WhyNoShadow | None = None) -> "Ref":
-        provenance = {name: value for name, value in self.provenance.items() if name != NO_SHADOW}
-        if why_not and why_not.kind is not NoShadow.WITHOUT_TORCH:
-            provenance[NO_SHADOW] = str(why_not)
-        return replace(self, shadow=shadow, provenance=provenance)
+        is_implied = why_not and why_not.kind is NoShadow.WITHOUT_TORCH
+        return replace(self, shadow=shadow, why_no_shadow=None if is_implied else why_not)
+
+    def as_measured_today(self) -> "Ref":
+        """For one of an earlier release that today's is known to measure alike."""
+        return replace(self, provenance=replace(self.provenance, measured_by=None))
 
     def renamed(self, old_key: str, reason: str | None, replaces: "Ref | None") -> "Ref":
         """The same baseline for a new key. `replaces` is that key's committed one, if the name was in use."""
@@ -69,21 +73,20 @@ class Ref:
             reason=reason,
             drift=None,
             renamed_from=old_key,
+            is_moved_by_its_test=False,
+            is_upgraded=False,
         )
 
-    @property
-    def edition(self) -> int:
-        return edition_of(self.provenance)
-
     def terms(self, *, same_machine: bool = True) -> Terms:
-        in_float64 = self.provenance.get("arithmetic") == "float64"
         on_accelerator = self.environment.get("device", "cpu") != "cpu"
         return Terms(
             self.tolerance,
             same_machine=same_machine,
-            in_float64=in_float64 or self.provenance.get(NO_SHADOW) == NoShadow.ALREADY_FLOAT64.value,
+            in_float64=self.provenance.is_in_float64
+            or self.why_no_shadow == WhyNoShadow(NoShadow.ALREADY_FLOAT64),
             on_accelerator=on_accelerator,
-            repeats_exactly=same_machine and REPEATS_FIELD not in self.provenance,
+            repeats_exactly=same_machine and not self.provenance.repeats,
+            layers_are_captured=self.provenance.has_captured_layers,
         )
 
     @property
@@ -113,6 +116,9 @@ def verdict_between(before: Ref | None, after: Ref | None) -> Verdict:
     if not live(after):
         return Verdict.REMOVED
     assert before and after
+    before, after = before.as_measured_today(), after.as_measured_today()
+    if before == after:
+        return Verdict.UNCHANGED
     only_gains_evidence = before.lacks_evidence and before.with_shadow(None) == after.with_shadow(None)
     loses_shadow = before.shadow and after.lacks_evidence
     return Verdict.UNCHANGED if only_gains_evidence and not loses_shadow else Verdict.CHANGED

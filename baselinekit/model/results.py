@@ -15,6 +15,7 @@ MOST_GROUPS = 6
 """That a terminal shows."""
 TEST_CHANGED = "the test changed"
 ONLY_CHECKS = "Keep only checks of the text"
+UPGRADED = "Upgrade baselinekit"
 ONLY_RENAMED = "only the name changed"
 
 
@@ -55,8 +56,12 @@ class Result:
     """What the commit does to its baseline, which the key then matches."""
     has_lost_evidence: bool = False
     """Whether it fails only because it lacks a shadow that its baseline has."""
-    may_differ_by_ties: bool = False
-    """Whether its logic differs, and its shadow has settled ties, which an earlier release left to rounding."""
+    shows_only_in_shadows: bool = False
+    """Whether its logic has changed, and its real values would pass the rule."""
+    is_against_old_commit: bool = False
+    """Whether it was held against what its baseline's commit computes today, in place of the stored values."""
+    cannot_be_upgraded: bool = False
+    """Whether it fails against the stored values where that commit was needed, and could not be run."""
     holds_text: bool = False
     """Whether its baseline has text of an unedited test in it, which `record` replaces with checks."""
     renamed_from: Key | None = None
@@ -108,18 +113,10 @@ class Result:
         return None if self.environment_changes is None else JudgedBy.BITS
 
     @property
-    def fails_by_shadow_alone(self) -> bool:
-        return self.failed and self.compared is not None and self.compared[0] != self.sha256
-
-    @property
     def may_be_the_machines_fault(self) -> bool:
         """Whether it fails in a way that the old code could show to be no change."""
         drifts = self.comparison.in_public().tensors if self.comparison else ()
-        return self.failed and (
-            self.has_lost_evidence
-            or self.may_differ_by_ties
-            or any(drift.note == OTHER_TEXT for drift in drifts)
-        )
+        return self.failed and (self.has_lost_evidence or any(drift.note == OTHER_TEXT for drift in drifts))
 
     @property
     def differs(self) -> bool:

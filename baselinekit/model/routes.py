@@ -8,8 +8,6 @@ from baselinekit.model.keys import Key
 
 
 class StepKind(Enum):
-    PRELOAD = "preload"
-    """Import an installed module that the job would be slow to import later."""
     BEGIN = "begin"
     """Prepare for a platform, and attach the instruments."""
     START_PYTEST = "start pytest"
@@ -20,8 +18,6 @@ class StepKind(Enum):
     """One of the statements that the job's file begins with."""
     LOAD = "load"
     """Import the fixture file, or collect the test file."""
-    IMPORT_FOR_KEY = "import for key"
-    """One of the modules that the key's function begins by importing."""
 
 
 class Step(NamedTuple):
@@ -47,8 +43,7 @@ class Position:
     is_within_step: bool = False
     """Whether it has only begun the last one."""
     key: Key | None = None
-    edition: int | None = None
-    """Both are set once it runs a key's own code."""
+    """Set once it runs a key's own code."""
 
     @property
     def steps_done(self) -> int:

@@ -1,7 +1,6 @@
 """A key's shadow: its outputs when every float is computed in float64."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -16,10 +15,6 @@ KERNEL_ROUNDINGS = "tl.cast"
 """The kind of operation that counts a Triton kernel's casts to 16 bits whose results it goes on to compute with."""
 REDUCTION = "reduce_across_ranks"
 """One kind for all such collectives, so that a move from all-reduce to reduce-scatter hides no loss of precision."""
-NO_SHADOW = "no_shadow"
-"""The field of a ref's provenance that says why it has none."""
-_NO_LONGER_A_REASON = r"it runs (compiled code|the custom operation \S+), which cannot be widened"
-"""What version 0.1.0 wrote there."""
 
 
 class NoShadow(str, Enum):
@@ -66,15 +61,6 @@ class WhyNoShadow:
     def __str__(self) -> str:
         return self.kind.value.format(self.detail)
 
-    @classmethod
-    def from_text(cls, text: str) -> "WhyNoShadow":
-        if re.fullmatch(_NO_LONGER_A_REASON, text):
-            return cls(NoShadow.NOT_TRIED)
-        for kind in NoShadow:
-            if match := re.fullmatch(re.escape(kind.value).replace(r"\{\}", "(.*)"), text, re.DOTALL):
-                return cls(kind, *match.groups())
-        raise AssertionError("OTHER matches any text")
-
 
 @dataclass(frozen=True)
 class Choices:
@@ -114,7 +100,7 @@ class Precision:
     None in a ref of format 2, which also lacks `choices`, `needless_upcasts` and `casts_from_float64`.
     """
     distances: Mapping[str, float] = field(default_factory=dict)
-    """Errors over the scale: that of `READ_OUT`, and in format 2 one for each group of outputs."""
+    """Errors over the scale, such as that of `READ_OUT`."""
     choices: Mapping[str, Choices] = field(default_factory=dict)
     """By kind of operation, for those that have a near tie."""
     has_flipped: bool = False
@@ -169,8 +155,6 @@ class Shadow:
     precision: Precision
     repeated: bool = field(default=False, compare=False)
     """Whether it came out the same under other kernels."""
-    has_rounded_assignments: bool = field(default=False, compare=False)
-    """Whether it owes some value to `Instrument.ROUNDED_ASSIGNMENTS`, and so is not one to store."""
 
 
 class Cause(str, Enum):

@@ -66,8 +66,6 @@ class Terms:
     """Whether the same code would give the baseline's bits here. In 16 bits the rule then allows one step."""
     layers_are_captured: bool = False
     """Then they only locate a change."""
-    as_first_released: bool = False
-    """Lets masks widen the bound, and huge values move freely."""
 
 
 def is_stated(rule: Tolerance, *, same_machine: bool) -> bool:

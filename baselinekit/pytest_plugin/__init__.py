@@ -11,7 +11,7 @@ import pluggy
 import pytest
 
 if TYPE_CHECKING:
-    from baselinekit.worker.tests.named import Named
+    from baselinekit.authoring.named import Named
 
 _IS_SWITCHED_ON = hasattr(pytest, "StashKey") and "wrapper" in inspect.signature(pytest.hookimpl).parameters
 """The first came with pytest 7.0, and the second with pluggy 1.2."""
@@ -46,7 +46,7 @@ def baseline(request: "pytest.FixtureRequest") -> "Named":
     """Call it with the values to keep: `baseline(logits=model(x))`. It also seeds the test's random draws."""
     if not _IS_SWITCHED_ON:
         pytest.fail(_why_switched_off("the `baseline` fixture"), pytrace=False)
-    from baselinekit.worker.tests.named import Named
+    from baselinekit.authoring.named import Named
 
     return _being_measured() or request.node.stash.setdefault(_GIVEN, Named())
 
@@ -79,11 +79,11 @@ if _IS_SWITCHED_ON:
         """Seed the test before any of its fixtures draws, as the key's own process does."""
         if "baseline" not in getattr(item, "fixturenames", ()) or _being_measured():
             return (yield)
-        from baselinekit.worker.tests.named import names_its_outputs
+        from baselinekit.worker.suites.named import names_its_outputs
 
         if not names_its_outputs(item):
             return (yield)
-        from baselinekit.worker.tests.seeding import seeded
+        from baselinekit.worker.suites.seeding import seeded
 
         with seeded("cpu"):
             return (yield)

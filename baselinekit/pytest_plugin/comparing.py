@@ -10,8 +10,12 @@ from typing import NoReturn
 import pytest
 
 from baselinekit.authoring import outputs
+from baselinekit.authoring.named import Named
 from baselinekit.commands.verify import outcome_of
-from baselinekit.compare import sketches
+from baselinekit.engine.from_processes import MemoUse, ProcessMeasurer
+from baselinekit.engine.judge import compare_objects
+from baselinekit.engine.run import run
+from baselinekit.engine.session import RunnerOptions, Session
 from baselinekit.errors import BaselineError
 from baselinekit.git.trees import WORKTREE
 from baselinekit.model.choice import Choice
@@ -19,16 +23,13 @@ from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Measured
 from baselinekit.model.results import Outcome, Result
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
-from baselinekit.pipeline.judge import compare_objects
-from baselinekit.pipeline.run import run
-from baselinekit.pipeline.session import RunnerOptions, Session
 from baselinekit.project import Project
 from baselinekit.reports import terminal, text
 from baselinekit.store import objects
 from baselinekit.store.view import Store
-from baselinekit.worker.tests import naming
-from baselinekit.worker.tests.named import Named, names_its_outputs
+from baselinekit.verdict import sketches
+from baselinekit.worker.suites import naming
+from baselinekit.worker.suites.named import names_its_outputs
 
 _ONLY_IN_THIS_RUN = (
     "The test passes these values only in this pytest run. When baselinekit runs it alone, it matches its baseline. "
@@ -111,7 +112,7 @@ def _project_around(folder: Path) -> Project:
 
 
 @cache
-def _measurer(config: pytest.Config, project: Project, threads: int) -> RunnerMeasurer:
+def _measurer(config: pytest.Config, project: Project, threads: int) -> ProcessMeasurer:
     session = Session(project, RunnerOptions(threads=threads))
     config.add_cleanup(session.close)
-    return RunnerMeasurer(session, memo=MemoUse.IGNORE)
+    return ProcessMeasurer(session, memo=MemoUse.IGNORE)

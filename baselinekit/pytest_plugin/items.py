@@ -7,17 +7,18 @@ from typing import Any
 import pytest
 
 from baselinekit.commands.verify import outcome_of
+from baselinekit.engine import problems
+from baselinekit.engine.from_processes import MemoUse, ProcessMeasurer
+from baselinekit.engine.plan import plan
+from baselinekit.engine.problems import Purpose
+from baselinekit.engine.run import run, store_problems
+from baselinekit.engine.session import Session
 from baselinekit.errors import BaselineError
 from baselinekit.git.trees import WORKTREE
 from baselinekit.model.choice import Choice
 from baselinekit.model.keys import Key
 from baselinekit.model.results import Outcome, Result
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline import problems
-from baselinekit.pipeline.from_runner import MemoUse, RunnerMeasurer
-from baselinekit.pipeline.problems import Purpose
-from baselinekit.pipeline.run import plan, run, store_problems
-from baselinekit.pipeline.session import Session
 from baselinekit.project import Project
 from baselinekit.pytest_plugin.comparing import fail, report_of
 from baselinekit.reports import terminal, text
@@ -32,7 +33,7 @@ class Plugin:
         try:
             session = Session(Project.find(config.invocation_params.dir))
             config.add_cleanup(session.close)
-            self._measurer = RunnerMeasurer(session, memo=MemoUse.IGNORE)
+            self._measurer = ProcessMeasurer(session, memo=MemoUse.IGNORE)
         except BaselineError as error:
             raise pytest.UsageError(f"--baselines: {error}") from None
         self._store = Store(session.project, WORKTREE)

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from html import escape
 
-from baselinekit.compare.pictures import DECADES, Curve, Picture
 from baselinekit.model.comparison import Drift
 from baselinekit.reports.text import printable
+from baselinekit.verdict.pictures import DECADES, Curve, Picture
 
 WITHIN, OUTSIDE, EQUAL = "#2f6fb3", "#c8372d", "#9aa3ad"
 LOWEST, HIGHEST = DECADES[0], DECADES[-1] + 1

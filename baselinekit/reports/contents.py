@@ -1,19 +1,19 @@
 """What an object holds, for `show` and `git diff`."""
 
+import json
 from typing import Any
 
-from baselinekit.compare import sketches
-from baselinekit.compare.limits import limits
-from baselinekit.compare.tensors import Outputs, Tensor
 from baselinekit.errors import Damage
 from baselinekit.files import sha256
 from baselinekit.model import tolerance
 from baselinekit.model.comparison import number
 from baselinekit.model.refs import Ref
-from baselinekit.model.shadows import NO_SHADOW
 from baselinekit.model.tolerance import Terms
 from baselinekit.reports import text
-from baselinekit.store import objects, refs
+from baselinekit.store import objects, provenance, refs
+from baselinekit.verdict import sketches
+from baselinekit.verdict.limits import limits
+from baselinekit.verdict.tensors import Outputs, Tensor
 
 FIRST_VALUES = 4
 
@@ -22,8 +22,8 @@ def baseline_as_json(key: str, ref: Ref, outputs: Outputs, size: int) -> dict[st
     return {
         "key": key,
         "shadow": None,
-        NO_SHADOW: ref.no_shadow and str(ref.no_shadow),
-        **refs.to_json(ref),
+        refs.NO_SHADOW: ref.no_shadow and str(ref.no_shadow),
+        **json.loads(refs.encode(ref)),
         "bytes": size,
         "tensors": _rows(outputs, ref.terms()),
     }
@@ -40,7 +40,7 @@ def baseline_lines(key: str, ref: Ref, outputs: Outputs, size: int) -> list[str]
         "measured": ref.measured,
         "tolerance": f"{tolerance.describe(ref.tolerance)}, for {outputs.precision}",
         "environment": ", ".join(f"{name} {value}" for name, value in ref.environment.items()),
-        **{name: value for name, value in ref.provenance.items() if name != NO_SHADOW},
+        **provenance.to_json(ref.provenance),
     }
     rows = [[name, str(value)] for name, value in facts.items() if value]
     return [key, *text.table(rows, indent="  "), "", *_tensor_lines(outputs, ref.terms())]

@@ -5,14 +5,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
-from baselinekit.compare.pictures import curves, picture
-from baselinekit.compare.tensors import Outputs
 from baselinekit.model import unguarded
 from baselinekit.model.comparison import Comparison
 from baselinekit.model.keys import Key
 from baselinekit.model.results import Group, Outcome, Result
 from baselinekit.reports import charts, text
 from baselinekit.store import objects
+from baselinekit.verdict.pictures import curves, picture
+from baselinekit.verdict.tensors import Outputs
 
 MOST_DETAILS = 40
 WORST_TENSORS = 8

@@ -79,21 +79,6 @@ def _from_refs(project: Project, commits: Sequence[Commit], patterns: Sequence[s
         old_names |= renamed_here
 
 
-def recording_commits(project: Project, keys: Collection[Key]) -> dict[Key, Commit]:
-    """Those whose code gave the baselines at HEAD. A shallow clone may lack some."""
-    wanted = set(keys)
-    newest = {
-        event.entry.key: event.commit for event in reversed(events(project)) if event.entry.key in wanted
-    }
-    return {key: commit for key, commit in newest.items() if commit.id not in project.git.shallow_commits}
-
-
-def last_commits_of_refs(project: Project) -> dict[str, str]:
-    """The one that last wrote each ref, by its path. In a shallow clone's first commit, every ref looks new."""
-    commits = project.history.log(project.git.head, changing=[project.refs])
-    return {change.path: commit.id for commit in reversed(commits) for change in commit.changes}
-
-
 def left_behind(
     project: Project, baselines: Mapping[Key, Ref], uncommitted: Collection[Key]
 ) -> dict[Key, Key]:

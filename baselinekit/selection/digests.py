@@ -39,8 +39,6 @@ class Digests:
             return _of_variables(name, variables)
         if kind is Kind.NAMES_OF_VARIABLES:
             return sha256(repr(sorted(variables.keys() - _SET_BY_ACTIVATION)))
-        if kind is Kind.DOCSTRINGS:
-            return ""  # Finding them is slow, so the memo compares them only once the file has changed.
         if kind is Kind.CASE:
             from baselinekit import casefiles
 
@@ -107,7 +105,7 @@ class Digests:
 
     def _of_file(self, name: str) -> str:
         path = self._root / name
-        # A snapshot's link to the same name in the working tree is ours, not the project's.
+        # A copy's link to the same name in the working tree is ours, not the project's.
         if path.is_symlink() and Path(os.readlink(path)) != self._checkout.worktree / name:
             return f"link {os.readlink(path)} {self._hash(path) if path.is_file() else ''}"
         return self._hash(path)

@@ -81,8 +81,6 @@ class Memo:
                     answer = encoding.convert(entry["answer"], Imported)
                 else:
                     answer = replace(encoding.convert(entry["answer"], Measured), ran_now=False)
-                    if not answer.is_that_of(job.edition):
-                        continue
                 then = replace(
                     answer.files_read, dependencies=reads.dependencies, of_company=reads.of_company
                 )
@@ -114,9 +112,6 @@ class Memo:
         functions = dict(files_read.functions)
         for name, then in changed_sources.items():
             old, new = self._read_blob(then), (self._checkout.root / name).read_bytes()
-            docstrings_count = Dependency(Kind.DOCSTRINGS, name) in _all_of(files_read)
-            if docstrings_count and source.docstrings(old) != source.docstrings(new):
-                return None
             edited = source.edited_functions(old, new)
             # Without the file's calls, any of its functions may have run.
             if edited is None or any(

@@ -1,4 +1,4 @@
-"""What a Python file means, without its comments, docstrings and layout."""
+"""What a Python file means, without its comments and layout."""
 
 import ast
 import os
@@ -127,7 +127,6 @@ def _outline(text: str, more: str = "") -> Outline:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         compile(tree, "", "exec", dont_inherit=True)
-    _drop_docstrings(tree)
     functions = tuple(_take_functions(tree, "", text.split("\n")))
     constants = {
         target.id: ast.dump(node.value)
@@ -139,31 +138,20 @@ def _outline(text: str, more: str = "") -> Outline:
     return Outline(ast.dump(tree) + more, functions, constants)
 
 
-def _drop_docstrings(parent: ast.AST) -> None:
-    if isinstance(body := getattr(parent, "body", None), list):
-        body[:] = [statement for statement in body if not _is_docstring(statement)]
-    for node in ast.iter_child_nodes(parent):
-        if not isinstance(node, ast.expr):
-            _drop_docstrings(node)
-
-
-def _is_docstring(node: ast.AST) -> bool:
-    return (
-        isinstance(node, ast.Expr)
-        and isinstance(node.value, ast.Constant)
-        and isinstance(node.value.value, str)
-    )
-
-
 def _take_functions(parent: ast.AST, prefix: str, lines: Sequence[str]) -> Iterator[Function]:
     """Yield the outermost functions, and cut their bodies out of the tree."""
     for node in ast.iter_child_nodes(parent):
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
-            first, body = _first_line(node), tuple(Statement(each, lines) for each in node.body)
+            # Any code can read a docstring without calling its function, so that belongs to the skeleton.
+            docstring = node.body[: ast.get_docstring(node) is not None]
+            first, body = (
+                _first_line(node),
+                tuple(Statement(each, lines) for each in node.body[len(docstring) :]),
+            )
             yield Function(prefix + node.name, first, node.end_lineno or first, body)
             may_yield = any("yield" in line for line in lines[first - 1 : node.end_lineno])
             # Calling a generator runs none of its body, so whether it is one belongs to the skeleton.
-            node.body = [ast.Pass()] if may_yield and _yields(node) else []
+            node.body = [*docstring, ast.Pass()] if may_yield and _yields(node) else docstring
         elif isinstance(node, ast.ClassDef):
             yield from _take_functions(node, f"{prefix}{node.name}.", lines)
         elif not isinstance(node, ast.expr):
@@ -247,16 +235,6 @@ def _statements(source: bytes) -> list[ast.stmt]:
     with suppress(*_INVALID):
         nodes = ast.walk(ast.Module(_parse(decode_source(source)), []))
         return [node for node in nodes if isinstance(node, ast.stmt)]
-    return []
-
-
-@lru_cache(maxsize=64)
-def docstrings(source: bytes) -> list[str | None]:
-    """That of the module, and of each class and function."""
-    with suppress(*_INVALID):
-        nodes = ast.walk(ast.Module(_parse(decode_source(source)), []))
-        owners = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
-        return [ast.get_docstring(node, clean=False) for node in nodes if isinstance(node, owners)]
     return []
 
 

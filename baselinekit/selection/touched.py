@@ -75,7 +75,7 @@ def _note_hits(hits: _Hits, project: Project, change: Change, diff: "_Diff", wat
         dependencies = list(diff.dependencies_hit(change, watched))
         is_fixture_file = path.endswith(".py") and project.worktree.is_fixture_file(path)
         if (dependencies or is_fixture_file) and not diff.may_change_behaviour(change):
-            # Comments and docstrings count only for a fixture that has the file as a probe or under a glob.
+            # Comments count only for a fixture that has the file as a probe or under a glob.
             dependencies = [each for each in dependencies if each.kind is not Kind.FILE]
             is_fixture_file = is_fixture_file and bool(dependencies)
         for dependency in dependencies:
@@ -191,7 +191,7 @@ class _Diff:
             path = parent
 
     def may_change_behaviour(self, change: Change) -> bool:
-        """False for a Python edit that only moves comments, docstrings or layout."""
+        """False for a Python edit that only moves comments or layout."""
         if not change.is_edit or not change.path.endswith(".py") or change.path in self._named:
             return True
         from baselinekit.selection import source

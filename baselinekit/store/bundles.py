@@ -9,31 +9,32 @@ import json
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 import msgspec
 
+from baselinekit import encoding
 from baselinekit.errors import BaselineError, Damage, NewerFormat
 from baselinekit.files import sha256, write_output
 from baselinekit.model import tolerance
 from baselinekit.model.dependencies import Dependency, Kind
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key, check_key, check_name
-from baselinekit.model.measurements import Measured
+from baselinekit.model.measurements import BundledEdit, Measured, OldRun
 from baselinekit.model.shadows import NoShadow
 from baselinekit.model.summaries import Summary
-from baselinekit.store import evidence, footprints, objects, quotes
+from baselinekit.store import evidence, footprints, objects, provenance, quotes
 from baselinekit.store.refs import (
     Sha256,
     StoredTolerances,
     refuse_newer_format,
 )
 
-FORMAT = 2
-"""A bundle is in format 1 unless it has a shadow, whose evidence is that of a ref in format 3."""
+FORMAT = 3
+"""The measurements in formats 1 and 2 are those of an earlier release."""
 MAX_MANIFEST_BYTES = 256 << 20
 ERRORS_OF_A_ZIP = (
     zipfile.BadZipFile,
@@ -45,6 +46,8 @@ ERRORS_OF_A_ZIP = (
     KeyError,
 )
 _MANIFEST = "manifest.json"
+_EDIT = "old_fixture"
+"""The field of a measurement's provenance that holds its `BundledEdit`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,10 +74,12 @@ class _Measurement(msgspec.Struct):
     shadow: Sha256 | None = None
     precision: evidence.StoredPrecision | None = None
     no_shadow: str = ""
+    upgrades: Sha256 | None = None
+    """A baseline of an earlier release whose commit was found to compute the same."""
 
 
 class _Manifest(msgspec.Struct):
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     run_id: str
     measurements: dict[str, _Measurement]
     footprints: dict[str, str]
@@ -86,7 +91,7 @@ class _Manifest(msgspec.Struct):
 
 def write(bundle: Bundle, path: Path, read_object: Callable[[str], bytes]) -> None:
     manifest = {
-        "format": FORMAT if any(each.shadow for each in bundle.measurements.values()) else 1,
+        "format": FORMAT,
         "run_id": bundle.run_id,
         "measurements": {key: _to_json(measured) for key, measured in bundle.measurements.items()},
         "footprints": {name: footprints.encode(each).decode() for name, each in bundle.footprints.items()},
@@ -106,10 +111,12 @@ def write(bundle: Bundle, path: Path, read_object: Callable[[str], bytes]) -> No
 
 
 def _to_json(measured: Measured) -> dict[str, Any]:
-    fields = {
-        name: getattr(measured, name)
-        for name in ("sha256", "points", "environment", "provenance", "repeated")
-    }
+    fields = {name: getattr(measured, name) for name in ("sha256", "points", "environment", "repeated")}
+    fields["provenance"] = provenance.to_json(measured.provenance)
+    if measured.bundled_edit:
+        fields["provenance"][_EDIT] = asdict(measured.bundled_edit)
+    if measured.old_run and measured.old_run.stands_in:
+        fields["upgrades"] = measured.old_run.baseline
     if measured.shadow:
         fields |= evidence.to_json(measured.shadow)
     if measured.no_shadow:
@@ -185,17 +192,9 @@ def _read_member(archive: zipfile.ZipFile, name: str, limit: float) -> bytes:
 
 
 def _from_manifest(manifest: _Manifest) -> Bundle:
-    measurements = {}
-    for key, stored in manifest.measurements.items():
-        fields = msgspec.structs.asdict(stored)
-        fields["tolerance"] = tolerance.from_json(fields["tolerance"])
-        fields["shadow"] = evidence.shadow_from(fields["shadow"], fields.pop("precision"))
-        why_not = fields["no_shadow"] or NoShadow.NOT_IN_BUNDLE.value
-        fields["no_shadow"] = None if fields["shadow"] else quotes.why_no_shadow(why_not)
-        measurements[Key(key)] = Measured(**fields, ran_now=False, run_id=manifest.run_id)
     return Bundle(
         run_id=manifest.run_id,
-        measurements=measurements,
+        measurements={Key(key): _measured(stored, manifest) for key, stored in manifest.measurements.items()},
         removed=frozenset(map(Key, manifest.removed)),
         footprints={
             name: footprints.decode(text.encode(), name, name) for name, text in manifest.footprints.items()
@@ -204,6 +203,37 @@ def _from_manifest(manifest: _Manifest) -> Bundle:
         commit=manifest.commit,
         summary=manifest.summary,
     )
+
+
+def _measured(stored: _Measurement, manifest: _Manifest) -> Measured:
+    facts = dict(stored.provenance)
+    edit = _edit_from(facts.pop(_EDIT, None))
+    shadow = evidence.shadow_from(stored.shadow, stored.precision)
+    measured = Measured(
+        stored.sha256,
+        points=stored.points,
+        tolerance=tolerance.from_json(stored.tolerance),  # type: ignore[arg-type]
+        environment=stored.environment,
+        provenance=provenance.from_json(facts, is_of_earlier_format=manifest.format < FORMAT),
+        shadow=shadow,
+        no_shadow=None if shadow else quotes.why_no_shadow(stored.no_shadow or NoShadow.NOT_IN_BUNDLE.value),
+        bundled_edit=edit,
+        repeated=stored.repeated,
+        ran_now=False,
+        run_id=manifest.run_id,
+        is_from_bundle=True,
+    )
+    if stored.upgrades:
+        return replace(measured, old_run=OldRun(stored.upgrades, measured, stands_in=True))
+    return measured
+
+
+def _edit_from(stored: object) -> BundledEdit | None:
+    with suppress(ValueError, BaselineError):
+        edit = encoding.convert(stored, BundledEdit)
+        check_key(edit.key)
+        return edit
+    return None
 
 
 def _check_summary(summary: Summary) -> None:

@@ -7,9 +7,8 @@ from baselinekit.errors import Damage
 from baselinekit.model.dependencies import Dependency, Kind, looked_for_by_pytest
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import HIDDEN_KEYS_FIELD, KEPT_FIELD
 from baselinekit.model.refs import Ref
-from baselinekit.store import footprints, refs, texts
+from baselinekit.store import footprints, texts
 from baselinekit.store.view import Store
 
 
@@ -33,18 +32,15 @@ def footprints_in_old_formats(store: Store) -> dict[str, Footprint]:
 
 def refs_to_rewrite(store: Store) -> dict[Key, Ref]:
     """Likewise."""
-    project, found = store.project, {}
-    for key, ref in store.refs().items():
-        if not ref.shadow and refs.quotes_a_run((project.git.root / project.ref_path(key)).read_bytes()):
-            found[key] = ref
-    return found
+    return {key: ref for key, ref in store.refs().items() if not ref.file}
 
 
 def keys_with_text(store: Store) -> Iterator[Key]:
     """The unedited tests whose objects have more of their text than its checks."""
     for key, ref in store.refs().items():
+        is_old_test = ref.provenance.is_unedited_test and ref.provenance.measured_by
         with suppress(Damage):
-            if ref.sha256 and KEPT_FIELD in ref.provenance and texts.has_text(store.object(ref.sha256)):
+            if ref.sha256 and is_old_test and texts.has_text(store.object(ref.sha256)):
                 yield key
 
 
@@ -53,11 +49,7 @@ def objects_to_delete(store: Store, new_refs: Mapping[Key, Ref | None]) -> list[
     old_refs = store.refs()
     with_text = set(keys_with_text(store))
     for key, ref in new_refs.items():
-        if (
-            ref
-            and key in old_refs
-            and HIDDEN_KEYS_FIELD in ref.provenance.keys() - old_refs[key].provenance.keys()
-        ):
+        if ref and key in old_refs and ref.provenance.hides_keys and not old_refs[key].provenance.hides_keys:
             with_text.add(key)
     replaced = {name for key in with_text & new_refs.keys() for name in old_refs[key].objects}
     needed = {name for ref in {**old_refs, **new_refs}.values() if ref for name in ref.objects}

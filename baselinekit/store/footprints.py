@@ -23,8 +23,8 @@ OF_READS = ("import", *(kind.value for kind in IN_FOOTPRINTS))
 _WORDS = {"format", *OF_KEYS, *OF_FIXTURE, *OF_READS, "drop", "with", "skip", "when", "except"}
 
 
-def to_text(lines: Iterable[str], version: int = FORMAT) -> bytes:
-    return os.fsencode("".join(f"{line}\n" for line in sorted({f"format {version}", *lines})))
+def to_text(lines: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{line}\n" for line in sorted({f"format {FORMAT}", *lines})))
 
 
 def to_lines(data: bytes, path: str) -> frozenset[str]:
@@ -55,10 +55,8 @@ def is_old(lines: Collection[str]) -> bool:
 
 
 def encode(footprint: Footprint) -> bytes:
-    """In full, as a bundle holds it, and in the oldest format that will do."""
-    if any(kind is Kind.PYTEST for kind, _ in footprint.dependencies):
-        return to_text(footprint.lines())
-    return to_text(footprint.lines(), 2 if footprint.left_out or footprint.slow else 1)
+    """In full, as a bundle holds it."""
+    return to_text(footprint.lines())
 
 
 def decode(data: bytes, fixture: str, path: str) -> Footprint:

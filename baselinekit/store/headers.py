@@ -29,6 +29,14 @@ def names(data: bytes) -> list[str]:
     return [*(name for name in entries if name != PACKED), *packed_names(index)] if index else entries
 
 
+def forms(data: bytes) -> object:
+    """All that it says of the outputs but their values."""
+    entries = {name: entry for name, entry in _header(data).items() if name != "__metadata__"}
+    return metadata(data)["format"], {
+        name: (entry["dtype"], entry["shape"]) for name, entry in entries.items()
+    }
+
+
 def packed_names(index: Mapping[str, Any]) -> list[str]:
     """The index gives each as the length that it shares with the one before it, and the rest."""
     found = [""]
@@ -38,7 +46,7 @@ def packed_names(index: Mapping[str, Any]) -> list[str]:
 
 
 def texts(data: bytes) -> dict[str, str]:
-    """The outputs that are strings. A test of the second edition has a hash of its shapes too, which is our own."""
+    """The outputs that are strings. A test that 0.1.0 recorded also has a hash of its shapes, of our own."""
     header, first = _header(data), _end_of_header(data)
     found, about = {}, metadata(data)
     for name in set(about["strings"]).difference(() if "owners" in about else ["shapes"]):

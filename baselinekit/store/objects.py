@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from baselinekit.compare import sketches
-from baselinekit.compare.dtypes import DTYPES
-from baselinekit.compare.tensors import Outputs, Sketch, Tensor
 from baselinekit.errors import Damage, NewerFormat
 from baselinekit.files import unwatched
 from baselinekit.model.owners import SHORT_NAME_LENGTH, Owners
 from baselinekit.store import headers, packing
+from baselinekit.verdict import sketches
+from baselinekit.verdict.dtypes import DTYPES
+from baselinekit.verdict.tensors import Outputs, Sketch, Tensor
 
 FORMAT = 3
 """An object is in format 1 unless a sketch in it needs format 2, or it has owners."""

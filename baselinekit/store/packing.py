@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from baselinekit.compare import sketches
-from baselinekit.compare.dtypes import DTYPES
-from baselinekit.compare.tensors import Sketch, Tensor
 from baselinekit.store import headers
+from baselinekit.verdict import sketches
+from baselinekit.verdict.dtypes import DTYPES
+from baselinekit.verdict.tensors import Sketch, Tensor
 
 FEW_OUTPUTS = 12
 """Up to this many, each has an entry of its own."""

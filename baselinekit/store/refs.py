@@ -8,26 +8,23 @@ import msgspec
 
 from baselinekit.errors import BaselineError, Damage, NewerFormat
 from baselinekit.model import tolerance
-from baselinekit.model.editions import SECOND, edition_of
 from baselinekit.model.refs import Ref
-from baselinekit.model.shadows import NO_SHADOW
 from baselinekit.model.verdict import Verdict
-from baselinekit.store import evidence, quotes
+from baselinekit.store import evidence, provenance, quotes
 from baselinekit.store.evidence import StoredPrecision
 
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 StoredTolerances = dict[str, dict[Literal["atol", "rtol", "k", "exact", "report_only"], bool | int | float]]
 
 
-FORMAT = 3
-"""For a shadow with its evidence, and for the third edition, which 0.1.0 would take for its own.
-
-Format 2 has a shadow with less evidence, and format 1 has none.
-"""
+FORMAT = 4
+"""Format 3 and those before it were measured by an earlier release. Format 2 has a shadow with less evidence."""
+NO_SHADOW = "no_shadow"
+"""The field of a ref's provenance that says why it has none."""
 
 
 class _Document(msgspec.Struct, forbid_unknown_fields=True):
-    format: Literal[1, 2, 3]
+    format: Literal[1, 2, 3, 4]
     sha256: Sha256 | None
     previous: Sha256 | None
     verdict: Literal["new", "changed", "removed"]
@@ -40,28 +37,46 @@ class _Document(msgspec.Struct, forbid_unknown_fields=True):
     renamed_from: str | None = None
     shadow: Sha256 | None = None
     precision: StoredPrecision | None = None
+    moved_by_test: bool = False
+    upgraded: bool = False
 
     def __post_init__(self) -> None:
         if (self.sha256 is None) != (self.verdict == "removed"):
             raise ValueError("a removed key has no sha256, and every other has one")
         if (self.shadow is None) != (self.precision is None):
             raise ValueError("shadow and precision go together")
-        of_shadow = 1 if self.precision is None else 2 if self.precision.errors is None else 3
-        if self.format != (FORMAT if edition_of(self.provenance) > SECOND else of_shadow):
-            raise ValueError(f"its shadow and precision are not those of format {self.format}")
 
 
 def to_json(ref: Ref) -> dict[str, Any]:
-    fields = {name: value for name, value in vars(ref).items() if name != "shadow"}
-    fields["format"] = FORMAT if ref.edition > SECOND else 1
+    as_they_are = (
+        "sha256",
+        "previous",
+        "verdict",
+        "reason",
+        "drift",
+        "measured",
+        "environment",
+        "renamed_from",
+    )
+    fields = {name: getattr(ref, name) for name in as_they_are}
+    fields["format"] = FORMAT
+    fields["tolerance"] = tolerance.to_json(ref.tolerance)
+    fields["provenance"] = provenance.to_json(ref.provenance)
+    if ref.why_no_shadow:
+        fields["provenance"][NO_SHADOW] = str(ref.why_no_shadow)
     if ref.shadow:
-        fields |= {"format": 2 if ref.lacks_evidence else FORMAT, **evidence.to_json(ref.shadow)}
-    return {**fields, "tolerance": tolerance.to_json(ref.tolerance)}
+        fields |= evidence.to_json(ref.shadow)
+    if ref.is_moved_by_its_test:
+        fields["moved_by_test"] = True
+    if ref.is_upgraded:
+        fields["upgraded"] = True
+    return fields
 
 
 def encode(ref: Ref) -> bytes:
+    """One that was read and not altered stays as it is, in whichever format."""
     # This is the one layout that pretty-format-json leaves alone.
-    return json.dumps(to_json(ref), indent=2, sort_keys=True).encode() + b"\n"
+    return ref.file or json.dumps(to_json(ref), indent=2, sort_keys=True).encode() + b"\n"
 
 
 def decode(data: bytes, path: str) -> Ref:
@@ -71,23 +86,43 @@ def decode(data: bytes, path: str) -> Ref:
     try:
         parsed = json.loads(data)
         refuse_newer_format(parsed, path, FORMAT)
-        fields = msgspec.structs.asdict(msgspec.convert(parsed, _Document))
-        del fields["format"]
-        fields["verdict"] = Verdict(fields["verdict"])
-        fields["tolerance"] = tolerance.from_json(fields["tolerance"])
-        fields["shadow"] = evidence.shadow_from(fields["shadow"], fields.pop("precision"))
-        if NO_SHADOW in fields["provenance"]:
-            fields["provenance"][NO_SHADOW] = str(quotes.why_no_shadow(str(fields["provenance"][NO_SHADOW])))
-        return Ref(**fields)
+        document = msgspec.convert(parsed, _Document)
+        ref = _from_document(document)
+        if not _quotes_a_run(document):
+            object.__setattr__(ref, "file", data.replace(b"\r\n", b"\n"))
+        return ref
     except NewerFormat:
         raise
     except (ValueError, RecursionError, BaselineError) as error:
         raise Damage(f"{path} is not a valid ref ({error}). {cure}") from error
 
 
-def quotes_a_run(data: bytes) -> bool:
-    stored = json.loads(data).get("provenance", {}).get(NO_SHADOW)
-    return stored is not None and str(quotes.why_no_shadow(str(stored))) != stored
+def _from_document(document: _Document) -> Ref:
+    facts = dict(document.provenance)
+    why_no_shadow = facts.pop(NO_SHADOW, None)
+    is_of_earlier_format = document.format < FORMAT and document.sha256 is not None
+    return Ref(
+        sha256=document.sha256,
+        previous=document.previous,
+        verdict=Verdict(document.verdict),
+        reason=document.reason,
+        drift=document.drift,
+        measured=document.measured,
+        tolerance=tolerance.from_json(document.tolerance),  # type: ignore[arg-type]
+        environment=document.environment,
+        provenance=provenance.from_json(facts, is_of_earlier_format=is_of_earlier_format),
+        renamed_from=document.renamed_from,
+        shadow=evidence.shadow_from(document.shadow, document.precision),
+        why_no_shadow=None if why_no_shadow is None else quotes.why_no_shadow(str(why_no_shadow)),
+        is_moved_by_its_test=document.moved_by_test,
+        is_upgraded=document.upgraded,
+    )
+
+
+def _quotes_a_run(document: _Document) -> bool:
+    """Such a file is never put back as it was."""
+    stored = document.provenance.get(NO_SHADOW)
+    return stored is not None and quotes.why_no_shadow(str(stored)) != quotes.as_it_was_written(str(stored))
 
 
 def refuse_newer_format(document: object, what: str, newest: int = 1) -> None:

@@ -56,8 +56,8 @@ def without_text(data: bytes, *, dropped: Collection[str] = (), renamed: Mapping
         return data
     import numpy as np
 
-    from baselinekit.compare.tensors import Tensor
     from baselinekit.store import objects
+    from baselinekit.verdict.tensors import Tensor
 
     outputs = objects.decode(data)
     tensors = dict(outputs.tensors)

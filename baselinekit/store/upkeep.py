@@ -29,7 +29,7 @@ def advice(project: Project) -> Iterator[str]:
     if old := sum(map(footprints.is_old, store.footprint_files.lines.values())):
         yield (
             f"the store has {counted(old, 'footprint')} in an older format, which is larger and stops a commit that "
-            "adds a module. To rewrite them without running any key: `baselinekit record --migrate`."
+            "adds a module. Run `baselinekit upgrade`."
         )
     if replaced := _replaced_objects_if_many(store):
         size = sum((project.git.root / path).stat().st_size for path in replaced)

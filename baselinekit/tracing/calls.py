@@ -155,12 +155,6 @@ def ran_a_compiler(codes: list[CodeType]) -> bool:
     )
 
 
-def started_a_process_group(codes: list[CodeType]) -> bool:
-    return any(
-        code.co_name == "init_process_group" and "/torch/distributed/" in code.co_filename for code in codes
-    )
-
-
 def spawned_a_worker(codes: list[CodeType]) -> bool:
     """Whether multiprocessing started a new interpreter, which raises no audit event."""
     starters = ("multiprocessing/popen_spawn_posix.py", "multiprocessing/popen_forkserver.py")

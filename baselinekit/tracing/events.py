@@ -34,7 +34,7 @@ class Event(str, Enum):
     """Python source that counts whole, since it ran in a way that hides its calls."""
     TEXT_READ = "text read"
     """Python source that was data, so that its comments count too."""
-    DOCSTRING_READ = "docstring read"
+    LINE_NUMBERS_READ = "line numbers read"
     IMPORTED_FROM = "imported from"
     """A folder that was on the import path."""
     OPENED = "opened"
@@ -69,8 +69,6 @@ class Event(str, Enum):
     VARIABLES_LISTED = "variables listed"
     CALLS_HIDDEN = "calls hidden"
     """Functions may have run unseen: in another thread, a forked worker or compiled code."""
-    PROCESS_GROUP_STARTED = "process group started"
-    """Its threads enter Python by chance, to free a tensor, so another run may have its calls hidden."""
     SYSCALLS_WATCHED = "system calls watched"
     SYSCALL_UNREADABLE = "system call unreadable"
 

@@ -5,10 +5,8 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
-from functools import cache, lru_cache
-from pathlib import Path
+from functools import cache
 
 from baselinekit.model.dependencies import (
     ALL_VARIABLES,
@@ -18,7 +16,6 @@ from baselinekit.model.dependencies import (
     looked_for_by_pytest,
 )
 from baselinekit.model.measurements import FilesRead
-from baselinekit.tracing import introspection
 from baselinekit.tracing.events import COUNTED, Event, read_events, rows
 from baselinekit.tracing.places import Places
 
@@ -50,8 +47,8 @@ class Summaries:
 
     def files_read_by(self, folder: str, places: Places) -> FilesRead:
         events, first_lines = _by_kind(read_events(folder))
-        for kind, path in introspection.reads_in(_sources_that_ran(events, first_lines, places)):
-            events[Event.DOCSTRING_READ if kind is Kind.DOCSTRINGS else Event.TEXT_READ].add(path)
+        if events[Event.LINE_NUMBERS_READ]:
+            events[Event.TEXT_READ] |= set(filter(places.in_repository, events[Event.IMPORTED]))
         events[Event.FUNCTIONS_RAN] -= events[Event.IMPORTED]
         happened = (
             places.root,
@@ -64,22 +61,11 @@ class Summaries:
         return replace(files_read, functions=_functions_by_file(events, first_lines, places))
 
 
-def files_read_so_far(
-    contents: bytes, places: Places, read_as_text: Collection[str], unfinished: Collection[str]
-) -> FilesRead:
-    """Of a template. It leaves out the `unfinished` files, unless they were also used in another way."""
+def files_read_so_far(contents: bytes, places: Places, read_as_text: Collection[str]) -> FilesRead:
+    """Of a template."""
     events, _ = _by_kind(contents)
     events[Event.READ].update(read_as_text, events.pop(Event.CASE_FILE_PARSED, ()))
-    for event in (Event.IMPORTED, Event.FUNCTIONS_RAN):
-        events[event].difference_update(unfinished)
     return _summed_up(events, places)
-
-
-def paths_in_repository(folder: str, places: Places) -> set[str]:
-    """The files and folders that a running process has read so far."""
-    events, _ = _by_kind(read_events(folder))
-    paths = (path for event in _READING for path in events[event])
-    return {path for path in paths if places.in_repository(path) and os.path.exists(path)}
 
 
 def _summed_up(events: Events, places: Places) -> FilesRead:
@@ -93,16 +79,14 @@ def _summed_up(events: Events, places: Places) -> FilesRead:
         path for path in events[Event.LISTED] if os.path.isdir(path) and not path.endswith("__pycache__")
     }
     texts = _read_as_text(events) & files
-    docstrings = (events[Event.DOCSTRING_READ] & files) - texts
     sized = _sized(events, files)
     # A footprint says by a probe that any edit to the file may count.
-    probes_of_content = {path for path in texts | docstrings | sized if places.in_repository(_real(path))}
+    probes_of_content = {path for path in texts | sized if places.in_repository(_real(path))}
     paths_by_kind = {
         Kind.FILE: files,
         Kind.FOLDER: folders,
         Kind.PROBE: (_paths_probed(events, files, folders, places) - of_pytest) | probes_of_content,
         Kind.TEXT: texts,
-        Kind.DOCSTRINGS: docstrings,
         Kind.SIZE_AND_MODE: sized,
         Kind.CASE: events[Event.CASE_USED],
     }
@@ -194,28 +178,6 @@ def _sized(events: Events, files: set[str]) -> set[str]:
     return {path for path in paths if (path.endswith(".py") or path not in files) and os.path.isfile(path)}
 
 
-def _sources_that_ran(
-    events: Events, first_lines: Mapping[str, list[int]], places: Places
-) -> dict[str, introspection.Source]:
-    whole, sources = _counted_whole(events), {}
-    only_data = events[Event.TEXT_READ] - events[Event.SOURCE_USED] - events[Event.IMPORTED]
-    # What these sources read goes into a footprint, which must be the same in every run.
-    may_be_hidden = events[Event.CALLS_HIDDEN] or events[Event.PROCESS_GROUP_STARTED]
-    for path in (events[Event.IMPORTED] | events[Event.FUNCTIONS_RAN] | whole) - only_data:
-        if path.endswith(".py") and places.in_repository(path):
-            calls_are_known = path in events[Event.IMPORTED] and not may_be_hidden
-            ran = first_lines.get(path, []) if calls_are_known and path not in whole else None
-            with suppress(OSError):
-                sources[path] = introspection.Source(_text_of(path, os.stat(path).st_ctime_ns), ran)
-    return sources
-
-
-@lru_cache(maxsize=4096)
-def _text_of(path: str, changed_ns: int) -> bytes:
-    """Each key of a library has imported the same hundreds of files."""
-    return Path(path).read_bytes()
-
-
 def _folders_searched_by_pytest(events: Events, places: Places) -> set[str]:
     """Those in which each of its files was looked for. A link among them counts as any other path does."""
     probed = {path.removeprefix(places.root) for path in events[Event.PROBED] if path.startswith(places.root)}
@@ -228,7 +190,7 @@ def _folders_searched_by_pytest(events: Events, places: Places) -> set[str]:
 
 
 def _is_plain(name: str, places: Places) -> bool:
-    """A snapshot's link to the same name in the working tree is ours, not the project's."""
+    """A copy's link to the same name in the working tree is ours, not the project's."""
     return places.in_repository(_real(places.root + name)) == name
 
 
@@ -292,7 +254,7 @@ def _dependencies_on(kind: Kind, path: str, places: Places) -> Iterator[Dependen
 def _dependencies_on_links(path: str, places: Places) -> Iterator[Dependency]:
     for link in _links_on_the_way(path):
         name = places.in_repository(link)
-        # A snapshot's link to the same name in the working tree is ours, not the project's.
+        # A copy's link to the same name in the working tree is ours, not the project's.
         if name and name != places.in_repository(os.path.realpath(link)):
             yield Dependency(Kind.FILE, name)
 

@@ -25,6 +25,8 @@ from baselinekit.tracing.patching import Patches
 from baselinekit.tracing.places import Places
 from baselinekit.tracing.variables import VariablesRead
 
+_LINE_NUMBERS = frozenset({"f_lineno", "tb_lineno", "co_firstlineno", "__firstlineno__", "co_lines"})
+"""A comment can move the result of a function that uses one of these."""
 MOST_SOURCES_READ_AS_DATA = 50
 """A package whose import reads more Python files as text is scanning itself, as transformers does."""
 
@@ -102,7 +104,6 @@ class Tracer:
         # TorchScript, Triton and their like read a function's source and never call it.
         observe(self._patches, inspect, "findsource", self._on_source_lookup)
         observe(self._patches, linecache, "getlines", self._on_lines_lookup)
-        observe(self._patches, inspect, "getdoc", self._on_docstring_lookup)
         self.note(Event.TRACER_STARTED)
         _running = self
 
@@ -223,8 +224,6 @@ class Tracer:
     def _note_calls(self, codes: list[CodeType]) -> None:
         if calls.ran_a_compiler(codes):
             self.note(Event.CALLS_HIDDEN)
-        if calls.started_a_process_group(codes):
-            self.note(Event.PROCESS_GROUP_STARTED)
         if calls.spawned_a_worker(codes):
             self._on_subprocess([])
         self._note_functions(codes)
@@ -261,6 +260,8 @@ class Tracer:
     def _note_functions(self, codes: list[CodeType]) -> None:
         first_lines: dict[str, set[int]] = {}
         for code in codes:
+            if not _LINE_NUMBERS.isdisjoint(code.co_names) and self.places.in_repository(code.co_filename):
+                self.note(Event.LINE_NUMBERS_READ)
             if code.co_name != "<module>" and not code.co_filename.startswith("<"):
                 first_lines.setdefault(code.co_filename, set()).add(code.co_firstlineno)
         for file, lines in first_lines.items():
@@ -326,16 +327,6 @@ class Tracer:
         is_traced = filename.endswith(".py") and not self.places.is_system(filename)
         if is_traced and callers.takes_source_as_data(self.places):
             self.note_path(Event.TEXT_READ, filename)
-
-    def _on_docstring_lookup(self, thing: Any) -> None:
-        """For a library that asks. What the project's own code asks for is found in its source."""
-        if self.caller() is Caller.LIBRARY and callers.takes_source_as_data(self.places):
-            thing = inspect.unwrap(thing)
-            if not (inspect.isroutine(thing) or inspect.isclass(thing) or inspect.ismodule(thing)):
-                thing = type(thing)
-            for owner in getattr(thing, "__mro__", [thing]):  # A class may inherit its docstring.
-                with suppress(TypeError):
-                    self.note_path(Event.DOCSTRING_READ, inspect.getfile(owner))
 
     def _on_import(self, _: str, extension_file: str | None, *__: object) -> None:
         self.note_path(Event.READ, extension_file)

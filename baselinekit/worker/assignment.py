@@ -43,25 +43,6 @@ class Sharing:
     """How many such jobs are waiting for a process."""
 
 
-class SlowImport(NamedTuple):
-    """One of an installed module."""
-
-    module: str
-    cause: str
-    """What the project imported to bring it about: that module, or a package that makes it on first use."""
-    seconds: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class Imports:
-    """What a process learnt about the modules that it imported."""
-
-    of_torch: Sequence[str] = ()
-    slow: Sequence[SlowImport] = ()
-    unshareable: Sequence[str] = ()
-    """Packages that must not be imported ahead of time. If there is one, the answer is void."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Assignment:
     job: Job
@@ -89,16 +70,16 @@ class Assignment:
     def answer_file(self) -> Path:
         return Path(self.scratch, "answer.json")
 
-    def write_answer(self, answer: Answer, imports: Imports) -> None:
+    def write_answer(self, answer: Answer, modules_of_torch: Sequence[str]) -> None:
         """Each object that it names is in the scratch folder under its sha256."""
-        document = {"kind": type(answer).__name__, "answer": answer, "imports": imports}
+        document = {"kind": type(answer).__name__, "answer": answer, "modules_of_torch": modules_of_torch}
         with open(self.answer_file, "wb", opener=unwatched) as file:
             file.write(encoding.to_json(document))
 
-    def read_answer(self) -> tuple[Answer, Imports]:
+    def read_answer(self) -> tuple[Answer, list[str]]:
+        """With the modules of torch that the job had to import itself."""
         document = json.loads(self.answer_file.read_bytes())
-        answer = encoding.convert(document["answer"], _ANSWERS[document["kind"]])
-        return answer, encoding.convert(document["imports"], Imports)
+        return encoding.convert(document["answer"], _ANSWERS[document["kind"]]), document["modules_of_torch"]
 
 
 class Ending(NamedTuple):

@@ -1,21 +1,19 @@
 """All the state of a key's run, from its first import to its answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from baselinekit.model.editions import EditionInUse, Feature
+from baselinekit.authoring import context as authoring
+from baselinekit.authoring.named import Named
 from baselinekit.model.owners import Owners
 from baselinekit.tracing.patching import Patches
-from baselinekit.worker.sources import package_of, with_parents
 
 if TYPE_CHECKING:
-    from baselinekit.authoring.declare import Fixture
-    from baselinekit.worker.kernels.launches import Launch, Trace
-    from baselinekit.worker.tests.named import Named
+    from baselinekit.worker.launches import Launch, Trace
 
 
 class Kept(NamedTuple):
@@ -24,7 +22,6 @@ class Kept(NamedTuple):
     owners: Owners
     in_full_detail: frozenset[str]
     """The outputs that get more room in the object than the rest."""
-    has_called_a_module: bool
 
 
 class Relay(ABC):
@@ -43,35 +40,26 @@ class Relay(ABC):
         return False
 
 
-class KeyContext(Patches):
+class KeyContext(authoring.Context, Patches):
     """Whatever is patched or set for a key goes through it, and is undone when the `with` block ends."""
 
     def __init__(self) -> None:
         super().__init__()
         self.of_key = Patches()
         """For what is to be undone before the next key of the same file, should one run in this process."""
-        self.edition = EditionInUse()
         self.determinism = "error"
         """torch's mode for operations that have no deterministic form: `error`, `warn` or `default`."""
         self.earlier_compilations = 0
         """torch counts them for the whole process."""
 
         # What importing the project leaves.
-        self.fixtures: list[Fixture] = []
         self.roots_of_state: list[object] = []
         """The fixtures' functions, what they are given and pytest's plugins, which no module need hold."""
-        self.converters: dict[type | str, Callable[[Any], object]] = {}
-        self.references: dict[str, Callable[..., Any]] = {}
-        """By the name of a custom operation."""
         self.project_sources: list[bytes] = []
-        self.named_packages: set[str] = set()
-        """The top-level packages that the project's loaded files import, or use through our functions."""
-        self.named_modules: set[str] = set()
-        """All that those files import, with the packages above them."""
 
         # What running the key leaves, besides its outputs.
-        self.warnings: list[str] = []
-        self.captured_layers: set[str] = set()
+        self.has_drawn = False
+        """Whether it drew numbers that torch alone would draw otherwise on each machine, as for dropout."""
         self.kept: Kept | None = None
         self.dict_keys: set[str] = set()
         """Those that name outputs of an unedited test."""
@@ -83,8 +71,6 @@ class KeyContext(Patches):
         self.folder_of_ranks: Path | None = None
         """One that they all can write to, from the start of the first."""
         self.is_forking_a_rank = False
-        self.rank: int | None = None
-        """The one that this process is."""
         self.relays: list[Relay] = []
         self.imported_by_ranks: list[str] = []
         """The modules of torch that only they have."""
@@ -93,11 +79,8 @@ class KeyContext(Patches):
 
         # What instruments ask of the run.
         self.keeps_outputs_whole = False
-        """Not sketched, nor joined as the second edition does."""
+        """Rather than as sketches."""
         self.ignores_failed_tests = False
-        self.rounds_assigned_numbers = False
-        self.earlier_names: Callable[[Any], dict[str, str] | None] | None = None
-        """Tells what a model's weights were called in the recorded code."""
         self.run_kernel: Callable[[Launch, Trace], None] | None = None
         """Takes the place of each launch of a Triton kernel."""
         self.on_launch: Callable[[Launch, Trace], None] | None = None
@@ -105,15 +88,8 @@ class KeyContext(Patches):
         """Whether `on_launch` wants the values of each line."""
 
     def __enter__(self) -> "KeyContext":
-        self.converters |= current().converters  # A package that was preloaded may have registered some.
-        self.references |= current().references
-        _entered.append(self)
-        self.callback(_entered.pop)
+        self.enter_context(authoring.entered(self))
         return self
-
-    def note_named(self, modules: Collection[str]) -> None:
-        self.named_packages.update(map(package_of, modules))
-        self.named_modules |= with_parents(modules)
 
     @contextmanager
     def one_key(self) -> Iterator[None]:
@@ -128,23 +104,10 @@ class KeyContext(Patches):
         finally:
             vars(self).update(loaded)
 
-    @contextmanager
-    def in_edition(self, number: int) -> Iterator[EditionInUse]:
-        outer, self.edition = self.edition, EditionInUse(number)
-        try:
-            yield self.edition
-        finally:
-            self.edition = outer
 
-
-# Not a context variable, which the threads that a fixture starts would not inherit.
-_entered = [KeyContext()]
-"""The first serves a program that uses the public API outside any key."""
+_OUTSIDE_ANY_KEY = KeyContext()
 
 
 def current() -> KeyContext:
-    return _entered[-1]
-
-
-def edition_has(feature: Feature) -> bool:
-    return current().edition.has(feature)
+    context = authoring.current()
+    return context if isinstance(context, KeyContext) else _OUTSIDE_ANY_KEY

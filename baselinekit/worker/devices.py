@@ -16,7 +16,6 @@ import numpy as np
 from baselinekit import environment
 from baselinekit.config import DEVICES, Platform
 from baselinekit.errors import BaselineError
-from baselinekit.model.editions import Feature
 from baselinekit.tracing import tracer
 from baselinekit.tracing.places import Places
 from baselinekit.worker import kernels
@@ -49,20 +48,19 @@ def set_torch_up(context: KeyContext, process: JobProcess) -> None:
 
 
 def make_draws_portable(context: KeyContext, device: str, *, is_test: bool) -> None:
-    """A test's eager draws are so in any edition, which `seeding.py` sees to."""
-    edition = context.edition
+    """For a test's eager draws, `seeding.py` sees to that."""
+
+    def note_draw() -> None:
+        context.has_drawn = True
 
     def set_up(_: object) -> None:
         from baselinekit.worker import draws
 
         draws.as_in_eager_code(context.of_key)
         if not is_test:
-            context.of_key.enter_context(draws.portable(device, lambda: edition.has(Feature.PORTABLE_DRAWS)))
+            context.of_key.enter_context(draws.portable(device, note_draw))
 
-    if Feature.PORTABLE_DRAWS.is_in(edition.number):
-        context.of_key.when_imported("torch", set_up)
-    elif not is_test:
-        edition.has(Feature.PORTABLE_DRAWS)  # Nothing would tell whether it draws, so it is taken to.
+    context.of_key.when_imported("torch", set_up)
 
 
 def hide_accelerators(context: KeyContext, device: str) -> None:
@@ -146,7 +144,7 @@ def has_float64(device: str) -> bool:
 def count_of_compilations() -> int:
     if "torch" not in sys.modules:
         return 0
-    from baselinekit.worker import torch_compat
+    from baselinekit import torch_compat
 
     return torch_compat.count_of_compilations()
 

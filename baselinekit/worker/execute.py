@@ -1,13 +1,15 @@
 """Doing one job in the process that was started for it, and then any that may follow it there."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from baselinekit import globs
-from baselinekit.authoring.declare import Fixture
+from baselinekit.authoring.fixtures import Fixture
+from baselinekit.model.accounts import Unrecorded
 from baselinekit.model.failures import Unmeasured
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.measurements import Answer, Imported, ImportJob, Measured, TimeJob
@@ -15,18 +17,18 @@ from baselinekit.tracing import tracer
 from baselinekit.tracing.events import Event
 from baselinekit.tracing.places import Places
 from baselinekit.tracing.tracer import Tracer
-from baselinekit.worker import devices, failures, instruments, timing
-from baselinekit.worker.assignment import Assignment, Imports
-from baselinekit.worker.company import Company
+from baselinekit.worker import attaching, devices, failures
+from baselinekit.worker.assignment import Assignment
 from baselinekit.worker.context import KeyContext
 from baselinekit.worker.failures import CannotVouch, NothingToKeep, Skipped, Unavailable
+from baselinekit.worker.fixtures import timing
+from baselinekit.worker.fixtures.company import Company
+from baselinekit.worker.fixtures.measuring import KeyRun
 from baselinekit.worker.loading import importing
-from baselinekit.worker.loading.early_imports import EarlyImports
 from baselinekit.worker.loading.loader import Loader
-from baselinekit.worker.loading.slow_imports import SlowImports
-from baselinekit.worker.measuring import KeyRun
+from baselinekit.worker.namespaces import modules_after
 from baselinekit.worker.process import JobProcess
-from baselinekit.worker.sources import first_modules_of
+from baselinekit.worker.sources import package_of
 from baselinekit.worker.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
@@ -39,11 +41,13 @@ EXTRA_TIME = 10
 def execute(process: JobProcess) -> None:
     """Leave the answer, the event file and any objects in the scratch folder, and the process as it was."""
     with KeyContext() as context:
-        answer, imports = _Job(context, process).answer()
+        job = _Job(context, process)
+        answer = job.answer()
+        modules_of_torch = job.modules_of_torch()
         if os.getpid() != process.pid:  # The project forked, and its child came back here.
             context.pop_all()
             return
-    process.assignment.write_answer(answer, imports)
+    process.assignment.write_answer(answer, modules_of_torch)
 
 
 @tracer.paused()
@@ -67,15 +71,14 @@ class _Job:
     def __init__(self, context: KeyContext, process: JobProcess) -> None:
         self._context, self._process = context, process
         self._platform_facts: Mapping[str, str] = {}
-        self._instruments: list[instruments.Attached] = []
-        self._slow_imports = SlowImports(context, process.places)
-        self._early_imports = EarlyImports(context, process)
-        self._loader = Loader(context, process, self._early_imports, begin=self._begin)
+        self._instruments: list[attaching.Attached] = []
+        self._last_inherited_module = next(reversed(sys.modules))
+        self._loader = Loader(context, process, begin=self._begin)
         self._rank: Rank | None = None
         """Set only in the process of one."""
-        self._imports_of_ranks: Imports | None = None
+        self._imported_by_ranks: list[str] = []
         _enter_project(context, process.assignment)
-        importing.import_from_checkout(context, process, self._slow_imports)
+        importing.import_from_checkout(context, process)
         devices.set_torch_up(context, process)
         devices.seed()
         self._tracer: Tracer | None = None
@@ -95,50 +98,47 @@ class _Job:
             raise Unavailable(why)
         self._platform_facts = devices.prepare(assignment.platform)
         for instrument in assignment.job.instruments:
-            self._instruments.append(instruments.attach(instrument, self._context, self._process))
+            self._instruments.append(attaching.attach(instrument, self._context, self._process))
 
-    def answer(self) -> tuple[Answer, Imports]:
+    def answer(self) -> Answer:
         """That of the last job which the process does."""
         process = self._process
         try:
             fixtures = self._loader.load()
             # Only now is the job known, since loading may go on in another process.
             if isinstance(process.assignment.job, ImportJob):
-                return _imported(fixtures, process), self._imports()
+                return _imported(fixtures, self._loader.tests_without_key(), process)
         except BaseException as error:
-            return _answer_to(error, self._context, process), self._imports()
+            return _answer_to(error, self._context, process)
         self._context.roots_of_state += [(each.function, each.variants) for each in fixtures]
         company = None
         if self._tracer and process.assignment.sharing.followers:
             company = Company(self._context, process, self._tracer)
         while True:
             with self._context.one_key():
-                answer, imports = self._answer_of_key()
+                answer = self._answer_of_key()
                 had_ranks = self._context.folder_of_ranks is not None
-            if had_ranks or imports.unshareable or os.getpid() != process.pid:
-                return answer, imports
-            if not (company and company.may_go_on(answer)):
-                return answer, imports
+                self._imported_by_ranks = self._context.imported_by_ranks
+            if had_ranks or os.getpid() != process.pid or not (company and company.may_go_on(answer)):
+                return answer
             with tracer.paused():
-                process.assignment.write_answer(answer, imports)
+                process.assignment.write_answer(answer, self.modules_of_torch())
             process.position = None
             company.wait_for_next_key()
 
-    def _imports(self) -> Imports:
-        return Imports(
-            of_torch=self._slow_imports.of_torch(),
-            slow=self._slow_imports.take(),
-            unshareable=sorted(self._early_imports.given_up),
-        )
+    def modules_of_torch(self) -> list[str]:
+        """Those that the parent had not imported, and could for later jobs."""
+        own = [name for name in modules_after(self._last_inherited_module) if package_of(name) == "torch"]
+        return own + self._imported_by_ranks
 
-    def _answer_of_key(self) -> tuple[Answer, Imports]:
+    def _answer_of_key(self) -> Answer:
         try:
             answer = self._run_key()
         except BaseException as error:
             answer = _answer_to(error, self._context, self._process)
         if self._rank and os.getpid() == self._rank.pid:
-            self._rank.end(answer, self._imports())
-        return answer, self._imports_of_ranks or self._imports()
+            self._rank.end(answer, self.modules_of_torch() + self._context.imported_by_ranks)
+        return answer
 
     def _run_key(self) -> Answer:
         process, job = self._process, self._process.assignment.job
@@ -147,7 +147,7 @@ class _Job:
         process.stopwatch = Stopwatch()
         # A test has pytest's state around it, such as its temporary folders, which no later command could use.
         if process.position and not fixture.is_test:
-            process.position = replace(process.position, key=job.key, edition=job.edition)
+            process.position = replace(process.position, key=job.key)
         else:
             process.position = None
         run = KeyRun(self._context, process, job, fixture)
@@ -162,7 +162,7 @@ class _Job:
 
             started = supervising.start(self._context, process, ranks, seconds)
             if isinstance(started, rank.LastWord):
-                self._imports_of_ranks = started.imports
+                self._context.imported_by_ranks = list(started.modules_of_torch)
                 return started.answer
             self._rank = run.rank = started
             started.join_group(process.assignment.platform.device)
@@ -184,10 +184,14 @@ def _restore_variables(variables: Mapping[str, str]) -> None:
     os.environ.update(variables.items() - os.environ.items())
 
 
-def _imported(fixtures: Sequence[Fixture], process: JobProcess) -> Imported:
+def _imported(
+    fixtures: Sequence[Fixture], without_key: Sequence[Unrecorded], process: JobProcess
+) -> Imported:
     for each in fixtures:
         tracer.note_path(Event.READ, each.case_file or None)
-    return Imported(tuple(_declaration(each, process.assignment, process.places) for each in fixtures))
+    return Imported(
+        tuple(_declaration(each, process.assignment, process.places) for each in fixtures), tuple(without_key)
+    )
 
 
 def _declaration(fixture: Fixture, assignment: Assignment, places: Places) -> Declaration:
@@ -199,8 +203,6 @@ def _declaration(fixture: Fixture, assignment: Assignment, places: Places) -> De
     if isinstance(images, str):
         images = dict.fromkeys(fixture.platforms, images)
     case_file = places.in_repository(fixture.case_file) if fixture.case_file else None
-    # Ranks import once their process group is there.
-    first_modules = () if fixture.ranks else fixture.first_modules or first_modules_of(fixture.function)
     return Declaration(
         fixture.name,
         files=(assignment.job.file,),
@@ -213,6 +215,5 @@ def _declaration(fixture: Fixture, assignment: Assignment, places: Places) -> De
         agree=fixture.groups_that_agree,
         xfail={key: why for key in fixture.keys if (why := fixture.known_failure(key))},
         ranks={key: count for key in fixture.keys if (count := fixture.ranks_of(key))},
-        first_modules=first_modules,
         depends=tuple(map(assignment.checkout.from_project, fixture.depends)),
     )

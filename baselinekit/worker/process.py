@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 from baselinekit.files import unwatched
@@ -45,19 +45,12 @@ class JobProcess(ABC):
     def seconds_since_pause(self) -> float: ...
 
     @abstractmethod
-    def pause(self, unfinished: Mapping[str, str] = {}) -> None:
-        """Leave a copy of this process behind for other jobs to start from, if that is safe.
-
-        `unfinished` has the files of which only the prologue has run, each with the digest of that.
-        """
+    def pause(self) -> None:
+        """Leave a copy of this process behind for other jobs to start from, if that is safe."""
 
     @abstractmethod
     def wait_for_next_job(self) -> None:
         """Say that the answer is written. It returns with the `assignment` of another key of the same file."""
-
-    @abstractmethod
-    def is_newly_edited(self, path: str) -> bool:
-        """Whether the file was written after the copy was made that this process started from."""
 
     @abstractmethod
     def report_progress(self) -> None:

@@ -1,17 +1,11 @@
 """What a source file imports, told without running it."""
 
 import ast
-import dis
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
-from pathlib import Path
-
-from baselinekit.files import read_if_present
-from baselinekit.tracing import tracer
 
 _IMPORT = re.compile(rb"\n[ \t]*(?:from[ \t]+(\w[\w.]*)|import[ \t]+(\w[\w., \t]*))")
 _FIRST_DEFINITION = re.compile(rb"(?m)^(?:def |class |async def |@)")
@@ -50,27 +44,6 @@ def statements_of(source: bytes) -> list[ast.stmt]:
 def leading_imports(body: Sequence[ast.stmt]) -> tuple[str, ...]:
     """The imports that a file begins with, one to a statement, less those that cost nothing."""
     return tuple(dict.fromkeys(_leading_imports(body)))
-
-
-def first_modules_of(function: Callable[..., object]) -> tuple[str, ...]:
-    """Those that a function imports before it does anything else. A decorator would come first."""
-    code = getattr(function, "__code__", None)
-    if code is None or hasattr(function, "__wrapped__") or dis.opmap["IMPORT_NAME"] not in code.co_code[::2]:
-        return ()
-    statements = leading_imports(_bodies_in(code.co_filename).get(code.co_firstlineno, ()))
-    return tuple(each.removeprefix("import ") for each in statements if each.startswith("import "))
-
-
-@cache
-@tracer.paused()
-def _bodies_in(file: str) -> dict[int, list[ast.stmt]]:
-    """By each function's first line."""
-    nodes = (node for each in statements_of(read_if_present(Path(file)) or b"") for node in ast.walk(each))
-    return {
-        (node.decorator_list[0].lineno if node.decorator_list else node.lineno): node.body
-        for node in nodes
-        if isinstance(node, ast.FunctionDef)
-    }
 
 
 def _leading_imports(body: Sequence[ast.stmt]) -> Iterator[str]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from baselinekit import torch_compat
 from baselinekit.tracing.patching import Patches
-from baselinekit.worker import torch_compat
 from baselinekit.worker.context import KeyContext
 
 

@@ -24,7 +24,7 @@ def note(**fields):
 class UnderPytest:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item):
-        from baselinekit.worker.tests.naming import keys_of
+        from baselinekit.worker.suites.naming import keys_of
 
         start = time.process_time()
         result = yield
@@ -47,7 +47,7 @@ def timed(measure):
     return timed_measure
 
 
-if worker := sys.modules.get("baselinekit.worker.measuring"):
+if worker := sys.modules.get("baselinekit.worker.fixtures.measuring"):
     worker.KeyRun.measure = timed(worker.KeyRun.measure)
 else:
 

@@ -4,9 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from baselinekit import Case, capture, compare_outputs
-from baselinekit.model.editions import FIRST
-from baselinekit.worker import context
+from baselinekit import Case, capture
 
 
 def case(**params):
@@ -70,14 +68,6 @@ def test_norms_get_statistics_unless_they_have_their_own():
     trained.running_mean.fill_(3)
     assert case().init_weights(fresh).running_mean.abs().min() > 0
     assert case().init_weights(trained).running_mean.tolist() == [3] * 4
-
-
-def test_the_first_edition_gives_what_it_did_and_names_what_it_loses():
-    with context.current().in_edition(FIRST) as use:
-        result = captured(lambda y: {"y": y, "grads": 1.0})
-    assert set(result) == {"y", "loss", "grads"}
-    assert len(use.unguarded) == 3
-    assert not compare_outputs(result, captured(lambda y: {"y": y, "grads": 1.0})).passed
 
 
 TORCH = "import torch\nfrom torch import nn"

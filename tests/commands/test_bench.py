@@ -2,11 +2,11 @@ import random
 
 import pytest
 
-from baselinekit.compare.speed import ratio, ratio_after_enough_rounds
+from baselinekit.verdict.speed import ratio, ratio_after_enough_rounds
 from tests.support import A
 
 # The fixture's clock is its own, so that the verdict does not depend on this machine's load.
-CLOCK = "import baselinekit.worker.timing as timing\nimport model_a\nnow = [0.0]\ntiming.perf_counter = lambda: now[0]"
+CLOCK = "import baselinekit.worker.fixtures.timing as timing\nimport model_a\nnow = [0.0]\ntiming.perf_counter = lambda: now[0]"
 
 
 def test_the_interval_covers_the_true_ratio_as_often_as_it_says():

@@ -13,11 +13,8 @@ def history(repo, *patterns):
 
 
 def test_a_renamed_fixture_needs_no_reason_and_keeps_its_baseline_and_its_log(repo):
-    masked = model_fixture("a").replace("'logits': y", "'logits': np.ma.masked_less(y, 0)")
-    repo.edit_ref(A, provenance={})  # So it is measured in the first edition, which keeps no mask.
-    repo.write({FILE: masked}).commit_unhooked(repo.message(), "--amend")
     before, small = repo.ref(A), "cpu/c/small"
-    repo.write({FILE: masked.replace('"a", ', '"c", variants={"small": {}}')})
+    repo.write({FILE: model_fixture("a").replace('"a", ', '"c", variants={"small": {}}')})
     stopped = repo.commit("Rename", "-a", code=1)
     assert f"renamed    {small}  from a/default" in stopped.text
     assert repo.follow(stopped) == ["baselinekit record"]

@@ -5,7 +5,7 @@ import pytest
 
 from baselinekit.explain.sameness import reason_for, same_function
 from baselinekit.model.operation_logs import OperationLog, Weight
-from tests.pipeline.values import OBJECTS, measured
+from tests.engine.values import OBJECTS, measured
 
 Y, GRADIENT = np.linspace(1, 2, 32, dtype="float32"), np.linspace(-1, 1, 32, dtype="float32")
 OLD = {"y": Y, "grads": {"up": GRADIENT, "unused": 0 * GRADIENT}}

@@ -12,9 +12,9 @@ import pytest
 
 from baselinekit.cli import group
 from baselinekit.commands.comment import results, updating
+from baselinekit.engine.session import RunnerOptions, Session
 from baselinekit.errors import BaselineError
 from baselinekit.forges import api
-from baselinekit.pipeline.session import RunnerOptions, Session
 from baselinekit.project import Project
 from baselinekit.store import bundles
 from tests.forges.imitation import TOKEN, zipped

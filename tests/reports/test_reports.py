@@ -7,12 +7,12 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from baselinekit.engine.triage import Edit, triage
 from baselinekit.model.comparison import Comparison, Drift
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Measured
 from baselinekit.model.results import Outcome, Result
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline.triage import Edit, triage
 from baselinekit.reports import markdown, page, terminal
 from tests.support import TWO_MODELS, A, B, Repo, needs
 

@@ -37,7 +37,7 @@ def test_an_edit_without_meaning_touches_nothing_and_imports_nothing_heavy(repo,
         done = repo.run("sh", "baselines/hook.sh", *words, env={"PYTHONPROFILEIMPORTTIME": "1"})
         imported = set(re.findall(r"\|\s+(\S+)$", done.stderr, re.MULTILINE))
         assert "baselinekit.selection.touched" in imported
-        assert not imported & {*HEAVY, "baselinekit.pipeline"}
+        assert not imported & {*HEAVY, "baselinekit.engine"}
     repo.commit("Tidy")
     assert repo.message() == "Tidy"
 

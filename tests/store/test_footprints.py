@@ -10,7 +10,7 @@ from baselinekit.selection.touched import touched_between
 from baselinekit.store import footprints, writing
 from baselinekit.store.imports import ImportGraph, imports_in
 from baselinekit.store.view import Store
-from tests.pipeline.values import declaration, dependencies
+from tests.engine.values import declaration, dependencies
 from tests.support import Repo
 
 PACKAGE = {

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from baselinekit.authoring.outputs import flatten
-from baselinekit.compare.dtypes import DTYPES
 from baselinekit.errors import BaselineError, Damage
 from baselinekit.store import objects
+from baselinekit.verdict.dtypes import DTYPES
 
 
 def encoded(outputs):

@@ -1,6 +1,7 @@
 """Refs, footprints and names."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -11,11 +12,12 @@ from baselinekit.errors import BaselineError, Damage
 from baselinekit.model import keys
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key
+from baselinekit.model.provenance import Provenance, Release, Repeats
 from baselinekit.model.refs import Ref
 from baselinekit.model.shadows import Precision, Shadow
 from baselinekit.model.verdict import Verdict
 from baselinekit.store import footprints, refs
-from tests.pipeline.values import declaration, dependencies
+from tests.engine.values import declaration, dependencies
 
 HASHES = st.binary(min_size=32, max_size=32).map(bytes.hex)
 TEXTS = st.text() | st.just("caf\udce9")
@@ -34,7 +36,7 @@ def test_any_ref_round_trips_byte_for_byte(sha256, reason, table):
     )
     data = refs.encode(ref)
     assert refs.decode(data, "ref") == ref
-    assert refs.encode(refs.decode(data, "ref")) == data
+    assert refs.encode(replace(refs.decode(data, "ref"))) == data
     assert data.decode("ascii") == json.dumps(json.loads(data), indent=2, sort_keys=True) + "\n"
 
 
@@ -53,6 +55,19 @@ def test_errors_repeat_little_of_their_names_and_are_checked():
     for wrong in (b"70:q:12=1", b"7:q:12=-1", b"7:q:12=1.2.3", b"7:%ff:12=1", b"q"):
         with pytest.raises(Damage, match="is not a valid ref"):
             refs.decode(data.replace(b"7:q:12=1.2e-7", wrong), "ref")
+
+
+def test_provenance_round_trips_beside_notes_that_have_the_names_of_its_fields():
+    notes = {"layers": 12, "kept": "for now", "source": {"run": 7}}
+    ours = Provenance(
+        timeout=3.0, ranks=2, is_screened=True, repeats=Repeats.BY_SHADOW, measured_by=Release.SECOND
+    )
+    for provenance in (
+        replace(ours, notes=notes),
+        replace(ours, has_captured_layers=True, is_unedited_test=True),
+    ):
+        ref = Ref(sha256="a" * 64, previous=None, verdict=Verdict.NEW, provenance=provenance)
+        assert refs.decode(refs.encode(ref), "ref") == ref
 
 
 NOT_TEXT = [7, True, ["x"], {"a": "b"}]

@@ -51,39 +51,9 @@ def test_its_bundle_is_recorded(old):
     old.assert_true()
 
 
-def test_a_key_keeps_its_edition_until_it_is_recorded_by_force(old):
-    key = "cpu/kinds/default"
-    [warning] = old.json("verify")["warnings"]
-    assert "baselinekit record kinds --force" in warning
-    before = old.ref(key)["sha256"]
-    old.kit("record", "kinds", "--force", "--reason", "Upgrade baselinekit")
-    assert old.ref(key)["sha256"] != before
-    old.commit("Upgrade", "-a")
-    assert not old.json("verify")["warnings"]
-    old.assert_true()
-
-
 def test_init_upgrades_its_hook_entries(old):
     old.kit("init")
     assert "entry: sh baselines/hook.sh" not in old.read(".pre-commit-config.yaml")
     old.commit("Upgrade")
     old.scale("a", 4)
     assert A in old.commit("Four", "-a", code=1).text
-
-
-def test_its_tests_keep_their_edition_and_others_wait_to_be_recorded(empty):
-    empty.git("clone", "-q", "-b", "main", RELEASE / "suite.bundle", "../suite")
-    old, tests = Repo(empty.path.with_name("suite")), "cpu/tests/test_a/test_{}/default".format
-    recorded = dict.fromkeys(map(tests, ["module", "method", "loop"]), "unchanged")
-    report = old.json("verify")
-    assert {each["key"]: each["verdict"] for each in report["results"]} == recorded
-    assert "test_function/default), of which an earlier baselinekit kept nothing" in " ".join(
-        report["warnings"]
-    )
-    assert old.verdicts("record", "--all") == recorded | {tests("function"): "new"}
-    old.kit("record", "--all", "--force", "--reason", "Upgrade baselinekit")
-    for name in ("module", "function"):  # 0.1.0 reads formats 1 and 2, and takes any edition for its own.
-        assert (
-            old.ref(tests(name))["format"],
-            old.ref(tests(name))["provenance"]["baselinekit_edition"],
-        ) == (3, 3)

@@ -8,8 +8,6 @@ import sys
 
 import pytest
 
-from baselinekit.model.dependencies import Kind
-from baselinekit.tracing.introspection import Source, reads_in
 from tests.support import A, Repo
 
 IMPORTS = "import ctypes, inspect, subprocess, sys, helper\nlibc = ctypes.CDLL(None)"
@@ -17,6 +15,8 @@ HELPER = """
 import inspect
 def length(path):
     return len(open(path).read())
+def first_line(thing):
+    return thing.__doc__
 def described(thing):
     return len(inspect.getdoc(thing))
 """
@@ -36,6 +36,7 @@ def documented(name, body, old, new):
 # The fixture's body, the files before, and the files after.
 CHANGING = {
     "docstring": documented("d1", "return int(d1.f.__doc__)", "2", "4"),
+    "docstring_by_library_directly": documented("d9", "return helper.first_line(d9.f)", "2", "4"),
     "docstring_by_library": documented("d2", "return helper.described(d2.f)", "2", "22"),
     "line_number": documented("d3", "return d3.f()", "import sys", "\nimport sys"),
     "comment": documented("d4", "return inspect.getsource(d4.f).count('3')", "3", "4"),
@@ -57,7 +58,7 @@ CHANGING = {
     ),
 }
 HARMLESS = {
-    "unread_docstring": documented("h1", "return 1", "2", "4"),
+    "unread_comment": documented("h1", "return 1", "3", "4"),
     "comment_beside_a_read_docstring": documented("h2", "return int(h2.f.__doc__)", "3", "4"),
     "only_existence": ("return os.path.isfile('there')", {"there": "a"}, {"there": "ab"}),
     "same_size": ("return os.path.getsize('same')", {"same": "a"}, {"same": "b"}),
@@ -138,33 +139,6 @@ def test_the_daemons_templates_do_not_outlive_such_edits(empty):
             empty.git("reset", "-q", "--hard")
     finally:
         empty.kit("daemon", "stop")
-
-
-@pytest.mark.parametrize(
-    ("text", "files"),
-    [
-        ("RATE = float(__doc__)", "a"),
-        ("def f(g):\n  return float(g.__doc__)", "ab"),
-        ("def f(g):\n  g.rate = float(getattr(g, '__doc__'))\n  g.__doc__ = ''", "ab"),
-        ("def f(g):\n  if 'fast' in g.__doc__:\n    FAST.add(g)", "ab"),
-        ("def f(g):\n  n = int(g.__doc__)\n  def h(x): return n * x\n  return h\n@f\ndef k(): 1", "ab"),
-        ("def f(g, found):\n  found.append(g.__doc__)\nf(f, OTHER)", "ab"),
-        ("from inspect import getdoc as text", "ab"),
-        ("def f(g):\n  old = g.__doc__ or ''\n  g.__doc__ = 'New.' + old\n  return g", ""),
-        ("def f(g):\n  return g.__doc__.strip()\ndef h(g):\n  g.__doc__ = f(g)", ""),
-        ("if f.__doc__ is not None:\n  f.__doc__ = f.__doc__.format(1)", ""),
-        ("def f(g):\n  if not g.__doc__:\n    return g\n  g.__doc__ += '.'\n  return g", ""),
-        ("def f(g):\n  if not g.__doc__:\n    return g\n  g = fast(g)\n  return g", "ab"),
-        ("def f(g):\n  print(g.__doc__)", ""),
-    ],
-)
-def test_docstrings_count_unless_they_only_make_other_docstrings(text, files):
-    reads = reads_in({"a": Source(text.encode(), None), "b": Source(b"", None)})
-    assert reads == {(Kind.DOCSTRINGS, file) for file in files}
-
-
-def test_a_function_that_never_ran_reads_no_docstring():
-    assert reads_in({"a": Source(b"def f():\n  return __doc__", [])}) == set()
 
 
 def test_imports_still_look_at_files_through_the_private_function_that_we_replace(monkeypatch, tmp_path):

@@ -9,9 +9,9 @@ import torch
 
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Instrument, MeasureJob
+from baselinekit.processes import routes
+from baselinekit.processes.child import places_of
 from baselinekit.project import Project
-from baselinekit.runners import routes
-from baselinekit.runners.child import places_of
 from baselinekit.worker.assignment import Assignment, Sharing
 from baselinekit.worker.execute import execute
 from tests.shadowing import ThisProcess
@@ -34,7 +34,7 @@ def run(name, *instruments):
     job = MeasureJob(
         Key.of("cpu", name, "default"), file, instruments=tuple(Instrument[each] for each in instruments)
     )
-    route = (*routes.steps_to_begin(job, checkout.config, ()), *routes.steps_to_load(file, checkout))
+    route = (routes.first_step(job, checkout.config), *routes.steps_to_load(file, checkout))
     assignment = Assignment(
         job=job, checkout=checkout, scratch=scratch, variables={}, route=route, sharing=Sharing()
     )

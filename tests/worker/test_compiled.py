@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from baselinekit.model.measurements import Instrument
-from baselinekit.model.shadows import NO_SHADOW, NoShadow
-from tests.shadowing import JOB, KEY, Bench
+from baselinekit.model.shadows import NoShadow
+from baselinekit.store import quotes
+from tests.shadowing import JOB, Bench
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("compiled")]
 
@@ -72,7 +73,9 @@ def test_flipped_choices_excuse_no_fault_of_the_compiler():
 def test_a_key_that_was_recorded_without_a_shadow_still_passes_and_is_told_how_to_get_one():
     with Bench() as bench:
         ref = bench.record(model(fusing())).with_shadow(None)
-        ref = replace(ref, provenance={NO_SHADOW: "it runs compiled code, which cannot be widened"})
+        ref = replace(
+            ref, why_no_shadow=quotes.why_no_shadow("it runs compiled code, which cannot be widened")
+        )
         assert bench.judge(model(fusing()), ref).judged_by == "bits"
         assert finding(bench.judge(model(fusing(lambda y: y * (1 + 1e-6))), ref)) == ("unchanged", None)
         assert ref.no_shadow.kind is NoShadow.NOT_TRIED
@@ -134,7 +137,7 @@ def test_the_gradients_of_a_gpus_flex_attention_have_a_shadow_on_the_cpu():
     with Bench() as bench:
         ref = bench.record(gradients(lambda q, k, v, bias: (q @ k.mT / 4 + bias).softmax(-1) @ v))
         bench._function = gradients(fused)
-        on_cpu = bench.measure([replace(JOB, instruments=(Instrument.SHADOW, Instrument.ON_CPU))])[KEY]
+        on_cpu = bench.answer(replace(JOB, instruments=(Instrument.SHADOW, Instrument.ON_CPU)))
         assert on_cpu.shadow.sha256 == ref.shadow.sha256
 
 

@@ -1,17 +1,12 @@
 """Draws that are the same on every device, and operations that have no deterministic form."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 
-from baselinekit.model.editions import SECOND
+from baselinekit.engine.trials import Need
 from baselinekit.model.failures import FailureKind
-from baselinekit.pipeline.measure import repeat
-from baselinekit.pipeline.select import Selection
-from baselinekit.pipeline.shadows import Occasion
 from baselinekit.worker import draws
-from tests.shadowing import JOB, KEY, Bench
+from tests.shadowing import Bench
 
 
 def arguments_of(name):
@@ -75,7 +70,7 @@ def test_a_generator_of_cuda_goes_on_and_starts_again_when_seeded():
             on_cuda.set_offset(0)
 
 
-def test_only_new_baselines_have_portable_dropout():
+def test_dropout_draws_its_masks_from_uniform_numbers_and_says_so():
     masks = []
 
     def run(case):
@@ -83,20 +78,15 @@ def test_only_new_baselines_have_portable_dropout():
         return masks[-1]
 
     with Bench() as bench:
-        new = bench.shadowed(run, {}, Occasion())
-        old = bench.measure([replace(JOB, edition=SECOND)])[KEY]
-        assert bench.shadowed(lambda case: case.randn(2), {}, Occasion()).is_that_of(SECOND)
+        assert bench.shadowed(run, Need.BITS).has_drawn
+        assert not bench.shadowed(lambda case: case.randn(2), Need.BITS).has_drawn
     torch.manual_seed(0)
-    assert torch.equal(masks[0], torch.rand(64) < 0.5) and not new.is_that_of(SECOND)
-    torch.manual_seed(0)
-    assert torch.equal(masks[1], torch.empty(64).bernoulli_(0.5) > 0) and old.editions[1] == SECOND
+    assert torch.equal(masks[0], torch.rand(64) < 0.5)
 
 
 def stored(bench, function):
     """As `record` does it."""
-    first = {KEY: bench.shadowed(function, {}, Occasion())}
-    repeated = repeat([KEY], Selection({KEY: JOB}, {}, (), 1), first, bench)
-    return bench._shadower.add(repeated, {}, Occasion(to_store=[KEY]))[KEY]
+    return bench.shadowed(function, repeat=True)
 
 
 @pytest.mark.filterwarnings("ignore:put_ does not have a deterministic")

@@ -4,7 +4,7 @@ import pytest
 
 from baselinekit.config import Config
 from baselinekit.model.failures import FailureKind
-from baselinekit.worker.tests.kept import series
+from baselinekit.worker.suites.kept import series
 from tests.keeping import Suite
 
 PROJECT = """

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from baselinekit.model.shadows import NoShadow, WhyNoShadow
-from baselinekit.worker.instruments.shadow import ties
+from baselinekit.worker.shadow import ties
 from tests.shadowing import Bench
 from tests.support import CHECKOUT, Repo
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from baselinekit.worker import torch_compat
+from baselinekit import torch_compat
 from tests.support import CHECKOUT
 
 ONLY_FROM_TORCH_2_9 = "_fp32_precision_"

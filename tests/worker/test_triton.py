@@ -13,9 +13,8 @@ import baselinekit
 from baselinekit.model.failures import Failed
 from baselinekit.model.shadows import Cause
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline.shadows import Occasion
 from baselinekit.store.objects import decode
-from tests.shadowing import JOB, KEY, Bench
+from tests.shadowing import JOB, Bench
 
 triton = pytest.importorskip("triton")
 tl = triton.language
@@ -277,7 +276,7 @@ def many_programs(case):
 )
 def test_what_cannot_be_widened_is_named(function, words):
     with Bench() as bench:
-        measured = bench.shadowed(function, {}, Occasion(to_store=[KEY]))
+        measured = bench.shadowed(function)
     assert (measured.shadow, str(measured.no_shadow)) == (None, f"its Triton kernel {words}")
 
 
@@ -292,7 +291,7 @@ def test_what_cannot_be_widened_is_named(function, words):
 def test_what_cannot_run_on_a_cpu_is_an_error(way, words):
     with Bench() as bench:
         bench._function = lambda case: by_rows(odd, case.randn(2, 32), way)
-        answer = bench.measure([JOB])[KEY]
+        answer = bench.answer(JOB)
     assert isinstance(answer, Failed)
     assert words in answer.error
 

@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 
 from baselinekit.commands.audit import audit
 from baselinekit.commands.record import record_from_bundles
+from baselinekit.engine.propose import RecordOptions
+from baselinekit.engine.session import RunnerOptions, Session
 from baselinekit.errors import BaselineError
 from baselinekit.forges.forge import Forge, PullRequest
 from baselinekit.git.trees import INDEX
@@ -14,8 +16,6 @@ from baselinekit.git.untrusted import BASE, UntrustedClone
 from baselinekit.model.choice import Choice
 from baselinekit.model.entries import Entry
 from baselinekit.model.keys import Key
-from baselinekit.pipeline.propose import RecordOptions
-from baselinekit.pipeline.session import RunnerOptions, Session
 from baselinekit.project import Project
 from baselinekit.review import entries
 from baselinekit.review.drafts import update_block

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from shutil import copyfileobj
 
+from baselinekit.engine.triage import patterns_for
 from baselinekit.errors import BaselineError, Damage
 from baselinekit.files import sha256, sha256_of_file
 from baselinekit.forges.api import Api, Refused
@@ -15,7 +16,6 @@ from baselinekit.forges.forge import Artifact
 from baselinekit.model.keys import Key
 from baselinekit.model.summaries import GroupSummary, Summary
 from baselinekit.model.verdict import Verdict
-from baselinekit.pipeline.triage import patterns_for
 from baselinekit.reports.comment import Offer
 from baselinekit.store import bundles
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import tomlkit
 
-import baselinekit
 from baselinekit import config
 from baselinekit.commands.init import (
     ci,
@@ -21,8 +20,8 @@ from baselinekit.commands.init.framework import Framework
 from baselinekit.errors import BaselineError
 from baselinekit.files import decode, read_if_present, write_atomically
 from baselinekit.git.trees import INDEX, WORKTREE
+from baselinekit.processes import daemon
 from baselinekit.project import Project
-from baselinekit.runners import daemon
 from baselinekit.store.writing import write_git_rules
 
 _SETTINGS = 'fixtures = ["baselines/fixtures/**/*.py"]\n'
@@ -48,7 +47,9 @@ def initialise(
     with project.locked():
         project.refuse_second_store()
         in_use = framework.in_use(project.git)
-        lines = _write_and_stage(project, in_use, [_test_entry(project, path) for path in tests])
+        entries = [_test_entry(project, path) for path in tests]
+        wanted = _settings_with_tests(project, entries) if tests else _settings(project) | _example(project)
+        lines = _write_and_stage(project, in_use, wanted)
         if workflows:
             lines += ci.write_and_stage(project, workflows)
         interpreter.remember(project)
@@ -58,10 +59,20 @@ def initialise(
     return [*lines, "Next: baselinekit record, then git commit."]
 
 
-def _write_and_stage(project: Project, in_use: Framework, tests: Sequence[str]) -> list[str]:
-    """Every text is worked out before any is written."""
+def update_hooks(project: Project) -> list[str]:
+    """As far as the project has them, and this clone has them installed. Returns what to tell the user."""
+    in_use = framework.in_use(project.git)
+    if not any("baselinekit" in _text(project.git.root / name) for name in in_use.configs):
+        return []
+    lines = _write_and_stage(project, in_use, {})
+    if in_use.installed_stages:
+        lines += installing.install(project, in_use)
+    return lines
+
+
+def _write_and_stage(project: Project, in_use: Framework, wanted: dict[str, str]) -> list[str]:
+    """The `wanted` files by their paths, and those of the hooks. Every text is worked out before any is written."""
     git = project.git
-    wanted = _settings_with_tests(project, tests) if tests else _settings(project) | _example(project)
     launcher = f"{project.store}/hook.sh"
     hook_files, remarks = set(in_use.configs), []
     for name in in_use.configs:
@@ -115,7 +126,7 @@ def _text(path: Path) -> str:
 
 
 def _launcher() -> str:
-    package = Path(baselinekit.__file__).parent
+    package = Path(__file__).parents[2]
     # A wheel has it in the package, and a checkout in hooks/.
     return _text(package / "launcher.sh") or _text(package.parent / "hooks" / "launcher.sh")
 

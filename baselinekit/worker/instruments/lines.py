@@ -9,9 +9,9 @@ import coverage
 
 from baselinekit.model.measurements import Measured
 from baselinekit.tracing import tracer
+from baselinekit.worker.attaching import Attached
 from baselinekit.worker.context import KeyContext, Relay
-from baselinekit.worker.instruments import Attached
-from baselinekit.worker.measuring import KeyRun
+from baselinekit.worker.fixtures.measuring import KeyRun
 from baselinekit.worker.process import JobProcess
 
 

@@ -14,8 +14,9 @@ import triton.language as tl
 
 from baselinekit.worker import triton_compat
 from baselinekit.worker.kernels import floats, libdevice
-from baselinekit.worker.kernels.launches import Array, Run, Unsupported, place_in_kernel
 from baselinekit.worker.kernels.memory import VIEWS_BITS
+from baselinekit.worker.kernels.runs import Run
+from baselinekit.worker.launches import Array, Unsupported, place_in_kernel
 
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 _ARITHMETIC = (np.add, np.subtract, np.multiply, np.divide)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from baselinekit.worker.kernels.launches import Array
+from baselinekit.worker.launches import Array
 
 NARROW = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 """By Triton's names. A shadow widens these."""

@@ -8,12 +8,14 @@ import numpy as np
 import torch
 import triton
 
+from baselinekit import torch_compat
 from baselinekit.errors import BaselineError
 from baselinekit.tracing.patching import Patches
-from baselinekit.worker import torch_compat, triton_compat
+from baselinekit.worker import triton_compat
 from baselinekit.worker.kernels.language import Language
-from baselinekit.worker.kernels.launches import Launch, Run, Trace, Unsupported
 from baselinekit.worker.kernels.memory import Memory, Region, whole_storages
+from baselinekit.worker.kernels.runs import Run
+from baselinekit.worker.launches import Launch, Trace, Unsupported
 
 _ONE_AT_A_TIME = threading.Lock()
 """Triton's language is one for all threads."""

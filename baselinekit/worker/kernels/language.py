@@ -14,7 +14,8 @@ from baselinekit.tracing.patching import Patches
 from baselinekit.worker import triton_compat
 from baselinekit.worker.kernels import rewriting
 from baselinekit.worker.kernels.builder import Builder, Semantic
-from baselinekit.worker.kernels.launches import LANGUAGE, Array, Run, Unsupported
+from baselinekit.worker.kernels.runs import Run
+from baselinekit.worker.launches import LANGUAGE, Array, Unsupported
 
 _KERNELS = (triton_compat.CompiledKernel, triton_compat.InterpretedKernel)
 _RANKINGS: dict[str, Callable[..., Any]] = {"argmax": np.nanargmax, "argmin": np.nanargmin}

@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 
+from baselinekit import torch_compat
 from baselinekit.tracing import tracer
 from baselinekit.tracing.events import Event
-from baselinekit.worker import torch_compat, triton_compat
+from baselinekit.worker import triton_compat
 from baselinekit.worker.context import KeyContext
-from baselinekit.worker.kernels.launches import Launch, Trace
+from baselinekit.worker.launches import Launch, Trace
 from baselinekit.worker.process import JobProcess
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from baselinekit.worker.kernels.launches import Array, Unsupported
+from baselinekit.worker.launches import Array, Unsupported
 
 Function = Callable[..., Array]
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from baselinekit.worker.kernels import floats
-from baselinekit.worker.kernels.launches import Array, Unsupported
+from baselinekit.worker.launches import Array, Unsupported
 
 VIEWS_BITS = "views the bits of floats"
 

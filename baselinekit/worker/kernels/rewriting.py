@@ -8,7 +8,7 @@ from functools import cache
 from types import CodeType
 from typing import Any
 
-from baselinekit.worker.kernels.launches import LANGUAGE
+from baselinekit.worker.launches import LANGUAGE
 
 
 @cache

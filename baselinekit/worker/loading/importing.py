@@ -1,8 +1,5 @@
 """Imports in a key's process: from the checkout being measured, traced, and never from stale bytecode."""
 
-import __future__
-
-import importlib._bootstrap
 import importlib.util
 import marshal
 import os
@@ -20,22 +17,19 @@ from baselinekit.tracing import calls, imports, syscalls, tracer
 from baselinekit.tracing.patching import ask_later_finders
 from baselinekit.tracing.places import Places
 from baselinekit.worker.context import KeyContext
-from baselinekit.worker.loading.slow_imports import SlowImports
 from baselinekit.worker.namespaces import file_of, modules_after
 from baselinekit.worker.process import JobProcess
-from baselinekit.worker.sources import modules_named_in, prologue_of
+from baselinekit.worker.sources import modules_named_in, package_of
 
 _LOADED_ONLY_FOR_US = ("statistics", "profile", "resource")
 """Standard modules that must not hide a project's module of the same name."""
 
-# The tracer takes what runs below this for an import, and not for source that was executed as text.
-_call_with_frames_removed = vars(importlib._bootstrap)["_call_with_frames_removed"]
 
 WORTH_KEEPING_WARM = 0.15
 """Seconds of importing between two of the daemon's templates."""
 
 
-def import_from_checkout(context: KeyContext, process: JobProcess, slow_imports: SlowImports) -> None:
+def import_from_checkout(context: KeyContext, process: JobProcess) -> None:
     """Put the checkout first on the import path, and take the loading of its source files over."""
     checkout, places = process.assignment.checkout, process.places
     roots = [os.path.normpath(checkout.root / root) for root in checkout.import_roots]
@@ -53,9 +47,9 @@ def import_from_checkout(context: KeyContext, process: JobProcess, slow_imports:
     for folder in sys.path:
         if not places.is_system(folder):
             sys.path_importer_cache.pop(folder, None)
-    # A snapshot has other paths each time, so its bytecode would never be used again.
-    bytecode_folder = None if checkout.is_snapshot else checkout.caches.bytecode
-    _SourceLoading(context, process, bytecode_folder).install(slow_imports)
+    # A copy has other paths each time, so its bytecode would never be used again.
+    bytecode_folder = None if checkout.is_copy else checkout.caches.bytecode
+    _SourceLoading(context, process, bytecode_folder).install()
 
 
 def _forget_project(last_earlier_module: str, import_path: list[str], places: Places) -> None:
@@ -107,10 +101,9 @@ class _SourceLoading:
         self._context = context
         self._process = process
         self._bytecode_folder = bytecode_folder
-        self._unfinished: dict[str, str] = {}
-        """The files whose prologue is running, each with the digest of that."""
+        self._is_within_installed = False
 
-    def install(self, slow_imports: SlowImports) -> None:
+    def install(self) -> None:
         pythons_get_code, pythons_exec_module = SourceFileLoader.get_code, SourceFileLoader.exec_module
         places = self._process.places
 
@@ -128,64 +121,24 @@ class _SourceLoading:
             is_installed = places.is_system(path)
             seeing_calls = running.seeing_calls(not is_installed) if running else nullcontext()
             with self._process.stopwatch.paused(), seeing_calls:
-                if is_installed:
-                    with slow_imports.noting(module.__name__), calls.without_trace_function():
+                was_within_installed, self._is_within_installed = self._is_within_installed, is_installed
+                try:
+                    with calls.without_trace_function() if is_installed else nullcontext():
                         pythons_exec_module(loader, module)
-                elif self._keeps_warm() and type(loader) is SourceFileLoader and places.in_repository(path):
-                    self._run_in_two_parts(path, vars(module))
-                else:
-                    pythons_exec_module(loader, module)
+                finally:
+                    self._is_within_installed = was_within_installed
+            if not was_within_installed:
+                self._pause_if_worthwhile()
 
         self._context.replace(SourceFileLoader, "get_code", get_code)
         self._context.replace(SourceFileLoader, "exec_module", exec_module)
 
-    def _keeps_warm(self) -> bool:
-        assignment = self._process.assignment
-        return (
-            assignment.sharing.stays_warm and bool(assignment.sharing.family) and is_of_hooks(assignment.job)
-        )
-
-    def _run_in_two_parts(self, path: str, namespace: dict[str, object]) -> None:
-        """With a pause between them, so that an edit to a file's definitions leaves its own imports warm."""
-        source = _read(path)
-        prologue = prologue_of(source)
-        first_part = self._code_of_prologue(path, prologue)
-        if first_part is None:
-            _call_with_frames_removed(exec, self._code_of(path, source), namespace)
-            return
-        self._unfinished[path] = sha256(prologue)
-        try:
-            _call_with_frames_removed(exec, first_part, namespace)
-            if self._is_worth_a_pause(path):
-                self._process.pause(self._unfinished)
-        finally:
-            self._unfinished.pop(path, None)
-        # After a pause, here or in any import that the prologue made, this may be a later command.
-        source = _read(path)
-        rest = b"\n" * len(prologue.splitlines()) + source[len(prologue) :]
-        self._note(path, source)
-        flags = first_part.co_flags & __future__.annotations.compiler_flag
-        _call_with_frames_removed(exec, self._compile(rest, path, part="rest", flags=flags), namespace)
-
-    def _is_worth_a_pause(self, path: str) -> bool:
-        seconds = self._process.seconds_since_pause()
-        if seconds > max(WORTH_KEEPING_WARM, self._process.seconds() / 10):
-            return True
-        with tracer.paused():  # A file that was just edited is likely to be edited again.
-            return seconds > WORTH_KEEPING_WARM / 10 and self._process.is_newly_edited(path)
-
-    def _code_of_prologue(self, path: str, prologue: bytes) -> CodeType | None:
-        """None if the file cannot be cut there, or if its second part would lose the encoding that it declares."""
-        if b"coding" in b"".join(prologue.splitlines()[:2]).lower().replace(b"coding=utf-8", b"").replace(
-            b"coding: utf-8", b""
-        ):
-            return None
-        try:
-            code = self._compile(prologue, path, part="prologue")
-        except SyntaxError:
-            return None
-        self._note(path, prologue)
-        return code
+    def _pause_if_worthwhile(self) -> None:
+        """Between two of the project's imports, so that an edit to a later module leaves the earlier ones warm."""
+        process, assignment = self._process, self._process.assignment
+        keeps_warm = assignment.sharing.stays_warm and is_of_hooks(assignment.job)
+        if keeps_warm and process.seconds_since_pause() > max(WORTH_KEEPING_WARM, process.seconds() / 10):
+            process.pause()
 
     def _code_of(self, path: str, source: bytes) -> CodeType:
         self._note(path, source)
@@ -195,25 +148,23 @@ class _SourceLoading:
         running = tracer.current()
         with tracer.paused():
             self._context.project_sources.append(source)
-            self._context.note_named(modules_named_in(source))
+            self._context.named_packages.update(map(package_of, modules_named_in(source)))
             if running:
                 running.note_import(path, source, is_rewritten=is_rewritten)
 
-    def _compile(self, source: bytes, path: str, *, part: str = "", flags: int = 0) -> CodeType:
+    def _compile(self, source: bytes, path: str) -> CodeType:
         """Cached by a hash. Python's own bytecode goes by size and whole seconds, which a quick edit slips past."""
         with tracer.paused():
             if not (self._bytecode_folder and self._process.places.in_repository(path)):
-                return _compile(source, path, flags)
+                return compile(source, path, "exec", dont_inherit=True)
             source_hash = importlib.util.source_hash(source)
-            file = self._bytecode_folder / (
-                sha256(f"{path} {part} {flags} {sys.version} {sys.flags.optimize}") + ".pyc"
-            )
+            file = self._bytecode_folder / (sha256(f"{path} {sys.version} {sys.flags.optimize}") + ".pyc")
             with suppress(OSError, EOFError, ValueError):
                 data = syscalls.read_unwatched(str(file))
                 if data.startswith(source_hash):
                     cached: CodeType = marshal.loads(data[len(source_hash) :])
                     return cached
-            code = _compile(source, path, flags)
+            code = compile(source, path, "exec", dont_inherit=True)
             with suppress(BaselineError):
                 write_atomically(file, source_hash + marshal.dumps(code), durable=False)
             return code
@@ -228,8 +179,3 @@ def _may_rewrite_source(loader: SourceFileLoader) -> bool:
     """As an import hook's loader does, of which our bytecode would know nothing."""
     methods = ("get_data", "source_to_code")
     return any(getattr(type(loader), name) is not getattr(SourceFileLoader, name) for name in methods)
-
-
-def _compile(source: bytes, path: str, flags: int) -> CodeType:
-    code: CodeType = compile(source, path, "exec", flags, dont_inherit=True)
-    return code

@@ -5,37 +5,28 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from baselinekit.authoring.declare import Fixture
+from baselinekit.authoring.fixtures import Fixture
 from baselinekit.errors import BaselineError
+from baselinekit.model.accounts import Unrecorded
 from baselinekit.model.keys import Key
 from baselinekit.model.routes import Position, Step, StepKind
 from baselinekit.tracing import tracer
 from baselinekit.worker.context import KeyContext
 from baselinekit.worker.loading import importing
-from baselinekit.worker.loading.early_imports import EarlyImports
 from baselinekit.worker.process import JobProcess
 from baselinekit.worker.sources import package_of
 
 if TYPE_CHECKING:
-    from baselinekit.worker.tests.collecting import Suite
+    from baselinekit.worker.suites.collecting import Suite
 
 WORTH_A_PAUSE = 0.02
 """Seconds of work. A pause costs about as much."""
-WORTH_A_TEMPLATE_OF_ITS_OWN = 0.1
-"""For early imports, of which a route may have dozens."""
 
 
 class Loader:
-    def __init__(
-        self,
-        context: KeyContext,
-        process: JobProcess,
-        early_imports: EarlyImports,
-        begin: Callable[[], object],
-    ) -> None:
+    def __init__(self, context: KeyContext, process: JobProcess, begin: Callable[[], object]) -> None:
         self._context = context
         self._process = process
-        self._early_imports = early_imports
         self._begin = begin
         self._suite: Suite | None = None
         self._fixtures: dict[str, Fixture] = {}
@@ -64,45 +55,37 @@ class Loader:
             )
         return fixture
 
+    def tests_without_key(self) -> list[Unrecorded]:
+        with tracer.paused():
+            return self._suite.session.tests_without_key() if self._suite else []
+
     def _arrive(self, position: Position) -> None:
         process = self._process
         process.position = position
-        is_early_import = position.steps[-1].kind is StepKind.PRELOAD
-        if process.seconds_since_pause() > (
-            WORTH_A_TEMPLATE_OF_ITS_OWN if is_early_import else WORTH_A_PAUSE
-        ):
+        if process.seconds_since_pause() > WORTH_A_PAUSE:
             process.pause()
         process.report_progress()
 
     def _take(self, step: Step) -> list[Fixture]:
-        if step.kind is StepKind.PRELOAD:
-            self._early_imports.bring_forward(step.subject)
-        elif step.kind is StepKind.BEGIN:
-            self._early_imports.watch_project()
+        if step.kind is StepKind.BEGIN:
             self._begin()
         elif step.kind is StepKind.START_PYTEST:
-            from baselinekit.worker.tests.collecting import Suite
+            from baselinekit.worker.suites.collecting import Suite
 
             self._suite = Suite(self._context, self._process)
         elif step.kind is StepKind.ENTER_FOLDER:
             assert self._suite
             self._suite.enter_folder()
         elif step.kind is StepKind.IMPORT:
-            if not self._suite or self._suite.session.allows_early_imports():
+            if not self._suite or self._suite.session.allows_leading_imports():
                 self._import(step.subject)
-        elif step.kind is StepKind.IMPORT_FOR_KEY:
-            with self._early_imports.ahead_of_seeding(package_of(step.subject)):
-                self._import(f"import {step.subject}")
         else:
-            try:
-                return (self._suite.collect if self._suite else self._import_fixtures)(step.subject)
-            finally:  # An error too may come of an import that was made early.
-                self._early_imports.check_project()
+            return (self._suite.collect if self._suite else self._import_fixtures)(step.subject)
         return []
 
     def _import(self, statement: str) -> None:
         """The file goes on to make it again, and so meets any error itself."""
-        self._context.note_named([statement.split()[1]])
+        self._context.named_packages.add(package_of(statement.split()[1]))
         with tracer.paused():
             # Under a name in the project, since the tracer goes by whose import it is.
             code = compile(statement, f"{self._process.places.root}<leading imports>.py", "exec")

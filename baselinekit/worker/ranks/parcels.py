@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 
-from baselinekit.model.editions import EditionInUse
+from baselinekit.torch_compat import without_dispatch_modes
 from baselinekit.tracing import tracer
 from baselinekit.worker.context import KeyContext
 from baselinekit.worker.ranks.forking import RankProcess
-from baselinekit.worker.torch_compat import without_dispatch_modes
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Parcel:
     warnings: list[str]
     named_packages: set[str]
     project_sources: list[bytes]
-    edition: EditionInUse
+    has_drawn: bool
     modules_of_torch: list[str]
 
 
@@ -41,7 +40,7 @@ def send(
             context.warnings,
             context.named_packages,
             context.project_sources,
-            context.edition,
+            context.has_drawn,
             [name for name in sys.modules if name.startswith("torch.")],
         )
         unfinished = rank.parcel_file.with_suffix(".part")
@@ -68,8 +67,5 @@ def receive(rank: RankProcess, context: KeyContext) -> Parcel | None:
     context.named_packages |= parcel.named_packages
     context.project_sources += set(parcel.project_sources).difference(context.project_sources)
     context.imported_by_ranks += [name for name in parcel.modules_of_torch if name not in sys.modules]
-    edition = context.edition
-    edition.oldest_alike = max(edition.oldest_alike, parcel.edition.oldest_alike)
-    edition.newest_alike = min(edition.newest_alike, parcel.edition.newest_alike)
-    edition.unguarded |= parcel.edition.unguarded
+    context.has_drawn |= parcel.has_drawn
     return parcel

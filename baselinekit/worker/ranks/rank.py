@@ -7,14 +7,13 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 import torch.distributed
 
+from baselinekit import torch_compat
 from baselinekit.authoring.leaves import leaves
 from baselinekit.authoring.outputs import to_tensor
 from baselinekit.errors import BaselineError
 from baselinekit.model.keys import of_rank
 from baselinekit.model.measurements import Answer
 from baselinekit.tracing import tracer
-from baselinekit.worker import torch_compat
-from baselinekit.worker.assignment import Imports
 from baselinekit.worker.context import KeyContext
 from baselinekit.worker.ranks import parcels
 from baselinekit.worker.ranks.forking import RankProcess
@@ -24,7 +23,7 @@ class LastWord(NamedTuple):
     """Rank 0's answer for the key, or any rank's reason for giving up."""
 
     answer: Answer
-    imports: Imports
+    modules_of_torch: tuple[str, ...] = ()
 
 
 class Rank:
@@ -86,9 +85,9 @@ class Rank:
             )
         return first != second or any(relay.tells_apart(one, other) for relay in self._context.relays)
 
-    def end(self, answer: Answer, imports: Imports) -> NoReturn:
+    def end(self, answer: Answer, modules_of_torch: list[str]) -> NoReturn:
         tracer.finish_rank()
-        self._line.send(LastWord(answer, imports))
+        self._line.send(LastWord(answer, tuple(modules_of_torch)))
         self._wait_for_the_end()
 
     def _wait_for_all(self) -> None:

@@ -16,7 +16,6 @@ from baselinekit.model.failures import Failed, FailureKind
 from baselinekit.tracing import tracer
 from baselinekit.tracing.events import Event
 from baselinekit.worker import crashes
-from baselinekit.worker.assignment import Imports
 from baselinekit.worker.context import KeyContext
 from baselinekit.worker.failures import Unavailable
 from baselinekit.worker.process import JobProcess, send_output_to
@@ -96,11 +95,11 @@ class _Supervisor:
         deadlocks = Deadlocks(self._places, seconds=SECONDS_OF_DEADLOCK)
         while not (self._words or self._crashes):
             if time.monotonic() > deadline:
-                return LastWord(self._timed_out(seconds), Imports())
+                return LastWord(self._timed_out(seconds))
             is_quiet = not wait(self._lines, SECONDS_BETWEEN_LOOKS)
             self._hear()
             if is_quiet and not self._crashes and (stuck := deadlocks.look(self._busy_ranks())):
-                return LastWord(self._deadlocked(stuck), Imports())
+                return LastWord(self._deadlocked(stuck))
         if self._stage == _ANSWERING and self._words:
             return self._words[0]
         return self._first_failure()
@@ -111,7 +110,7 @@ class _Supervisor:
             if rank.pid and (ended := os.waitpid(rank.pid, os.WNOHANG))[0]:
                 cause = crashes.ended_with(os.waitstatus_to_exitcode(ended[1]))
                 failed = crashes.with_last_output(cause, rank.folder / "output", self._places)
-                self._crashes[rank.number], rank.pid = LastWord(failed, Imports()), 0
+                self._crashes[rank.number], rank.pid = LastWord(failed), 0
             with suppress(EOFError, OSError):
                 if line.poll():
                     if word := line.recv():

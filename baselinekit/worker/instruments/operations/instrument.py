@@ -15,11 +15,11 @@ from baselinekit.files import write_atomically
 from baselinekit.model.measurements import Measured, MeasureJob, is_widened
 from baselinekit.model.operation_logs import OperationLog
 from baselinekit.tracing import tracer
+from baselinekit.worker.attaching import Attached
 from baselinekit.worker.context import KeyContext, Relay
-from baselinekit.worker.instruments import Attached
+from baselinekit.worker.fixtures.measuring import KeyRun
 from baselinekit.worker.instruments.operations.logger import OperationLogger
 from baselinekit.worker.instruments.operations.transplanting import Transplant
-from baselinekit.worker.measuring import KeyRun
 from baselinekit.worker.process import JobProcess
 
 

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from baselinekit import torch_compat
 from baselinekit.model.operation_logs import Fingerprint, LogEntry, OperationLog, Place
+from baselinekit.torch_compat import without_dispatch_modes
 from baselinekit.tracing.patching import Patches
 from baselinekit.tracing.places import BASELINEKIT, Places
-from baselinekit.worker import torch_compat
 from baselinekit.worker.instruments.operations import recipes
-from baselinekit.worker.instruments.shadow import twins
-from baselinekit.worker.instruments.shadow.operations import tensors_in
-from baselinekit.worker.kernels.launches import Launch, Trace
-from baselinekit.worker.torch_compat import without_dispatch_modes
+from baselinekit.worker.launches import Launch, Trace
+from baselinekit.worker.shadow import twins
+from baselinekit.worker.shadow.operations import tensors_in
 
 MOST_ENTRIES = 500_000
 MOST_ENTRIES_WHEN_RECORDING = 3000

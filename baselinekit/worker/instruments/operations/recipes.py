@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from baselinekit.files import sha256
-from baselinekit.worker.kernels.launches import Launch
+from baselinekit.worker.launches import Launch
 
 _ATTRIBUTE = "_baselinekit_recipe"
 

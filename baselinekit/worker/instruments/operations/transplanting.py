@@ -8,10 +8,10 @@ from pathlib import Path
 import torch
 
 from baselinekit.model.operation_logs import Inheritance, OperationLog, Weight
+from baselinekit.torch_compat import without_dispatch_modes
 from baselinekit.tracing import tracer
 from baselinekit.worker.instruments.operations import recipes
-from baselinekit.worker.instruments.shadow import twins
-from baselinekit.worker.torch_compat import without_dispatch_modes
+from baselinekit.worker.shadow import twins
 
 _STATISTICS = ("running_mean", "running_var")
 _AT_FIRST_CALL = "the first call of a model"

@@ -1,0 +1,332 @@
+"""Measuring any side's code in processes, through the memo."""
+
+import posixpath
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from enum import Enum, auto
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Any
+
+from baselinekit import environment
+from baselinekit.checkout import Checkout
+from baselinekit.engine import copies, faithful, suites
+from baselinekit.engine.copies import OnDisk
+from baselinekit.engine.disk_caches import DiskCaches
+from baselinekit.engine.measurer import AnyJob
+from baselinekit.engine.observe import PathFacts
+from baselinekit.engine.select import pinned_image
+from baselinekit.engine.session import RunnerOptions, Session
+from baselinekit.errors import BaselineError
+from baselinekit.git.trees import INDEX, WORKTREE
+from baselinekit.model.failures import Failed, Unmeasured
+from baselinekit.model.footprints import Declaration
+from baselinekit.model.keys import Key
+from baselinekit.model.measurements import (
+    Answer,
+    Imported,
+    ImportJob,
+    Instrument,
+    Job,
+    Measured,
+    MeasureJob,
+    TimeJob,
+    is_widened,
+)
+from baselinekit.model.sides import Side
+from baselinekit.processes import Runner, Start, screening
+from baselinekit.processes.local import variables_for
+from baselinekit.processes.private_sources import PrivateSources
+from baselinekit.selection.memo import Memo
+
+_MOST_OTHER_COPIES = 3
+"""Baselines may come from hundreds of commits, which the disk has no room for all at once."""
+
+
+class MemoUse(Enum):
+    USE = auto()
+    REFRESH = auto()
+    """Run every key, and remember it."""
+    IGNORE = auto()
+
+
+class ProcessMeasurer:
+    """A `Measurer`. It runs its own side itself, and has one more of its kind for each other side."""
+
+    def __init__(
+        self,
+        session: Session,
+        side: Side = Side(WORKTREE),
+        *,
+        memo: MemoUse,
+        options: RunnerOptions | None = None,
+    ) -> None:
+        self.side = side
+        self._session, self._project, self._options = session, session.project, options or session.options
+        self._began_ns = time.time_ns()
+        # The memo speaks only of this machine.
+        self._memo_use = MemoUse.IGNORE if self._options.uses_ray else memo
+        self._others: dict[Side, ProcessMeasurer] = {}
+        """The one that was used longest ago first."""
+        self._imports: dict[Job, Answer] = {}
+        self._real_runs: dict[Key, Measured] = {}
+        if copies.needs_copy(self._project, side):
+            self._on_disk = copies.make_copy(self._project, side, session.scratch)
+        else:
+            self._on_disk = OnDisk(self._project.worktree)
+        checkout = self._on_disk.checkout
+        self.checkout: Checkout = checkout.with_config(self._options.applied_to(checkout.config))
+
+    def measure(self, side: Side, jobs: Sequence[AnyJob]) -> Mapping[AnyJob, Any]:
+        if side == self.side:
+            return self._measure(jobs)
+        try:
+            return self._measurer_of(side)._measure(jobs)
+        except BaselineError as error:  # Its config may lack the key's platform, or no longer be valid.
+            return dict.fromkeys(jobs, Failed(str(error), ran_now=False))
+
+    @contextmanager
+    def for_side(self, side: Side, options: RunnerOptions | None = None) -> Iterator["ProcessMeasurer"]:
+        """For a command that is about that side for a while. Its copy goes at the end, and its objects stay."""
+        other = self._new_measurer_of(side, options or self._options)
+        try:
+            yield other
+        finally:
+            other._remove_copies()
+
+    def _measurer_of(self, side: Side) -> "ProcessMeasurer":
+        is_known = side in self._others
+        self._others[side] = (
+            self._others.pop(side) if is_known else self._new_measurer_of(side, self._options)
+        )
+        if len(self._others) > _MOST_OTHER_COPIES:
+            self._others.pop(next(iter(self._others)))._remove_copies()
+        return self._others[side]
+
+    def _new_measurer_of(self, side: Side, options: RunnerOptions) -> "ProcessMeasurer":
+        """A Ray cluster has only the side that was shipped to it, so any other runs here."""
+        options = replace(options, runner=None) if options.uses_ray else options
+        memo = MemoUse.IGNORE if side.lacking else self._memo_use
+        other = ProcessMeasurer(self._session, side, memo=memo, options=options)
+        if side.tree != self.side.tree and (why := faithful.why_installed_code_would_run(other.checkout)):
+            other._remove_copies()
+            raise BaselineError(why)
+        return other
+
+    def _remove_copies(self) -> None:
+        while self._others:
+            self._others.popitem()[1]._remove_copies()
+        if self.checkout.is_copy:
+            copies.remove_copy(self._on_disk)
+
+    def read_object(self, sha256: str) -> bytes:
+        return self._session.read_object(sha256)
+
+    # What can be told of its own side without running anything
+
+    @cached_property
+    def fixture_files(self) -> Sequence[str]:
+        files = self.checkout.fixture_files()
+        if self.side.tree == WORKTREE:
+            return files
+        in_tree = self._project.git.entries(
+            self.side.tree, *{posixpath.dirname(file) or "." for file in files}
+        )
+        return [file for file in files if file in in_tree]
+
+    def why_absent(self, platform: str) -> str:
+        settings = self.checkout.config.platform(platform)
+        # A platform's own `available` function is project code, so only a key's process can ask it.
+        return "" if settings.available else self._runner.why_unavailable(settings)
+
+    def why_not_here(self, key: Key, declaration: Declaration) -> Unmeasured | None:
+        if not self.checkout.config.has_platform(key.platform):
+            return None  # Importing its file gives the error.
+        image = pinned_image(key, declaration, self.checkout.config)
+        if image and image != environment.image():
+            return Unmeasured(f"it runs only where BASELINEKIT_IMAGE is {image}")
+        why = self.why_absent(key.platform)
+        return Unmeasured(why, lacks_device=True) if why else None
+
+    def recall(self, job: ImportJob | MeasureJob) -> Imported | Measured | None:
+        answer = self._memo.recall(job, variables_for(self.checkout.config, job))
+        return (
+            None if answer is None or self._why_unfaithful(answer) or self._is_overtaken(answer) else answer
+        )
+
+    # Running its own side
+
+    def _measure(self, jobs: Sequence[Job]) -> dict[Any, Any]:
+        answers = {job: self._imports[job] for job in jobs if job in self._imports}
+        new: dict[Job, Answer] = {}
+        for job in jobs:
+            if job not in answers and (answer := self._from_memo(job)):
+                new[job] = answer
+        usual = Start.WARM if self._memo_use is MemoUse.USE else Start.COLD
+        for start, is_fresh in ((usual, False), (Start.FRESH, True)):
+            waiting = [
+                job for job in jobs if job not in answers and job not in new and job.is_fresh == is_fresh
+            ]
+            for job, answer in self._run(waiting, start):
+                self._remember(job, answer)
+                new[job] = answer
+        for job, answer in new.items():
+            answers[job] = self._finished(job, answer)
+            if isinstance(job, ImportJob):
+                suites.refuse_bad_arguments(job.file, answer, self.checkout.config.pytest_args)
+                self._imports[job] = answers[job]
+        self._disk_caches.clear_outside()
+        return answers
+
+    def _from_memo(self, job: Job) -> Answer | None:
+        if isinstance(job, TimeJob) or job.is_fresh or self._memo_use is MemoUse.IGNORE:
+            return None
+        if isinstance(job, MeasureJob) and self._memo_use is MemoUse.REFRESH:
+            return None
+        answer = self.recall(job)
+        if isinstance(job, MeasureJob) and isinstance(answer, Measured) and not job.instruments:
+            self._real_runs[job.key] = answer
+        return answer if answer and self._counts(job, answer) else None
+
+    def _remember(self, job: Job, answer: Answer) -> None:
+        if isinstance(job, TimeJob) or not isinstance(answer, (Imported, Measured)):
+            return
+        if self._memo_use is MemoUse.IGNORE or answer.files_read.strays:
+            return
+        if isinstance(job, MeasureJob) and isinstance(answer, Measured):
+            real = self._real_runs.get(job.key)
+            if (
+                job.instruments == (Instrument.SHADOW,)
+                and answer.shadow
+                and real
+                and real.sha256 == answer.sha256
+            ):
+                # A shadow's calls are not watched. With the real run's, the memo spares it whenever it does that.
+                answer = replace(
+                    answer, files_read=replace(answer.files_read, functions=real.files_read.functions)
+                )
+            elif job.is_fresh:
+                return
+            elif not job.instruments:
+                self._real_runs[job.key] = answer
+        self._memo.keep(job, variables_for(self.checkout.config, job), answer, self._began_ns)
+
+    def _run(self, jobs: Sequence[Job], start: Start) -> Iterator[tuple[Job, Answer]]:
+        if not jobs:
+            return
+        self._memo.forget_digests()
+        answers, overtaken = self._answers(jobs, start), []
+        for job, answer in (
+            answers
+            if isinstance(jobs[0], TimeJob)
+            else self._options.progress(answers, len(jobs), _label(jobs))
+        ):
+            if not self._options.uses_ray:
+                self._disk_caches.note(answer)
+            if isinstance(answer, (Imported, Measured)) and self._is_overtaken(answer):
+                overtaken.append(job)
+            elif isinstance(answer, Measured) and (why := self._why_unfaithful(answer)):
+                yield job, Unmeasured(why)
+            else:
+                yield job, answer
+        if overtaken:
+            self._memo_use = MemoUse.IGNORE  # It would keep the copy's answers for the working tree's files.
+            yield from self._measurer_of(replace(self.side, is_copied=True))._run(overtaken, start)
+
+    def _answers(self, jobs: Sequence[Job], start: Start) -> Iterator[tuple[Job, Answer]]:
+        """Nothing is said of a key that surprises in company before it has run alone."""
+        surprising: dict[Job, MeasureJob] = {}
+        for job, answer in self._runner.run(jobs, start):
+            if isinstance(job, MeasureJob) and not self._counts(job, answer):
+                surprising[job] = job
+            else:
+                yield job, answer
+        alone = [replace(job, expected="") for job in surprising.values()]
+        for job, answer in self._runner.run(alone, start) if alone else ():
+            if isinstance(answer, Measured) and self._is_expected(surprising[job], answer):
+                answer = replace(answer, differs_in_company=True)
+            yield surprising[job], answer
+
+    def _finished(self, job: Job, answer: Answer) -> Answer:
+        if not isinstance(answer, (Imported, Measured)):
+            return answer
+        screened = self._screened(job, answer)
+        has_ignored_files = not self._options.uses_ray and not self.side.lacking  # Ray's nodes get none.
+        if has_ignored_files and isinstance(screened, (Imported, Measured)):
+            return self._disk_caches.without_caches(job, screened)
+        return screened
+
+    def _screened(self, job: Job, answer: Imported | Measured) -> Answer:
+        def is_tracked(path: str) -> bool:
+            # The job's own file has to be committed along with its baselines.
+            return path == job.file or bool(self._paths.tracked_as(path)) or path in self._tracked_folders
+
+        variables = variables_for(self.checkout.config, job)
+        sources = PrivateSources(answer.files_read, variables, self.checkout.root, is_tracked)
+        screened: Answer = screening.without_private_names(
+            answer, sources, lambda key: self._project.ref_path(key) in self._paths.tracked
+        )
+        if isinstance(job, MeasureJob) and isinstance(screened, Measured):
+            return screening.without_text(job, screened, self._session.objects_folder, self._project.git.head)
+        return screened
+
+    def _counts(self, job: Job, answer: Answer) -> bool:
+        if isinstance(job, MeasureJob) and isinstance(answer, Measured) and answer.had_company:
+            return self._is_expected(job, answer)
+        return True
+
+    def _is_expected(self, job: MeasureJob, measured: Measured) -> bool:
+        return job.expects(measured) or (job.is_screened and job.expects(self._screened(job, measured)))
+
+    def _why_unfaithful(self, answer: Imported | Measured) -> str:
+        return faithful.why_unfaithful(answer.files_read, self.side, self._on_disk, self._project)
+
+    def _is_overtaken(self, answer: Imported | Measured) -> bool:
+        """Whether the working tree stood in for the side, and was edited meanwhile."""
+        if self.side.tree == WORKTREE or self.checkout.is_copy:
+            return False
+        written = list(faithful.files_written_since(self._began_ns, answer.files_read, self.checkout))
+        return bool(written and self._project.git.entries(self.side.tree, *written))
+
+    @cached_property
+    def _runner(self) -> Runner:
+        return self._session.start_runner(self.checkout, on_ray=self._options.uses_ray)
+
+    @cached_property
+    def _memo(self) -> Memo:
+        memo = Memo(self.checkout, self._session.objects_folder)
+        self._session.callback(memo.trim)
+        return memo
+
+    @cached_property
+    def _disk_caches(self) -> DiskCaches:
+        return DiskCaches(self._project, self.checkout, self.side, self._measure_once)
+
+    def _measure_once(self, side: Side, job: Any) -> Answer:
+        """In a new copy, since the job is about to leave its caches there."""
+        try:
+            with self.for_side(side) as other:
+                answer: Answer = other._measure([job])[job]
+        except BaselineError as error:
+            return Failed(str(error))
+        return answer
+
+    @cached_property
+    def _paths(self) -> PathFacts:
+        tree = self.side.tree
+        return PathFacts(tracked=self._project.git.entries(INDEX if tree == WORKTREE else tree))
+
+    @cached_property
+    def _tracked_folders(self) -> set[str]:
+        folders = set(map(posixpath.dirname, self._paths.tracked))
+        return {str(each) for folder in folders for each in PurePosixPath(folder, "x").parents}
+
+
+def _label(jobs: Sequence[Job]) -> str:
+    if isinstance(jobs[0], ImportJob):
+        return "Importing"
+    if any(map(is_widened, jobs)):
+        return "Shadowing"
+    return "Repeating" if jobs[0].is_fresh else "Measuring"

@@ -1,0 +1,275 @@
+"""What evidence each verdict still lacks. Nothing here starts a process or changes anything.
+
+`_find` reads as if all evidence were there. Where some is not, it stops and names the runs that would give it. It asks
+for the cheapest first: this side's bits, the old side's bits on this machine, and then shadows.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from baselinekit.engine import earlier_releases, logic, shadows
+from baselinekit.engine.judge import Objects, judge_key
+from baselinekit.engine.trials import Need, Step, Trial
+from baselinekit.errors import Damage
+from baselinekit.model.failures import Unmeasured
+from baselinekit.model.keys import Key
+from baselinekit.model.measurements import Instrument, Measured, MeasureJob, Measurement, OldRun
+from baselinekit.model.refs import Ref, live
+from baselinekit.model.results import Result
+from baselinekit.model.sides import Side
+from baselinekit.model.verdict import Verdict
+
+
+class Subject(NamedTuple):
+    """One key on one side."""
+
+    side: Side
+    job: MeasureJob
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """Does this key, on this side, give its baseline?"""
+
+    subject: Subject
+    ref: Ref | None = None
+    _: KW_ONLY
+    ref_key: Key | None = None
+    """The name that the ref is stored under, if the key has another now."""
+    need: Need = Need.BITS
+    """What is wanted even if the verdict can do with less."""
+    repeat: bool = False
+    stores_if_moved: bool = False
+    """Whether a key that is not just as its ref says is to be made ready for storing, as for a bundle."""
+    not_here: Unmeasured | None = None
+    """Why it cannot run, if that is known already."""
+    checks_logic: bool = False
+    """Whether to run its shadow on the CPU if its platform is not here."""
+    is_judged: bool = True
+    """False if only the measurement is wanted."""
+
+
+class Finding(NamedTuple):
+    """The answer to a question."""
+
+    measurement: Measurement
+    result: Result | None = None
+    stand_in: Subject | None = None
+    """What it was held against, if that is not the stored baseline."""
+
+
+class Request(NamedTuple):
+    """One run that is lacking."""
+
+    subject: Subject
+    step: Step
+    job: MeasureJob
+
+
+@dataclass(frozen=True, kw_only=True)
+class OldCode:
+    """Where the code of a committed baseline is to be found."""
+
+    own: Subject | None = None
+    """In the commit that wrote its ref."""
+    why_not_own: str = ""
+    at_head: Subject | None = None
+    """That may lack the change that is being judged, but not every change since the baseline."""
+
+
+FindOldCode = Callable[[Question], OldCode]
+
+
+@dataclass(frozen=True, kw_only=True)
+class State:
+    open: Sequence[Question]
+    trials: Mapping[Subject, Trial] = field(default_factory=dict)
+    settled: Mapping[Question, Finding] = field(default_factory=dict)
+    objects: Objects
+    old_code: FindOldCode
+    quick_seconds: float = 0.0
+    """A key that takes longer is repeated by a run of its own."""
+    describes_sketches: bool = True
+
+    @cached_property
+    def _examined(self) -> dict[Question, Finding | list[Request]]:
+        examined: dict[Question, Finding | list[Request]] = {}
+        for question in self.open:
+            try:
+                examined[question] = _find(question, self)
+            except _Lacking as lacking:
+                examined[question] = lacking.requests
+        return examined
+
+    @property
+    def findings(self) -> dict[Question, Finding]:
+        new = {question: found for question, found in self._examined.items() if isinstance(found, Finding)}
+        return {**self.settled, **new}
+
+    def after(self, answers: Iterable[tuple[Request, Measurement]]) -> "State":
+        trials, settled = dict(self.trials), self.findings
+        for (subject, step, job), answer in answers:
+            trial = trials.get(subject) or Trial(subject.job)
+            trials[subject] = trial.after(step, job, answer, self.objects.measured)
+        still_open = [question for question in self.open if question not in settled]
+        return replace(self, open=still_open, trials=trials, settled=settled)
+
+    def trial_of(self, subject: Subject) -> Trial:
+        return self.trials.get(subject) or Trial(subject.job)
+
+
+def next_jobs(state: State) -> list[Request]:
+    """Empty once every question has its finding."""
+    lacking = (found for found in state._examined.values() if not isinstance(found, Finding))
+    return list(dict.fromkeys(request for requests in lacking for request in requests))
+
+
+class _Lacking(Exception):
+    def __init__(self, subject: Subject, jobs: Mapping[Step, MeasureJob]) -> None:
+        self.requests = [Request(subject, step, job) for step, job in jobs.items()]
+
+
+def _measurement(state: State, subject: Subject, need: Need, *, repeat: bool = False) -> Measurement:
+    """With at least as much evidence as is needed."""
+    trial = state.trial_of(subject)
+    if jobs := trial.lacks(need, repeat=repeat, quick_seconds=state.quick_seconds):
+        raise _Lacking(subject, jobs)
+    assert trial.measurement
+    if need is Need.SHADOW_TO_STORE and isinstance(trial.measurement, Measured):
+        return shadows.as_stored(trial.measurement)
+    return trial.measurement
+
+
+def _find(question: Question, state: State) -> Finding:
+    if not question.is_judged:
+        return Finding(_measurement(state, question.subject, question.need, repeat=question.repeat))
+    now = question.not_here or _measurement(state, question.subject, Need.BITS)
+    if not isinstance(now, Measured):
+        return _without_outputs(question, now, state)
+    try:
+        return _with_outputs(question, now, state)
+    except Damage:  # Judging it meets the same, and makes an error of that.
+        return Finding(now, _judged(question, now, state))
+
+
+def _with_outputs(question: Question, bits: Measured, state: State) -> Finding:
+    ref, objects = live(question.ref), state.objects
+    old = None
+    if ref and not bits.is_from_bundle:
+        is_outdated = ref.lacks_evidence and earlier_releases.has_outdated_shadow(ref, bits)
+        if is_outdated or earlier_releases.may_be_measured_otherwise(ref, bits, objects):
+            old = _old_run(question, ref, bits, Need.BITS, state)
+
+    need, repeat = _what_is_wanted(question, bits)
+    if ref and ref.shadow:
+        baseline = old.measured.sha256 if old and old.stands_in and old.measured else ref.sha256
+        # In 16 bits, a small change of logic often moves no bit.
+        if bits.sha256 != baseline or ref.shadow.precision.has_16_bits:
+            need = max(need, Need.SHADOW)
+    now = _measurement(state, question.subject, need, repeat=repeat)
+    if not (ref and isinstance(now, Measured)) or now.is_from_bundle:
+        return Finding(now, _judged(question, now, state))
+    if old and ref.shadow and need >= Need.SHADOW:
+        old = _old_run(question, ref, now, Need.SHADOW, state)
+
+    result = _judged(question, replace(now, old_run=old), state)
+    if result.failed and result.shows_only_in_shadows:
+        # Such an alarm must not come from rounding that has newly found a way into the shadow.
+        _measurement(state, question.subject, Need.CONFIRMED_SHADOW)
+    is_in_doubt = old or earlier_releases.has_outdated_shadow(ref, now) or result.may_be_the_machines_fault
+    if result.failed and is_in_doubt:
+        old = _old_run(question, ref, now, Need.CONFIRMED_SHADOW if ref.shadow else Need.BITS, state)
+        result = _judged(question, replace(now, old_run=old), state)
+    stand_in = _old_subject(state.old_code(question).own, question, now) if old and old.stands_in else None
+    return Finding(replace(now, old_run=old), result, stand_in)
+
+
+def _what_is_wanted(question: Question, now: Measured) -> tuple[Need, bool]:
+    """Apart from the verdict: how much evidence, and whether a repeat."""
+    ref = question.ref
+    if question.stores_if_moved and not (ref and ref.expects(now.sha256, now.tolerance)):
+        return Need.SHADOW_TO_STORE, True
+    if question.stores_if_moved and ref and ref.lacks_evidence:
+        return Need.SHADOW_TO_STORE, False
+    return question.need, question.repeat
+
+
+def _judged(question: Question, now: Measurement, state: State) -> Result:
+    key = question.subject.job.key
+    return judge_key(key, now, question.ref, state.objects, describe_sketches=state.describes_sketches)
+
+
+# The old side
+
+
+def _old_run(question: Question, ref: Ref, now: Measured, need: Need, state: State) -> OldRun:
+    baseline, code = str(ref.sha256), state.old_code(question)
+    why_none = code.why_not_own
+    if own := _old_subject(code.own, question, now):
+        old = _measurement(state, own, need)
+        if isinstance(old, Measured):
+            return OldRun(baseline, old, earlier_releases.stands_in(ref, old, state.objects))
+        why_none = f"the commit that recorded it gives no outputs here ({old.in_public})"
+    if earlier_releases.may_be_measured_otherwise(
+        ref, now, state.objects
+    ) or earlier_releases.has_outdated_shadow(ref, now):
+        return OldRun(baseline, why_none=why_none)
+    at_head = _old_subject(code.at_head, question, now)
+    old_at_head = at_head and _measurement(state, at_head, need)
+    return OldRun(baseline, old_at_head if isinstance(old_at_head, Measured) else None)
+
+
+def _old_subject(old: Subject | None, question: Question, now: Measured) -> Subject | None:
+    """Its outputs are to go by the same names as those of `now`."""
+    if old is None or old == question.subject:
+        return old
+    return Subject(old.side, old.job.following(now).expecting(now.sha256))
+
+
+def _without_outputs(question: Question, now: Measurement, state: State) -> Finding:
+    if isinstance(now, Unmeasured) and _is_a_skip(now) and _ran_before(question, state):
+        now = replace(now, is_due_to_the_change=True)
+    result, ref = _judged(question, now, state), live(question.ref)
+    lacks_platform = isinstance(now, Unmeasured) and (now.lacks_platform or now.lacks_device)
+    if question.checks_logic and lacks_platform and ref:
+        result = _with_logic_checked(question, ref, result, state)
+    return Finding(now, result)
+
+
+def _is_a_skip(measurement: Measurement) -> bool:
+    return isinstance(measurement, Unmeasured) and (measurement.is_skipped or measurement.lacks_platform)
+
+
+def _ran_before(question: Question, state: State) -> bool:
+    """Whether the old code runs on this machine, so that it is the change which keeps the key from running."""
+    code = state.old_code(replace(question, ref=None))
+    for subject in filter(None, (code.own, code.at_head)):
+        old = _measurement(state, subject, Need.BITS)
+        if isinstance(old, Measured) or _is_a_skip(old):
+            return isinstance(old, Measured)
+    return False
+
+
+# A key whose platform is not here
+
+
+def _with_logic_checked(question: Question, ref: Ref, result: Result, state: State) -> Result:
+    """It is `changed` if its logic has moved, and otherwise stays unmeasured."""
+    if ref.lacks_evidence:
+        return logic.without_shadow(result, ref)
+    runs = state.trial_of(question.subject).only_on_cpu
+
+    def lacking(step: Step, shadow: Instrument) -> _Lacking:
+        job = question.subject.job.expecting(ref.objects[-1])
+        return _Lacking(question.subject, {step: replace(job, instruments=(shadow, Instrument.ON_CPU))})
+
+    if not runs:
+        raise lacking(Step.ON_CPU, Instrument.SHADOW)
+    judged = logic.judged(result, runs[0], ref, state.objects)
+    if judged.verdict is not Verdict.CHANGED:
+        return judged
+    if len(runs) < 2:
+        raise lacking(Step.JITTERED_ON_CPU, Instrument.JITTERED_SHADOW)
+    return judged if logic.repeats(runs[0], runs[1], state.objects) else logic.not_repeating(result)

@@ -1,0 +1,96 @@
+"""What one command owns until it ends: its scratch folder, its runners and the objects that it measured."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from baselinekit.checkout import Checkout
+from baselinekit.config import Config
+from baselinekit.errors import BaselineError
+from baselinekit.processes import Runner
+from baselinekit.processes.local import LocalRunner, Parents
+from baselinekit.project import Project
+from baselinekit.scratch import scratch_folder
+
+Progress = Callable[[Iterator[Any], int, str], Iterable[Any]]
+"""Passes items through while showing how many of a total are done, under a label."""
+
+
+def _silently(items: Iterator[Any], total: int, label: str) -> Iterable[Any]:
+    return items
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunnerOptions:
+    """Those that are set override the config."""
+
+    jobs: int | None = None
+    runner: str | None = None
+    threads: int | None = None
+    isolate: bool = False
+    most_seconds: float = math.inf
+    """For each key that has no timeout of its own."""
+    progress: Progress = _silently
+    may_run_code: bool = True
+    """False where the project is not trusted, so that no path of the code can start a runner there."""
+
+    @property
+    def uses_ray(self) -> bool:
+        return self.runner == "ray"
+
+    def applied_to(self, config: Config) -> Config:
+        local_runner = None if self.uses_ray else self.runner
+        return config._replace(
+            jobs=self.jobs or config.jobs,
+            threads=self.threads or config.threads,
+            runner=local_runner or config.runner,
+            isolate=self.isolate or config.isolate,
+            timeout=min(self.most_seconds, config.timeout),
+        )
+
+
+class Session(ExitStack):
+    def __init__(self, project: Project, options: RunnerOptions = RunnerOptions()) -> None:
+        super().__init__()
+        self.project = project
+        self.options = options
+
+    @cached_property
+    def scratch(self) -> Path:
+        return self.enter_context(scratch_folder())
+
+    @cached_property
+    def objects_folder(self) -> Path:
+        """Holds each measured object under its sha256."""
+        folder = self.scratch / "objects"
+        folder.mkdir()
+        return folder
+
+    def read_object(self, sha256: str) -> bytes:
+        return (self.objects_folder / sha256).read_bytes()
+
+    @cached_property
+    def _parents(self) -> Parents:
+        parents = Parents()
+        self.callback(parents.close)
+        return parents
+
+    def start_runner(self, checkout: Checkout, *, on_ray: bool) -> Runner:
+        if not self.options.may_run_code:
+            raise BaselineError(
+                "this would run the project's code, which is not allowed here. Record it in a checkout."
+            )
+        runner: Runner
+        if on_ray:
+            from baselinekit.processes.cluster import RayRunner
+
+            runner = RayRunner(self.project, checkout, self.scratch, self.objects_folder)
+        else:
+            scratch, objects = self.scratch, self.objects_folder  # First, so that they outlast the parents.
+            runner = LocalRunner(checkout, self._parents, scratch=scratch, objects_folder=objects)
+        self.callback(runner.close)
+        return runner

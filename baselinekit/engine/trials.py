@@ -1,0 +1,122 @@
+"""All that has been run of one key on one side, and which run comes next."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import Enum, IntEnum, auto
+
+from baselinekit.engine import repeats, shadows
+from baselinekit.model.failures import Failed
+from baselinekit.model.measurements import ANY_OBJECT, Instrument, Measured, MeasureJob, Measurement
+
+ReadObject = Callable[[str], bytes]
+
+_SHADOW = (Instrument.SHADOW,)
+_JITTERED = (Instrument.JITTERED_SHADOW, Instrument.FIRST_OPERATIONS)
+
+
+class Need(IntEnum):
+    """How much evidence is wanted. Each takes in those before it."""
+
+    BITS = auto()
+    SHADOW = auto()
+    CONFIRMED_SHADOW = auto()
+    """It has to come out the same under other kernels."""
+    SHADOW_TO_STORE = auto()
+
+
+class Step(Enum):
+    """One run. None is made twice, which is why the loop ends."""
+
+    REAL = auto()
+    REPEAT = auto()
+    SHADOW = auto()
+    JITTERED = auto()
+    JITTERED_ALONE = auto()
+    """If the jittered shadow did not agree in company."""
+    ON_CPU = auto()
+    """The shadow of another device's key."""
+    JITTERED_ON_CPU = auto()
+
+
+@dataclass(frozen=True)
+class Trial:
+    job: MeasureJob
+    measurement: Measurement | None = None
+    """What the runs so far add up to."""
+    taken: frozenset[Step] = frozenset()
+    has_dropped_outputs: bool = False
+    """Whether it has begun again without those that do not repeat."""
+    only_on_cpu: tuple[Measurement, ...] = ()
+    """For a key whose platform is not here: its shadow on the CPU, and then that under other kernels."""
+
+    def lacks(
+        self, need: Need, *, repeat: bool = False, quick_seconds: float = 0.0
+    ) -> dict[Step, MeasureJob]:
+        """The next runs. Empty once it has all that is needed, or can get no more."""
+        real = self.measurement
+        if real is None:
+            return {Step.REAL: self.job}
+        if not isinstance(real, Measured) or real.is_from_bundle:
+            return {}
+        lacks_shadow = (
+            need >= Need.SHADOW and not (real.shadow or real.no_shadow) and Step.SHADOW not in self.taken
+        )
+        if repeat and not real.repeated:
+            # A shadow's replay that gives the real run's bits has repeated it. A slow key is to be timed twice.
+            if (
+                lacks_shadow
+                and need >= Need.CONFIRMED_SHADOW
+                and real.ran_now
+                and real.seconds <= quick_seconds
+            ):
+                return {  # Together, so that the parents of both kinds import side by side.
+                    Step.SHADOW: self._again(real, _SHADOW, is_fresh=True),
+                    Step.JITTERED: self._again(real, _JITTERED, is_fresh=True),
+                }
+            return {Step.REPEAT: self._again(real, (), is_fresh=True)}
+        if lacks_shadow:
+            return {Step.SHADOW: self._again(real, _SHADOW)}
+        if need >= Need.CONFIRMED_SHADOW and real.shadow and not real.shadow.repeated:
+            if Step.JITTERED not in self.taken:
+                return {Step.JITTERED: self._again(real, _JITTERED)}
+            if Step.JITTERED_ALONE not in self.taken:
+                return {Step.JITTERED_ALONE: replace(self._again(real, _JITTERED), expected="")}
+        is_off_the_cpu = real.environment.get("device", "cpu") != "cpu"
+        if need >= Need.SHADOW_TO_STORE and real.shadow and is_off_the_cpu and Step.ON_CPU not in self.taken:
+            return {Step.ON_CPU: self._again(real, (*_SHADOW, Instrument.ON_CPU))}
+        return {}
+
+    def _again(
+        self, real: Measured, instruments: tuple[Instrument, ...], *, is_fresh: bool = False
+    ) -> MeasureJob:
+        """In company, it must give the real run's bits. A jittered one never does, so its shadow decides."""
+        job = replace(self.job.following(real), instruments=instruments, is_fresh=is_fresh)
+        return job.expecting(ANY_OBJECT if instruments == _JITTERED else real.sha256)
+
+    def after(self, step: Step, job: MeasureJob, answer: Measurement, read_object: ReadObject) -> "Trial":
+        real, taken = self.measurement, self.taken | {step}
+        if step is Step.REAL:
+            return replace(self, measurement=answer, taken=taken)
+        if not isinstance(real, Measured):
+            return replace(self, only_on_cpu=(*self.only_on_cpu, answer), taken=taken)
+        if step is Step.REPEAT:
+            return self._after_repeat(real, answer, read_object)
+        if step is Step.SHADOW:
+            real = shadows.with_shadow(real, answer, read_object)
+            gives_same_bits = isinstance(answer, Measured) and answer.sha256 == real.sha256
+            if job.is_fresh and gives_same_bits and not real.has_compiled_code:
+                assert isinstance(answer, Measured)
+                real = repeats.as_repeated(real, answer)
+        elif step is Step.ON_CPU:
+            real = shadows.compared_with_cpu(real, answer, read_object)
+        elif real.shadow:
+            real = shadows.confirmed(real, answer, read_object)
+        return replace(self, measurement=real, taken=taken)
+
+    def _after_repeat(self, real: Measured, second: Measurement, read_object: ReadObject) -> "Trial":
+        confirmed = repeats.confirmed(real, second, read_object)
+        may_drop = isinstance(confirmed, Failed) and not self.has_dropped_outputs
+        if may_drop and (names := repeats.what_only_python_varies(real, second, read_object)):
+            job = self.job.following(real)
+            return Trial(replace(job, dropped=(*job.dropped, *names), expected=""), has_dropped_outputs=True)
+        return replace(self, measurement=confirmed)
