@@ -36,6 +36,9 @@ def cloned(empty, stored):
     repo.env |= {"CUDA_VISIBLE_DEVICES": "", "HUB_KEY": "invented-9c41e07b2"}
     if (repo.path / ".pre-commit-config.yaml").exists():
         repo.run("pre-commit", "install")
+    else:
+        repo.kit("init")
+        repo.commit("Add the hooks")
     return with_private_file(repo)
 
 

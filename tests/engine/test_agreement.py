@@ -24,10 +24,10 @@ def run(real, shadow=None, **fields):
     return measured({"y": Y * np.float32(real)}, **fields)
 
 
-def test_a_group_needs_a_measured_key_and_has_no_known_failure():
+def test_each_platform_has_its_group_without_known_failures():
     keys = (EAGER, FUSED, BROKEN, Key("cuda/a/eager"), Key("cuda/a/fused"))
     declared = declaration("a", keys=keys, agree=(("eager", "fused", "broken"),), xfail={BROKEN: "known"})
-    assert groups_of(Discovery({"a": Footprint(declared)}), {FUSED: run(1)}) == [[EAGER, FUSED]]
+    assert groups_of(Discovery({"a": Footprint(declared)})) == [[EAGER, FUSED], list(keys[3:])]
 
 
 def test_without_shadows_the_rule_decides():

@@ -71,7 +71,8 @@ def test_a_touched_fixture_that_cannot_run_here_is_not_imported_unless_its_file_
 
 def test_a_fixture_depends_on_what_its_import_read_but_not_on_a_whole_case_file():
     answer = Imported(
-        (declaration("a", case_files=("a.json",)),), FilesRead(dependencies("file a.json", "file model.py"))
+        (declaration("a", case_files=("a.json",)),),
+        files_read=FilesRead(dependencies("file a.json", "file model.py")),
     )
     discovery, _ = discovered(TOUCHING_A, {"a.py": answer})
     assert discovery.declared["a"].dependencies == dependencies("file model.py")

@@ -25,7 +25,7 @@ def gaps(seen, stored, result=UNCHANGED):
     return [(problem.kind, problem.text) for problem in found]
 
 
-UPGRADE = "If only baselinekit has changed, its upgrade is the cause: it traces more."
+UPGRADE = "If only baselinekit has changed, it traces more than it did: run `baselinekit upgrade`."
 
 
 @pytest.mark.parametrize(

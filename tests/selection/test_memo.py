@@ -170,7 +170,9 @@ def test_a_helper_that_torch_compile_inlines_is_not_missed(empty):
 @pytest.mark.parametrize(
     ("old", "new", "edited"),
     [
-        ("def f():\n  'a'\n  return 1", "def f():\n  return (1)  # One.", []),
+        ("def f():\n  'a'\n  return 1", 'def f():\n  "a"\n  return (1)  # One.', []),
+        ("def f():\n  'a'\n  return 1", "def f():\n  'b'\n  return 1", None),
+        ("def f():\n  'a'\n  return 1", "def f():\n  'a'\n  return 2", ["f"]),
         (
             "class C:\n  def f(s):\n    def g(): return 1",
             "class C:\n  def f(s):\n    def g(): return 2",

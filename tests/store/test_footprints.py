@@ -200,7 +200,13 @@ def test_branches_that_change_different_keys_of_one_fixture_merge_as_plain_text(
 def test_older_footprints_open_as_they_are_and_migrate_in_one_step(stored):
     old = [footprint("a", "probe x"), footprint("b", slow=["default"])]
     for each in old:
-        stored.write({f"baselines/footprints/{each.declaration.fixture}.txt": footprints.encode(each)})
+        stored.write(
+            {
+                f"baselines/footprints/{each.declaration.fixture}.txt": footprints.encode(each).replace(
+                    b"format 3", b"format 2"
+                )
+            }
+        )
     assert len(stored.record(*old)) == 2
     assert "format 2\n" in stored.read("baselines/footprints/b.txt")
     assert stored.footprints() == old
