@@ -82,7 +82,7 @@ EDITS = {
     "a deleted module": (lambda repo: (repo.path / "zoo/convnet.py").unlink(), "convnet"),
     "a function that never runs": (swap("zoo/layers.py", "()) + 0", "()) + 1"), ""),
     "a comment": (swap("zoo/layers.py", "# Root mean square.", "# RMS.\n    # Nothing else."), ""),
-    "a docstring": (swap("zoo/layers.py", "Two layers and", "Two linear layers and"), ""),
+    "a docstring": (swap("zoo/layers.py", "Two layers and", "Two linear layers and"), SHARED),
     "the README": (put("README.md", "Some models.\n"), ""),
     "a file that nothing reads": (put("data/v2.txt", "9\n"), ""),
 }
