@@ -5,16 +5,18 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
-from typing import TextIO
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TextIO, TypeVar
 
-from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Answer, Job, MeasureJob
 from baselinekit.model.results import Outcome
 from baselinekit.reports import accounts, json_forms, terminal
 from baselinekit.reports.text import printable
 
+Item = TypeVar("Item")
+
+SECONDS_BETWEEN_LOG_LINES = 20
 _RED, _GREEN, _YELLOW, _CYAN = 31, 32, 33, 36
 _COLOURS = {
     "error": _RED,
@@ -75,27 +77,46 @@ def report(outcome: Outcome, *, as_json: bool = False, detailed: bool = False) -
     return 1 if outcome.failed else 0
 
 
-def progress(answers: Iterator[tuple[Job, Answer]], total: int, label: str) -> Iterator[tuple[Job, Answer]]:
-    """One line that is written over, with the first key that has moved. Nobody need wait to learn of that."""
+def progress(
+    items: Iterable[Item], total: int, label: str, news: Callable[[Item], str] | None = None
+) -> Iterator[Item]:
+    began = time.monotonic()
+    with _status_line() as show:
+        show(f"{label} 0/{total}")
+        for done, item in enumerate(items, 1):
+            left = (time.monotonic() - began) / done * (total - done)
+            parts = (f"{label} {done}/{total}", _time_left(left), news(item) if news else "")
+            show(", ".join(filter(None, parts)))
+            yield item
+
+
+def _time_left(seconds: float) -> str:
+    if seconds < 10:
+        return ""
+    return f"about {round(seconds, -1):.0f} s left" if seconds < 115 else f"about {seconds / 60:.0f} min left"
+
+
+@contextmanager
+def _status_line() -> Iterator[Callable[[str], None]]:
+    """On a terminal it is written over. A log gets a line now and then."""
     with ExitStack() as stack:
-        screen = sys.stderr
+        screen, is_in_hook = sys.stderr, bool(os.environ.keys() & {"PRE_COMMIT", "GIT_INDEX_FILE"})
         # Hook frameworks show a hook's output only when it ends, and the terminal is live.
-        if not screen.isatty() and os.environ.keys() & {"PRE_COMMIT", "GIT_INDEX_FILE"}:
+        if is_in_hook and not screen.isatty():
             with suppress(OSError):
                 screen = stack.enter_context(open("/dev/tty", "w"))
-        if not screen.isatty():
-            yield from answers
-            return
+        last_line = time.monotonic()
 
-        def show(text: str) -> None:
+        def overwrite(text: str) -> None:
             width = os.get_terminal_size(screen.fileno()).columns or 80
             _write(f"\r\033[K{printable(text)[: width - 1]}", screen)
 
-        stack.callback(show, "")
-        show(f"{label} 0/{total}")
-        moved: list[Key] = []
-        for done, (job, answer) in enumerate(answers, 1):
-            if isinstance(job, MeasureJob) and job.has_moved(answer):
-                moved.append(job.key)
-            show(f"{label} {done}/{total}" + (f", {len(moved)} with other bits: {moved[0]}" if moved else ""))
-            yield job, answer
+        def log(text: str) -> None:
+            nonlocal last_line
+            if not is_in_hook and time.monotonic() - last_line >= SECONDS_BETWEEN_LOG_LINES:
+                last_line = time.monotonic()
+                print_errors([text])
+
+        if screen.isatty():
+            stack.callback(overwrite, "")
+        yield overwrite if screen.isatty() else log

@@ -71,7 +71,7 @@ def bench(session: Session, choice: Choice, options: BenchOptions) -> tuple[list
         for key in right
         if right[key].verdict is Verdict.NEW
     ]
-    old_subjects = _subjects_at(session, against) if against else {}
+    old_subjects = _subjects_at(session, measurer, against) if against else {}
 
     speeds = []
     for key in session.options.progress(iter(right), len(right), "Timing"):
@@ -101,8 +101,8 @@ def bench(session: Session, choice: Choice, options: BenchOptions) -> tuple[list
     )
 
 
-def _subjects_at(session: Session, commit: str) -> dict[Key, _Subject]:
-    measurer = ProcessMeasurer(session, Side(commit), memo=MemoUse.USE)
+def _subjects_at(session: Session, of_working_tree: ProcessMeasurer, commit: str) -> dict[Key, _Subject]:
+    measurer = session.enter_context(of_working_tree.for_side(Side(commit)))
     jobs = plan(measurer, Choice(), Store.in_history(session.project, commit)).selection.jobs
     return {key: _Subject(measurer, job) for key, job in jobs.items()}
 

@@ -2,7 +2,7 @@
 
 import posixpath
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from enum import Enum, auto
@@ -16,6 +16,7 @@ from baselinekit.engine import copies, faithful, suites
 from baselinekit.engine.copies import OnDisk
 from baselinekit.engine.disk_caches import DiskCaches
 from baselinekit.engine.measurer import AnyJob
+from baselinekit.engine.news import News
 from baselinekit.engine.observe import PathFacts
 from baselinekit.engine.select import pinned_image
 from baselinekit.engine.session import RunnerOptions, Session
@@ -72,6 +73,7 @@ class ProcessMeasurer:
         """The one that was used longest ago first."""
         self._imports: dict[Job, Answer] = {}
         self._real_runs: dict[Key, Measured] = {}
+        """The runs without instruments, whose lists of calls also stand for their shadows'."""
         if copies.needs_copy(self._project, side):
             self._on_disk = copies.make_copy(self._project, side, session.scratch)
         else:
@@ -188,7 +190,7 @@ class ProcessMeasurer:
         answer = self.recall(job)
         if isinstance(job, MeasureJob) and isinstance(answer, Measured) and not job.instruments:
             self._real_runs[job.key] = answer
-        return answer if answer and self._counts(job, answer) else None
+        return answer if answer and self._is_trusted(job, answer) else None
 
     def _remember(self, job: Job, answer: Answer) -> None:
         if isinstance(job, TimeJob) or not isinstance(answer, (Imported, Measured)):
@@ -196,33 +198,31 @@ class ProcessMeasurer:
         if self._memo_use is MemoUse.IGNORE or answer.files_read.strays:
             return
         if isinstance(job, MeasureJob) and isinstance(answer, Measured):
-            real = self._real_runs.get(job.key)
-            if (
-                job.instruments == (Instrument.SHADOW,)
-                and answer.shadow
-                and real
-                and real.sha256 == answer.sha256
-            ):
-                # A shadow's calls are not watched. With the real run's, the memo spares it whenever it does that.
-                answer = replace(
-                    answer, files_read=replace(answer.files_read, functions=real.files_read.functions)
-                )
+            if shadow := self._with_calls_of_real_run(job, answer):
+                answer = shadow
             elif job.is_fresh:
                 return
             elif not job.instruments:
                 self._real_runs[job.key] = answer
         self._memo.keep(job, variables_for(self.checkout.config, job), answer, self._began_ns)
 
+    def _with_calls_of_real_run(self, job: MeasureJob, answer: Measured) -> Measured | None:
+        """For a shadow that replayed it. Its own calls are not watched, so the memo would have to go by files."""
+        real = self._real_runs.get(job.key)
+        is_shadow = job.instruments == (Instrument.SHADOW,) and answer.shadow
+        if not (is_shadow and real and real.sha256 == answer.sha256):
+            return None
+        return replace(answer, files_read=replace(answer.files_read, functions=real.files_read.functions))
+
     def _run(self, jobs: Sequence[Job], start: Start) -> Iterator[tuple[Job, Answer]]:
         if not jobs:
             return
         self._memo.forget_digests()
-        answers, overtaken = self._answers(jobs, start), []
-        for job, answer in (
-            answers
-            if isinstance(jobs[0], TimeJob)
-            else self._options.progress(answers, len(jobs), _label(jobs))
-        ):
+        answers: Iterable[tuple[Job, Answer]] = self._answers(jobs, start)
+        if not isinstance(jobs[0], TimeJob):
+            answers = self._options.progress(answers, len(jobs), _label(jobs), News().after)
+        overtaken = []
+        for job, answer in answers:
             if not self._options.uses_ray:
                 self._disk_caches.note(answer)
             if isinstance(answer, (Imported, Measured)) and self._is_overtaken(answer):
@@ -239,7 +239,7 @@ class ProcessMeasurer:
         """Nothing is said of a key that surprises in company before it has run alone."""
         surprising: dict[Job, MeasureJob] = {}
         for job, answer in self._runner.run(jobs, start):
-            if isinstance(job, MeasureJob) and not self._counts(job, answer):
+            if isinstance(job, MeasureJob) and not self._is_trusted(job, answer):
                 surprising[job] = job
             else:
                 yield job, answer
@@ -272,7 +272,7 @@ class ProcessMeasurer:
             return screening.without_text(job, screened, self._session.objects_folder, self._project.git.head)
         return screened
 
-    def _counts(self, job: Job, answer: Answer) -> bool:
+    def _is_trusted(self, job: Job, answer: Answer) -> bool:
         if isinstance(job, MeasureJob) and isinstance(answer, Measured) and answer.had_company:
             return self._is_expected(job, answer)
         return True

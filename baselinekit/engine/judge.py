@@ -39,7 +39,7 @@ class Objects(NamedTuple):
 
 
 class Stored(NamedTuple):
-    """One side of a comparison."""
+    """One of two runs that are compared."""
 
     sha256: str
     shadow: Shadow | None
@@ -111,8 +111,11 @@ def _against_baseline_of_test(
         return _against_baseline(result, measured, ref, objects, describe_sketches=describe_sketches)
     names = headers.names(objects.measured(measured.sha256))
     left_out = texts.names_left_out(names, headers.names(stored), ref.provenance.dropped)
+    # Today's release drops a text that names the current commit. Any other output that is dropped is a change.
+    stored_texts = headers.texts(stored) if ref.provenance.measured_by else {}
+    dropped = [name for name in measured.provenance.dropped if name in stored_texts]
     alike = Objects(
-        stored=lambda name: texts.without_text(objects.stored(name), dropped=measured.provenance.dropped),
+        stored=lambda name: texts.without_text(objects.stored(name), dropped=dropped),
         measured=lambda name: texts.without_text(objects.measured(name), dropped=left_out),
     )
     result = _against_baseline(result, measured, ref, alike, describe_sketches=describe_sketches)
@@ -296,11 +299,11 @@ def compare_runs(old: Stored, new: Stored, terms: Terms) -> Comparison:
     if not (old.shadow and new.shadow) or (old.sha256, old.shadow) == (new.sha256, new.shadow):
         return compare_objects(old.read(old.sha256), new.read(new.sha256), terms)
     from baselinekit.store.objects import decode
-    from baselinekit.verdict.precision import Side
+    from baselinekit.verdict.precision import ShadowedRun
     from baselinekit.verdict.shadows import compare_with_shadows
 
     sides = [
-        Side(decode(run.read(run.sha256)), decode(run.read(shadow.sha256)), shadow.precision)
+        ShadowedRun(decode(run.read(run.sha256)), decode(run.read(shadow.sha256)), shadow.precision)
         for run, shadow in ((old, old.shadow), (new, new.shadow))
     ]
     return compare_with_shadows(sides[0], sides[1], terms)

@@ -216,12 +216,14 @@ def missing_shadows(keys: Iterable[Key], measurements: Mapping[Key, Measurement]
 
 def _weaknesses(measured: Measured, read_object: Callable[[str], bytes]) -> list[str]:
     from baselinekit.store.objects import decode
-    from baselinekit.verdict.precision import Side
+    from baselinekit.verdict.precision import ShadowedRun
     from baselinekit.verdict.strength import mostly_rounding, weaknesses
 
     outputs, shadow = decode(read_object(measured.sha256)), measured.shadow
     found = (
-        mostly_rounding(Side(outputs, decode(read_object(shadow.sha256)), shadow.precision)) if shadow else []
+        mostly_rounding(ShadowedRun(outputs, decode(read_object(shadow.sha256)), shadow.precision))
+        if shadow
+        else []
     )
     if measured.provenance.is_unedited_test:  # Nobody is going to edit a whole suite for the rest.
         return found

@@ -1,7 +1,8 @@
-"""What evidence each verdict still lacks. Nothing here starts a process or changes anything.
+"""What evidence each verdict still lacks. Nothing here runs a job or changes anything.
 
-`_find` reads as if all evidence were there. Where some is not, it stops and names the runs that would give it. It asks
-for the cheapest first: this side's bits, the old side's bits on this machine, and then shadows.
+`_find` reads as if all evidence were there. Where some is not, `_require` stops it and names the runs that would give
+it, and in the next round it begins again from the top. It asks for the cheapest first: this side's bits, the old side's
+bits on this machine, and then shadows. A verdict that fails may ask for more, to be sure that the change is to blame.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 from baselinekit.engine import earlier_releases, logic, shadows
 from baselinekit.engine.judge import Objects, judge_key
-from baselinekit.engine.trials import Need, Step, Trial
+from baselinekit.engine.trials import Need, RunKind, Trial
 from baselinekit.errors import Damage
 from baselinekit.model.failures import Unmeasured
 from baselinekit.model.keys import Key
@@ -64,7 +65,7 @@ class Request(NamedTuple):
     """One run that is lacking."""
 
     subject: Subject
-    step: Step
+    kind: RunKind
     job: MeasureJob
 
 
@@ -76,7 +77,7 @@ class OldCode:
     """In the commit that wrote its ref."""
     why_not_own: str = ""
     at_head: Subject | None = None
-    """That may lack the change that is being judged, but not every change since the baseline."""
+    """It can show that the change is to blame. It excuses nothing, since it may hold a change that skipped the hook."""
 
 
 FindOldCode = Callable[[Question], OldCode]
@@ -110,9 +111,9 @@ class State:
 
     def after(self, answers: Iterable[tuple[Request, Measurement]]) -> "State":
         trials, settled = dict(self.trials), self.findings
-        for (subject, step, job), answer in answers:
+        for (subject, kind, job), answer in answers:
             trial = trials.get(subject) or Trial(subject.job)
-            trials[subject] = trial.after(step, job, answer, self.objects.measured)
+            trials[subject] = trial.after(kind, job, answer, self.objects.measured)
         still_open = [question for question in self.open if question not in settled]
         return replace(self, open=still_open, trials=trials, settled=settled)
 
@@ -127,12 +128,12 @@ def next_jobs(state: State) -> list[Request]:
 
 
 class _Lacking(Exception):
-    def __init__(self, subject: Subject, jobs: Mapping[Step, MeasureJob]) -> None:
-        self.requests = [Request(subject, step, job) for step, job in jobs.items()]
+    def __init__(self, subject: Subject, jobs: Mapping[RunKind, MeasureJob]) -> None:
+        self.requests = [Request(subject, kind, job) for kind, job in jobs.items()]
 
 
-def _measurement(state: State, subject: Subject, need: Need, *, repeat: bool = False) -> Measurement:
-    """With at least as much evidence as is needed."""
+def _require(state: State, subject: Subject, need: Need, *, repeat: bool = False) -> Measurement:
+    """Its measurement, with at least as much evidence as is needed. Raises `_Lacking` until there is one."""
     trial = state.trial_of(subject)
     if jobs := trial.lacks(need, repeat=repeat, quick_seconds=state.quick_seconds):
         raise _Lacking(subject, jobs)
@@ -144,8 +145,8 @@ def _measurement(state: State, subject: Subject, need: Need, *, repeat: bool = F
 
 def _find(question: Question, state: State) -> Finding:
     if not question.is_judged:
-        return Finding(_measurement(state, question.subject, question.need, repeat=question.repeat))
-    now = question.not_here or _measurement(state, question.subject, Need.BITS)
+        return Finding(_require(state, question.subject, question.need, repeat=question.repeat))
+    now = question.not_here or _require(state, question.subject, Need.BITS)
     if not isinstance(now, Measured):
         return _without_outputs(question, now, state)
     try:
@@ -168,22 +169,33 @@ def _with_outputs(question: Question, bits: Measured, state: State) -> Finding:
         # In 16 bits, a small change of logic often moves no bit.
         if bits.sha256 != baseline or ref.shadow.precision.has_16_bits:
             need = max(need, Need.SHADOW)
-    now = _measurement(state, question.subject, need, repeat=repeat)
+    now = _require(state, question.subject, need, repeat=repeat)
     if not (ref and isinstance(now, Measured)) or now.is_from_bundle:
         return Finding(now, _judged(question, now, state))
     if old and ref.shadow and need >= Need.SHADOW:
         old = _old_run(question, ref, now, Need.SHADOW, state)
 
-    result = _judged(question, replace(now, old_run=old), state)
-    if result.failed and result.shows_only_in_shadows:
-        # Such an alarm must not come from rounding that has newly found a way into the shadow.
-        _measurement(state, question.subject, Need.CONFIRMED_SHADOW)
-    is_in_doubt = old or earlier_releases.has_outdated_shadow(ref, now) or result.may_be_the_machines_fault
-    if result.failed and is_in_doubt:
-        old = _old_run(question, ref, now, Need.CONFIRMED_SHADOW if ref.shadow else Need.BITS, state)
-        result = _judged(question, replace(now, old_run=old), state)
-    stand_in = _old_subject(state.old_code(question).own, question, now) if old and old.stands_in else None
-    return Finding(replace(now, old_run=old), result, stand_in)
+    now = replace(now, old_run=old)
+    result = _judged(question, now, state)
+    if result.failed:
+        now = _with_evidence_for_an_alarm(question, ref, now, result, state)
+        result = _judged(question, now, state) if now.old_run is not old else result
+    has_stand_in = now.old_run and now.old_run.stands_in
+    stand_in = _old_subject(state.old_code(question).own, question, now) if has_stand_in else None
+    return Finding(now, result, stand_in)
+
+
+def _with_evidence_for_an_alarm(
+    question: Question, ref: Ref, now: Measured, alarm: Result, state: State
+) -> Measured:
+    if alarm.shows_only_in_shadows:
+        # It must not come from rounding that has newly found a way into the shadow. If it does, `now` has none in the
+        # next round.
+        _require(state, question.subject, Need.CONFIRMED_SHADOW)
+    if now.old_run or earlier_releases.has_outdated_shadow(ref, now) or alarm.may_be_the_machines_fault:
+        need = Need.CONFIRMED_SHADOW if ref.shadow else Need.BITS
+        return replace(now, old_run=_old_run(question, ref, now, need, state))
+    return now
 
 
 def _what_is_wanted(question: Question, now: Measured) -> tuple[Need, bool]:
@@ -208,17 +220,14 @@ def _old_run(question: Question, ref: Ref, now: Measured, need: Need, state: Sta
     baseline, code = str(ref.sha256), state.old_code(question)
     why_none = code.why_not_own
     if own := _old_subject(code.own, question, now):
-        old = _measurement(state, own, need)
+        old = _require(state, own, need)
         if isinstance(old, Measured):
             return OldRun(baseline, old, earlier_releases.stands_in(ref, old, state.objects))
         why_none = f"the commit that recorded it gives no outputs here ({old.in_public})"
-    if earlier_releases.may_be_measured_otherwise(
-        ref, now, state.objects
-    ) or earlier_releases.has_outdated_shadow(ref, now):
+    is_outdated = earlier_releases.has_outdated_shadow(ref, now)
+    if is_outdated or earlier_releases.may_be_measured_otherwise(ref, now, state.objects):
         return OldRun(baseline, why_none=why_none)
-    at_head = _old_subject(code.at_head, question, now)
-    old_at_head = at_head and _measurement(state, at_head, need)
-    return OldRun(baseline, old_at_head if isinstance(old_at_head, Measured) else None)
+    return OldRun(baseline)
 
 
 def _old_subject(old: Subject | None, question: Question, now: Measured) -> Subject | None:
@@ -246,7 +255,7 @@ def _ran_before(question: Question, state: State) -> bool:
     """Whether the old code runs on this machine, so that it is the change which keeps the key from running."""
     code = state.old_code(replace(question, ref=None))
     for subject in filter(None, (code.own, code.at_head)):
-        old = _measurement(state, subject, Need.BITS)
+        old = _require(state, subject, Need.BITS)
         if isinstance(old, Measured) or _is_a_skip(old):
             return isinstance(old, Measured)
     return False
@@ -261,15 +270,15 @@ def _with_logic_checked(question: Question, ref: Ref, result: Result, state: Sta
         return logic.without_shadow(result, ref)
     runs = state.trial_of(question.subject).only_on_cpu
 
-    def lacking(step: Step, shadow: Instrument) -> _Lacking:
+    def lacking(kind: RunKind, shadow: Instrument) -> _Lacking:
         job = question.subject.job.expecting(ref.objects[-1])
-        return _Lacking(question.subject, {step: replace(job, instruments=(shadow, Instrument.ON_CPU))})
+        return _Lacking(question.subject, {kind: replace(job, instruments=(shadow, Instrument.ON_CPU))})
 
     if not runs:
-        raise lacking(Step.ON_CPU, Instrument.SHADOW)
+        raise lacking(RunKind.ON_CPU, Instrument.SHADOW)
     judged = logic.judged(result, runs[0], ref, state.objects)
     if judged.verdict is not Verdict.CHANGED:
         return judged
     if len(runs) < 2:
-        raise lacking(Step.JITTERED_ON_CPU, Instrument.JITTERED_SHADOW)
+        raise lacking(RunKind.JITTERED_ON_CPU, Instrument.JITTERED_SHADOW)
     return judged if logic.repeats(runs[0], runs[1], state.objects) else logic.not_repeating(result)

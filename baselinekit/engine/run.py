@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from baselinekit.engine import agreement, problems, suites, upgrading
+from baselinekit.engine import agreement, awaiting_upgrade, problems, suites
 from baselinekit.engine.edit_finder import EditFinder
 from baselinekit.engine.fixture_edits import FixtureEdits
 from baselinekit.engine.judge import Objects, held, without_outputs
@@ -60,10 +60,10 @@ def run(
     inquiry = Inquiry(measurer, OldCodeFinder(store.project), describes_sketches=describe_sketches)
     findings = _findings(inquiry, planned, choice, store, for_bundle=for_bundle)
 
-    of_all_tests = {key: finding.measurement for key, finding in findings.items()}
-    waiting = upgrading.waiting_tests(choice, of_all_tests, planned, store.refs)
-    keyless_tests = suites.keyless_tests(of_all_tests, waiting, planned)
-    planned = suites.without_keyless_tests(planned, of_all_tests, keyless_tests)
+    all_measurements = {key: finding.measurement for key, finding in findings.items()}
+    waiting = awaiting_upgrade.waiting_tests(choice, all_measurements, planned, store.refs)
+    keyless_tests = suites.keyless_tests(all_measurements, waiting, planned)
+    planned = suites.without_keyless_tests(planned, all_measurements, keyless_tests)
     findings = {key: finding for key, finding in findings.items() if key not in keyless_tests}
 
     known_failures = planned.discovery.known_failures
@@ -72,7 +72,7 @@ def run(
     edits, planned, findings = finder.find(findings, under_own_names)
     skips = {
         key: why
-        for key, why in of_all_tests.items()
+        for key, why in all_measurements.items()
         if isinstance(why, Unmeasured) and why.is_due_to_the_change
     }
     edits = replace(edits, skipped=skips)
@@ -85,8 +85,8 @@ def run(
     found = [
         *planned.problems,
         *problems.weaknesses(measurements),
-        *suites.outputs_of_keyless_tests(of_all_tests),
-        *upgrading.advice(waiting, results),
+        *suites.outputs_of_keyless_tests(all_measurements),
+        *awaiting_upgrade.advice(waiting, results),
         *problems.dropped_outputs(measurements, store.refs(measurements)),
         *problems.passing_again(under_own_names, known_failures),
         *_disagreements(planned, measurements, store, measurer),

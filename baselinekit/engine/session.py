@@ -1,12 +1,12 @@
 """What one command owns until it ends: its scratch folder, its runners and the objects that it measured."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Protocol, TypeVar
 
 from baselinekit.checkout import Checkout
 from baselinekit.config import Config
@@ -16,11 +16,19 @@ from baselinekit.processes.local import LocalRunner, Parents
 from baselinekit.project import Project
 from baselinekit.scratch import scratch_folder
 
-Progress = Callable[[Iterator[Any], int, str], Iterable[Any]]
-"""Passes items through while showing how many of a total are done, under a label."""
+Item = TypeVar("Item")
 
 
-def _silently(items: Iterator[Any], total: int, label: str) -> Iterable[Any]:
+class Progress(Protocol):
+    def __call__(
+        self, items: Iterable[Item], total: int, label: str, news: Callable[[Item], str] | None = None
+    ) -> Iterable[Item]:
+        """Passes items through while showing how many are done. `news` is told of each, and says what to add."""
+
+
+def _silently(
+    items: Iterable[Item], total: int, label: str, news: Callable[[Item], str] | None = None
+) -> Iterable[Item]:
     return items
 
 

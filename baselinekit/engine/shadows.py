@@ -55,11 +55,13 @@ def _differ_by_element(real: str, one: Shadow, other: Shadow, read_object: ReadO
     if one.sha256 == other.sha256:
         return False
     from baselinekit.store.objects import decode
-    from baselinekit.verdict.precision import Side
+    from baselinekit.verdict.precision import ShadowedRun
     from baselinekit.verdict.shadows import differences_of_elements
 
     outputs = decode(read_object(real))
-    first, second = (Side(outputs, decode(read_object(each.sha256)), one.precision) for each in (one, other))
+    first, second = (
+        ShadowedRun(outputs, decode(read_object(each.sha256)), one.precision) for each in (one, other)
+    )
     return bool(differences_of_elements(first, second))
 
 

@@ -24,8 +24,8 @@ class Need(IntEnum):
     SHADOW_TO_STORE = auto()
 
 
-class Step(Enum):
-    """One run. None is made twice, which is why the loop ends."""
+class RunKind(Enum):
+    """A trial makes each once, and begins again at most once, which is why the loop ends."""
 
     REAL = auto()
     REPEAT = auto()
@@ -43,7 +43,7 @@ class Trial:
     job: MeasureJob
     measurement: Measurement | None = None
     """What the runs so far add up to."""
-    taken: frozenset[Step] = frozenset()
+    taken: frozenset[RunKind] = frozenset()
     has_dropped_outputs: bool = False
     """Whether it has begun again without those that do not repeat."""
     only_on_cpu: tuple[Measurement, ...] = ()
@@ -51,15 +51,15 @@ class Trial:
 
     def lacks(
         self, need: Need, *, repeat: bool = False, quick_seconds: float = 0.0
-    ) -> dict[Step, MeasureJob]:
+    ) -> dict[RunKind, MeasureJob]:
         """The next runs. Empty once it has all that is needed, or can get no more."""
         real = self.measurement
         if real is None:
-            return {Step.REAL: self.job}
+            return {RunKind.REAL: self.job}
         if not isinstance(real, Measured) or real.is_from_bundle:
             return {}
         lacks_shadow = (
-            need >= Need.SHADOW and not (real.shadow or real.no_shadow) and Step.SHADOW not in self.taken
+            need >= Need.SHADOW and not (real.shadow or real.no_shadow) and RunKind.SHADOW not in self.taken
         )
         if repeat and not real.repeated:
             # A shadow's replay that gives the real run's bits has repeated it. A slow key is to be timed twice.
@@ -70,20 +70,25 @@ class Trial:
                 and real.seconds <= quick_seconds
             ):
                 return {  # Together, so that the parents of both kinds import side by side.
-                    Step.SHADOW: self._again(real, _SHADOW, is_fresh=True),
-                    Step.JITTERED: self._again(real, _JITTERED, is_fresh=True),
+                    RunKind.SHADOW: self._again(real, _SHADOW, is_fresh=True),
+                    RunKind.JITTERED: self._again(real, _JITTERED, is_fresh=True),
                 }
-            return {Step.REPEAT: self._again(real, (), is_fresh=True)}
+            return {RunKind.REPEAT: self._again(real, (), is_fresh=True)}
         if lacks_shadow:
-            return {Step.SHADOW: self._again(real, _SHADOW)}
+            return {RunKind.SHADOW: self._again(real, _SHADOW)}
         if need >= Need.CONFIRMED_SHADOW and real.shadow and not real.shadow.repeated:
-            if Step.JITTERED not in self.taken:
-                return {Step.JITTERED: self._again(real, _JITTERED)}
-            if Step.JITTERED_ALONE not in self.taken:
-                return {Step.JITTERED_ALONE: replace(self._again(real, _JITTERED), expected="")}
+            if RunKind.JITTERED not in self.taken:
+                return {RunKind.JITTERED: self._again(real, _JITTERED)}
+            if RunKind.JITTERED_ALONE not in self.taken:
+                return {RunKind.JITTERED_ALONE: replace(self._again(real, _JITTERED), expected="")}
         is_off_the_cpu = real.environment.get("device", "cpu") != "cpu"
-        if need >= Need.SHADOW_TO_STORE and real.shadow and is_off_the_cpu and Step.ON_CPU not in self.taken:
-            return {Step.ON_CPU: self._again(real, (*_SHADOW, Instrument.ON_CPU))}
+        if (
+            need >= Need.SHADOW_TO_STORE
+            and real.shadow
+            and is_off_the_cpu
+            and RunKind.ON_CPU not in self.taken
+        ):
+            return {RunKind.ON_CPU: self._again(real, (*_SHADOW, Instrument.ON_CPU))}
         return {}
 
     def _again(
@@ -93,21 +98,21 @@ class Trial:
         job = replace(self.job.following(real), instruments=instruments, is_fresh=is_fresh)
         return job.expecting(ANY_OBJECT if instruments == _JITTERED else real.sha256)
 
-    def after(self, step: Step, job: MeasureJob, answer: Measurement, read_object: ReadObject) -> "Trial":
-        real, taken = self.measurement, self.taken | {step}
-        if step is Step.REAL:
+    def after(self, kind: RunKind, job: MeasureJob, answer: Measurement, read_object: ReadObject) -> "Trial":
+        real, taken = self.measurement, self.taken | {kind}
+        if kind is RunKind.REAL:
             return replace(self, measurement=answer, taken=taken)
-        if not isinstance(real, Measured):
+        if not isinstance(real, Measured):  # Its platform is not here, so this was a shadow on the CPU.
             return replace(self, only_on_cpu=(*self.only_on_cpu, answer), taken=taken)
-        if step is Step.REPEAT:
+        if kind is RunKind.REPEAT:
             return self._after_repeat(real, answer, read_object)
-        if step is Step.SHADOW:
+        if kind is RunKind.SHADOW:
             real = shadows.with_shadow(real, answer, read_object)
             gives_same_bits = isinstance(answer, Measured) and answer.sha256 == real.sha256
             if job.is_fresh and gives_same_bits and not real.has_compiled_code:
                 assert isinstance(answer, Measured)
                 real = repeats.as_repeated(real, answer)
-        elif step is Step.ON_CPU:
+        elif kind is RunKind.ON_CPU:
             real = shadows.compared_with_cpu(real, answer, read_object)
         elif real.shadow:
             real = shadows.confirmed(real, answer, read_object)

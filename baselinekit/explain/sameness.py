@@ -7,7 +7,7 @@ from baselinekit.model.measurements import Measured
 from baselinekit.model.operation_logs import OperationLog
 from baselinekit.model.tolerance import Terms
 from baselinekit.store.objects import decode
-from baselinekit.verdict.precision import Side
+from baselinekit.verdict.precision import ShadowedRun
 from baselinekit.verdict.rule import compare
 from baselinekit.verdict.shadows import compare_with_shadows
 from baselinekit.verdict.tensors import Outputs, is_gradient
@@ -40,10 +40,12 @@ def same_function(
     as_they_are = {name: name for name in kept}
     before, after = comparable(before, as_they_are), comparable(after, names)
     if old.shadow and new.shadow:
-        old_side = Side(
+        old_side = ShadowedRun(
             before, comparable(decode(read(old.shadow.sha256)), as_they_are), old.shadow.precision
         )
-        new_side = Side(after, comparable(decode(read(new.shadow.sha256)), names), new.shadow.precision)
+        new_side = ShadowedRun(
+            after, comparable(decode(read(new.shadow.sha256)), names), new.shadow.precision
+        )
         return compare_with_shadows(old_side, new_side, Terms()).passed
     by_rule = compare(before, after, Terms())
     if by_rule.moved and by_rule.passed:

@@ -13,7 +13,7 @@ from baselinekit.project import Project
 from baselinekit.store import refs
 
 
-class Recording(NamedTuple):
+class RecordedIn(NamedTuple):
     commit: Commit
     key: Key
     """The name that the key had there."""
@@ -30,7 +30,7 @@ class Origins:
             lambda commit: {change.path: change for change in self._by_id[commit].changes}
         )
 
-    def of(self, key: Key, commit: str, *, follow_renames: bool = True) -> Recording | None:
+    def of(self, key: Key, commit: str, *, follow_renames: bool = True) -> RecordedIn | None:
         """Of the baseline that the commit has. None if a shallow clone lacks that part of the history."""
         path_of, seen = self._project.ref_path, set()
         version = path_of(key), self._blobs_in(commit).get(path_of(key), "")
@@ -45,7 +45,7 @@ class Origins:
             elif follow_renames and after and (old := self._under_old_name(after, written_in)):
                 key, version = Key(str(after.renamed_from)), (old.path, old.old)
             else:
-                return Recording(written_in, key)
+                return RecordedIn(written_in, key)
         return None
 
     def _under_old_name(self, ref: Ref, commit: Commit) -> Change | None:

@@ -8,6 +8,7 @@ from baselinekit.model.provenance import Provenance, Release, Repeats
 Value = TypeVar("Value")
 
 _RELEASE = "baselinekit_edition"
+"""Under this name, earlier releases numbered their ways of measuring."""
 _KEPT = "what the test gets"
 _KEPT_BY_FIRST_RELEASES = "what the test's modules return"
 

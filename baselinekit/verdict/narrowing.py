@@ -1,4 +1,4 @@
-"""Finding operations that have moved to 16 bits, which in a key of 16 bits its outputs hardly show."""
+"""Judgement operations that have moved to 16 bits, which in a key of 16 bits its outputs hardly show."""
 
 from collections import Counter
 from typing import NamedTuple

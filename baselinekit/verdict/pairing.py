@@ -1,4 +1,4 @@
-"""Finding the old output that each of a test's new outputs continues, whatever both are called.
+"""Judgement the old output that each of a test's new outputs continues, whatever both are called.
 
 A test's outputs are named after the project's code, so a refactor renames, adds and removes some of them.
 """

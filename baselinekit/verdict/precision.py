@@ -36,7 +36,7 @@ _MANY_ELEMENTS = 64
 
 
 @dataclass(frozen=True)
-class Side:
+class ShadowedRun:
     """One run of a key, with its shadow."""
 
     real: Outputs
@@ -101,7 +101,7 @@ class Side:
         return None if real is None or self.has_flips else max(real, least)
 
 
-class Finding(NamedTuple):
+class Judgement(NamedTuple):
     cause: Cause | None
     """None if the shadows cannot vouch for the output, so that the rule decides."""
     factor: float = 1.0
@@ -109,14 +109,14 @@ class Finding(NamedTuple):
     words: str = ""
 
 
-_ROUNDING, _NO_EVIDENCE = Finding(Cause.ROUNDING), Finding(None)
+_ROUNDING, _NO_EVIDENCE = Judgement(Cause.ROUNDING), Judgement(None)
 
 
 class PrecisionJudge:
-    def __init__(self, old: Side, new: Side) -> None:
+    def __init__(self, old: ShadowedRun, new: ShadowedRun) -> None:
         self._old, self._new = old, new
 
-    def judge(self, drift: Drift) -> Finding:
+    def judge(self, drift: Drift) -> Judgement:
         """`drift` is the rule's finding for an output whose logic is the same."""
         before, after = self._old.real.tensors.get(drift.name), self._new.real.tensors.get(drift.name)
         if not drift.moved:
@@ -125,7 +125,7 @@ class PrecisionJudge:
         if before is None or after is None or not has_shadows:
             return _NO_EVIDENCE
         if before.dtype != after.dtype:
-            return Finding(Cause.PRECISION, words="other dtypes")
+            return Judgement(Cause.PRECISION, words="other dtypes")
         if DTYPES[before.dtype].constants and before.shape == after.shape:
             return self._judge_floats(drift)
         if self._new.real_error(drift.name) == 0:  # It was the baseline that a flipped choice had moved.
@@ -135,10 +135,10 @@ class PrecisionJudge:
         may_have_flipped = self._new.precision.has_flipped and self._new.may_follow_flips(drift.name)
         return self._finding_of_flips if may_have_flipped else _NO_EVIDENCE
 
-    def _judge_floats(self, drift: Drift) -> Finding:
+    def _judge_floats(self, drift: Drift) -> Judgement:
         name, old, new = drift.name, self._old, self._new
         if self._has_lost_float64(drift):
-            return Finding(
+            return Judgement(
                 Cause.PRECISION, words="less precise: float64 values now pass through a coarser float"
             )
         if old.is_exactly_zero(
@@ -154,10 +154,10 @@ class PrecisionJudge:
         limit = self._limit(drift, rounding_before, rounding_now)
         is_measured = name in (new.precision.errors or {})
         if growth > limit and (is_measured or not drift.passed):
-            return Finding(Cause.PRECISION, growth)
+            return Judgement(Cause.PRECISION, growth)
         has_many = new.real.tensors[name].size >= FEW_ELEMENTS
         if not drift.passed and has_many and rounding_before and rounding_now and growth < 1 / limit:
-            return Finding(Cause.PRECISION, growth)
+            return Judgement(Cause.PRECISION, growth)
         if old.is_mostly_rounding(
             name
         ):  # Its real values never meant anything, so its shadow alone judges it.
@@ -178,9 +178,9 @@ class PrecisionJudge:
             return self._finding_of_flips
         # Python has decided something, or rounded it, where the shadow could not see.
         growth = _ratio(real_now, real_before)
-        return Finding(Cause.PRECISION, growth) if growth > limit and not drift.passed else _NO_EVIDENCE
+        return Judgement(Cause.PRECISION, growth) if growth > limit and not drift.passed else _NO_EVIDENCE
 
-    def _judge_compiled(self, name: str, real_now: float, real_before: float) -> Finding:
+    def _judge_compiled(self, name: str, real_now: float, real_before: float) -> Judgement:
         """The replay's errors and flips are those of eager code. A fault in the compiled code shows in neither."""
         old, new = self._old, self._new
         rounding = max(new.rounding_error(name) or new.least_error(name), old.rounding_error(name) or 0.0)
@@ -203,7 +203,7 @@ class PrecisionJudge:
         if not has_many and real_now <= LESS_PRECISE * rounding:
             return _NO_EVIDENCE
         words = "less precise: the compiled code is further from its shadow than eager code is"
-        return Finding(Cause.PRECISION, _ratio(real_now, real_before), words)
+        return Judgement(Cause.PRECISION, _ratio(real_now, real_before), words)
 
     def _flips_as_before(self, name: str, rounding: float) -> bool:
         """Whether about as few elements are beyond `rounding` as flipped choices moved in the baseline."""
@@ -230,14 +230,14 @@ class PrecisionJudge:
         return self._new.precision.casts_from_float64 > self._old.precision.casts_from_float64
 
     @cached_property
-    def _finding_of_flips(self) -> Finding:
+    def _finding_of_flips(self) -> Judgement:
         """The same for every output that flipped choices have moved."""
         old, new = self._old.precision, self._new.precision
         words = choices.unexplained_flips(old, new)
         if words:
-            return Finding(Cause.PRECISION, words=f"less precise: {words}")
+            return Judgement(Cause.PRECISION, words=f"less precise: {words}")
         growth = choices.read_out_growth(old, new)
-        return Finding(Cause.PRECISION, growth) if growth > LESS_PRECISE else _ROUNDING
+        return Judgement(Cause.PRECISION, growth) if growth > LESS_PRECISE else _ROUNDING
 
     def change_of_dtypes(self, *, fails_the_rule: bool) -> str:
         """What the key as a whole now computes more coarsely, or if it fails the rule, more finely."""
@@ -262,7 +262,7 @@ def _ratio(now: float, before: float) -> float:
     return now / before if before else math.inf
 
 
-def describe(findings: list[Finding], change_of_dtypes: str, *, overflows: bool) -> str:
+def describe(findings: list[Judgement], change_of_dtypes: str, *, overflows: bool) -> str:
     """Such as `73,000x less precise: rms_norm now runs in bfloat16`."""
     if overflows:
         return "it overflows now"

@@ -12,7 +12,13 @@ from baselinekit.verdict.dtypes import DTYPES
 from baselinekit.verdict.elements import SHARE_OF_LARGEST_ERROR, STEP, Run, beyond_rounding
 from baselinekit.verdict.limits import limits
 from baselinekit.verdict.pairing import pair
-from baselinekit.verdict.precision import LESS_PRECISE, NOISE_OF_A_ZERO, Finding, PrecisionJudge, Side
+from baselinekit.verdict.precision import (
+    LESS_PRECISE,
+    NOISE_OF_A_ZERO,
+    Judgement,
+    PrecisionJudge,
+    ShadowedRun,
+)
 from baselinekit.verdict.rule import compare, compare_tensors, first_divergence, layers_that_only_locate
 from baselinekit.verdict.tensors import Outputs
 from baselinekit.wording import first_few
@@ -43,7 +49,7 @@ def compare_shadows(
     }
 
 
-def differences_of_elements(old: Side, new: Side) -> dict[str, Drift]:
+def differences_of_elements(old: ShadowedRun, new: ShadowedRun) -> dict[str, Drift]:
     """Among the outputs that both sides have a shadow of."""
     found = {}
     for name, largest_error in _largest_errors(old, new).items():
@@ -59,7 +65,7 @@ def differences_of_elements(old: Side, new: Side) -> dict[str, Drift]:
     return found
 
 
-def _largest_errors(old: Side, new: Side) -> dict[str, float]:
+def _largest_errors(old: ShadowedRun, new: ShadowedRun) -> dict[str, float]:
     names = set.intersection(*({*each.tensors} for side in (old, new) for each in (side.real, side.shadow)))
     errors = {
         name: max(side.rounding_error(name) or side.least_error(name) for side in (old, new))
@@ -88,19 +94,19 @@ def output_that_replay_misses(real: Outputs, replay: Outputs, evidence: Precisio
     return ""
 
 
-def compare_with_shadows(old: Side, new: Side, terms: Terms) -> Comparison:
+def compare_with_shadows(old: ShadowedRun, new: ShadowedRun, terms: Terms) -> Comparison:
     pairing = pair(old.real, new.real)
     errors = old.precision.errors
     old_precision = replace(old.precision, errors=errors and pairing.of_old_side(errors))
     comparison = _compare_pairs(
-        Side(pairing.old_side(old.real), pairing.old_side(old.shadow), old_precision),
-        Side(pairing.new_side(new.real), pairing.new_side(new.shadow), new.precision),
+        ShadowedRun(pairing.old_side(old.real), pairing.old_side(old.shadow), old_precision),
+        ShadowedRun(pairing.new_side(new.real), pairing.new_side(new.shadow), new.precision),
         terms,
     )
     return replace(comparison, notes=(*comparison.notes, *pairing.notes))
 
 
-def _compare_pairs(old: Side, new: Side, terms: Terms) -> Comparison:
+def _compare_pairs(old: ShadowedRun, new: ShadowedRun, terms: Terms) -> Comparison:
     by_rule = compare(old.real, new.real, replace(terms, repeats_exactly=False))
     rows = {drift.name: drift for drift in by_rule.tensors}
     logic = _differences_of_logic(old, new, rows)
@@ -115,7 +121,7 @@ def _compare_pairs(old: Side, new: Side, terms: Terms) -> Comparison:
     ]
 
     if logic.keys() & judged:
-        findings, loss = {name: Finding(Cause.LOGIC) for name in judged if name in logic}, ""
+        findings, loss = {name: Judgement(Cause.LOGIC) for name in judged if name in logic}, ""
     else:
         findings, loss = _findings_of_precision(old, new, [rows[name] for name in judged])
     unvouched = [name for name, finding in findings.items() if finding.cause is None]
@@ -155,10 +161,12 @@ def _compare_pairs(old: Side, new: Side, terms: Terms) -> Comparison:
     return replace(comparison, cause=Cause.ROUNDING, headline=headline)
 
 
-def _findings_of_precision(old: Side, new: Side, by_rule: list[Drift]) -> tuple[dict[str, Finding], str]:
+def _findings_of_precision(
+    old: ShadowedRun, new: ShadowedRun, by_rule: list[Drift]
+) -> tuple[dict[str, Judgement], str]:
     """One for each output, and in words how the key's precision has changed. Those are empty if it has not."""
     if not (old.precision.is_complete and new.precision.is_complete):
-        return {drift.name: Finding(None) for drift in by_rule}, ""
+        return {drift.name: Judgement(None) for drift in by_rule}, ""
     judge = PrecisionJudge(old, new)
     findings = {drift.name: judge.judge(drift) for drift in by_rule}
     of_dtypes = judge.change_of_dtypes(fails_the_rule=not all(drift.passed for drift in by_rule))
@@ -171,7 +179,9 @@ def _findings_of_precision(old: Side, new: Side, by_rule: list[Drift]) -> tuple[
     return findings, precision.describe(losses, of_dtypes, overflows=new.precision.overflows)
 
 
-def _differences_of_logic(old: Side, new: Side, by_rule: Mapping[str, Drift]) -> dict[str, Drift]:
+def _differences_of_logic(
+    old: ShadowedRun, new: ShadowedRun, by_rule: Mapping[str, Drift]
+) -> dict[str, Drift]:
     noise = NOISE_OF_A_ZERO * old.scale_of_a_zero
     # A test's shadow lacks what NumPy computes.
     without_shadow = {

@@ -3,7 +3,7 @@
 from baselinekit.model.tolerance import Terms, Tolerances, covers, is_stated, tolerance_for
 from baselinekit.verdict.dtypes import DTYPES
 from baselinekit.verdict.limits import Limit, limits
-from baselinekit.verdict.precision import Side
+from baselinekit.verdict.precision import ShadowedRun
 from baselinekit.verdict.sketches import smallest_visible
 from baselinekit.verdict.tensors import Outputs, Tensor, is_gradient
 from baselinekit.wording import first_few, suggestion
@@ -52,7 +52,7 @@ def weaknesses(outputs: Outputs, table: Tolerances, *, has_shadow: bool = False)
     return warnings
 
 
-def mostly_rounding(side: Side) -> list[str]:
+def mostly_rounding(side: ShadowedRun) -> list[str]:
     """A warning, if some outputs are."""
     names = [
         name

@@ -132,3 +132,13 @@ def test_a_shadow_that_only_this_machine_lacks_leaves_the_verdict_to_the_rule(su
         suite.replace("library.py", "x * 1.1", edit)
         result = suite.results("verify", NORM, env={"NO_KERNEL": "1"})[NORM]
         assert (result["verdict"], result["judged_by"]) == ("unchanged", "rule")
+
+
+def test_an_output_that_stops_repeating_is_a_change_also_where_a_bundle_would_drop_it(suite, tmp_path):
+    suite.replace("library.py", "x.sum(-1) / 3\n", "x.sum(-1) / 3, 1.5\n")
+    suite.kit("record", "--reason", "A third result")
+    suite.commit("A third result", "-a")
+    suite.replace("library.py", "/ 3, 1.5", "/ 3, float(os.getpid())")
+    assert suite.verdicts("verify", SUMMARY, "--bundle", str(tmp_path / "b.zip"), code=1) == {
+        SUMMARY: "changed"
+    }

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from baselinekit.engine.questions import OldCode, Question, State, Subject, next_jobs
-from baselinekit.engine.trials import Need, Step
+from baselinekit.engine.trials import Need, RunKind
 from baselinekit.model.failures import Failed, Unmeasured
 from baselinekit.model.measurements import FilesRead, MeasureJob
 from baselinekit.model.provenance import Provenance, Release, Repeats
@@ -30,12 +30,12 @@ def shadowed(real, wide, **fields):
 
 
 def settled(question, answers, old_code=IN_HISTORY, quick_seconds=0.0):
-    """The finding, and what was asked for in each round. An answer is found by its side, or by that and its step."""
+    """The finding, and what was asked for in each round. An answer is found by its side, or by that and its kind."""
     state = State(open=[question], objects=OBJECTS, old_code=lambda _: old_code, quick_seconds=quick_seconds)
     rounds = []
     while requests := next_jobs(state):
         assert next_jobs(state) == requests
-        names = [f"{request.subject.side.tree} {request.step.name.lower()}" for request in requests]
+        names = [f"{request.subject.side.tree} {request.kind.name.lower()}" for request in requests]
         rounds.append(" + ".join(names))
         found = (answers.get(name) or answers[name.split()[0]] for name in names)
         state = state.after(zip(requests, found, strict=True))
@@ -51,7 +51,7 @@ def test_asking_changes_no_state():
     state = State(open=[Question(NEW, ref(1.0))], objects=OBJECTS, old_code=lambda _: IN_HISTORY)
     [request] = next_jobs(state)
     assert next_jobs(state.after([(request, measured(1.0))])) == []
-    assert (next_jobs(state), request.step) == ([request], Step.REAL)
+    assert (next_jobs(state), request.kind) == ([request], RunKind.REAL)
 
 
 def test_other_bits_ask_for_the_shadow_and_never_for_the_old_side():
@@ -191,3 +191,11 @@ def test_the_loop_ends_whatever_the_answers():
     answers = {"new real": measured(1.0), "new shadow": shadowed(1.0, 1.0), "new repeat": measured(1.0)}
     rounds = to_store(answers | {"new": never_agrees}, quick_seconds=-1)[1]
     assert rounds == ["new real", "new repeat", "new shadow", "new jittered", "new jittered_alone"]
+
+
+def test_head_does_not_excuse_a_lost_shadow_since_it_may_hold_the_change_itself():
+    without = measured(1.000001, no_shadow=WhyNoShadow(NoShadow.NUMPY))
+    finding, _ = settled(
+        Question(NEW, ref(1.0, shadow=shadow(1.0))), {"new": without, "head": without}, SHALLOW
+    )
+    assert (finding.result.verdict, finding.result.has_lost_evidence) == ("changed", True)

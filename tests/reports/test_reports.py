@@ -1,16 +1,20 @@
+import contextlib
 import os
 import pty
 import re
 import subprocess
+import types
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 
+from baselinekit import console
+from baselinekit.engine.news import News
 from baselinekit.engine.triage import Edit, triage
 from baselinekit.model.comparison import Comparison, Drift
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Measured
+from baselinekit.model.measurements import Measured, MeasureJob
 from baselinekit.model.results import Outcome, Result
 from baselinekit.model.verdict import Verdict
 from baselinekit.reports import markdown, page, terminal
@@ -140,20 +144,51 @@ def test_verify_writes_junit_and_appends_to_the_step_summary(repo, tmp_path):
     }
 
 
+def on_a_terminal(repo, *arguments, **variables):
+    ours, theirs = pty.openpty()
+    env = repo.env | {"TERM": "xterm", **variables}
+    with subprocess.Popen(
+        ["baselinekit", *arguments], cwd=repo.path, env=env, stdout=theirs, stderr=theirs
+    ) as process:
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):  # So Linux says that the other end is closed.
+            while more := os.read(ours, 1 << 16):
+                shown += more
+    os.close(ours)
+    assert process.returncode == 0, shown
+    return shown
+
+
 @pytest.mark.parametrize("colour", [True, False])
 def test_a_terminal_gets_a_progress_bar_and_colour_unless_it_declines(repo, colour):
-    ours, theirs = pty.openpty()
-    env = repo.env | {"TERM": "xterm", "NO_COLOR": "" if colour else "1"}
-    subprocess.run(
-        ["baselinekit", "verify"], cwd=repo.path, env=env, stdout=theirs, stderr=theirs, check=True
-    )
-    os.close(theirs)
-    shown = b""
-    while b" unchanged." not in shown:
-        shown += os.read(ours, 1 << 16)
-    os.close(ours)
+    shown = on_a_terminal(repo, "verify", NO_COLOR="" if colour else "1")
     assert b"Measuring" in shown
     assert (b"\x1b[32munchanged" in shown) == colour
+
+
+@pytest.mark.parametrize(
+    ("arguments", "last"), [(["bench"], b"Timing 2/2"), (["coverage", "--mutate", "1"], b"Trying edits 1/1")]
+)
+def test_commands_that_count_other_things_than_jobs_show_progress_too(repo, arguments, last):
+    assert last in on_a_terminal(repo, *arguments)
+
+
+def test_a_log_gets_a_line_of_progress_now_and_then_with_the_time_left_and_the_slowest_test(
+    monkeypatch, capsys
+):
+    clock = types.SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(console, "time", clock)
+    for name in ("PRE_COMMIT", "GIT_INDEX_FILE"):
+        monkeypatch.delenv(name, raising=False)
+
+    def answers():
+        for number, seconds in enumerate([3, 14, 4, 9, 10]):
+            clock.now += seconds
+            yield MeasureJob(Key(f"cpu/t/{number}"), "t.py"), Measured("", seconds=seconds)
+
+    assert len(list(console.progress(answers(), 30, "Measuring", News().after))) == 5
+    assert capsys.readouterr().err == "Measuring 3/30, about 3 min left, the slowest took 14 s: cpu/t/1\n"
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from baselinekit.model.shadows import Cause
 from baselinekit.store.objects import decode
-from baselinekit.verdict.precision import Side
+from baselinekit.verdict.precision import ShadowedRun
 from baselinekit.verdict.strength import mostly_rounding
 from tests.shadowing import Bench
 
@@ -212,7 +212,7 @@ def test_an_output_that_is_mostly_rounding_is_named_and_held_to_its_shadow_alone
     with Bench("bfloat16") as bench:
         ref = bench.record(partial(trained, new=False))
         real, shadow = (decode(bench.read_object(name)) for name in ref.objects)
-        [warning] = mostly_rounding(Side(real, shadow, ref.shadow.precision))
+        [warning] = mostly_rounding(ShadowedRun(real, shadow, ref.shadow.precision))
         assert warning.startswith("mostly rounding: bias.")
         assert not bench.judge(partial(trained, new=True), ref).failed
         assert bench.judge(partial(trained, new=True, gain=1.001), ref).cause is Cause.LOGIC

@@ -7,7 +7,7 @@ from baselinekit import Tolerance
 from baselinekit.authoring.outputs import flatten
 from baselinekit.model.shadows import Choices, Precision
 from baselinekit.model.tolerance import Terms
-from baselinekit.verdict.precision import Side
+from baselinekit.verdict.precision import ShadowedRun
 from baselinekit.verdict.shadows import compare_with_shadows
 
 VALUES = np.linspace(1, 2, 32, dtype="float32")
@@ -34,7 +34,7 @@ def side(real=0.0, shadow=0.0, *, elements=None, argmax=None, **others):
         choices={"argmax": argmax} if argmax else {},
         has_flipped=bool(argmax and argmax.flipped),
     )
-    return Side(*runs, precision)
+    return ShadowedRun(*runs, precision)
 
 
 def judged(old, new, **tolerance):
