@@ -36,6 +36,7 @@ class Config(NamedTuple):
     jobs: int = 0
     timeout: float = 300.0
     hook_seconds: float = 5.0
+    hook_budget: float = 60.0
     runner: str = "fork"
     isolate: bool = False
     daemon: bool = True
@@ -159,6 +160,8 @@ def _checked(table: object, defaults: Config | Platform, where: str) -> dict[str
         elif isinstance(default, tuple):
             value = tuple(value) if isinstance(value, list) else (value,)
             is_valid, expected = all(isinstance(item, str) for item in value), "a list of strings"
+        elif name == "hook_budget":
+            is_valid, expected = type(value) in (int, float) and value >= 0, "seconds, or 0 for no limit"
         elif type(default) is float:
             is_valid, expected = type(value) in (int, float) and 0 < value < 1e9, "a number above 0"
         elif type(default) is int:

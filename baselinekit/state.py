@@ -45,6 +45,8 @@ class WorktreeState:
         self.folder = git_folder / _FOLDER
         self.lock = self.folder / "lock"
         """Held by whoever writes the store."""
+        self.unfinished_record = self.folder / "recording"
+        """Exists from the start of a `record` until one ends, and holds the name by which the memo knows its runs."""
         self.watchlist = self.folder / "watched"
         """All that the footprints name."""
         self.passed_check = self.folder / "checked"

@@ -1,10 +1,9 @@
 import click
 
 from baselinekit import console
-from baselinekit.commands.message import block_entries
+from baselinekit.commands.message import block_entries, block_text
 from baselinekit.project import Project
 from baselinekit.reports import json_forms
-from baselinekit.review import block
 
 
 @click.command("message")
@@ -16,8 +15,7 @@ from baselinekit.review import block
 def command(rev: str | None, form: str, as_json: bool) -> None:
     """Print the review block for the index, a commit, or a range A..B."""
     project = Project.find()
-    entries = block_entries(project, rev)
     if as_json or form == "json":
-        console.print_json(json_forms.of_entries(entries))
+        console.print_json(json_forms.of_entries(block_entries(project, rev)))
     else:
-        console.print_lines(block.render(entries, project.worktree.config.list_unchanged).splitlines())
+        console.print_lines(block_text(project, rev).splitlines())

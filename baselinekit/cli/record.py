@@ -27,6 +27,7 @@ from baselinekit.reports import terminal
 @click.option("--interactive", "-i", is_flag=True, help="Show each group of changes, and ask for its reason.")
 @click.option("--staged", is_flag=True, help="Take what the hook measured, not the working tree.")
 @click.option("--prune", is_flag=True, help="Drop from footprints what is no longer read.")
+@click.option("--shadows", is_flag=True, help="Also store the shadows that a large suite has put off.")
 @click.option("--migrate", "migrates", is_flag=True, help="Only rewrite footprints of older formats.")
 @click.option(
     "--from", "bundles", multiple=True, type=options.FILE, help="Take the measurements from a bundle."
@@ -42,18 +43,19 @@ def command(
     interactive: bool,
     staged: bool,
     prune: bool,
+    shadows: bool,
     migrates: bool,
     bundles: tuple[Path, ...],
     as_json: bool,
     runner: RunnerOptions,
 ) -> int:
     """Measure, store and stage the keys that uncommitted changes touch or that have no baseline."""
-    how = RecordOptions(reason=(reason or "").strip() or None, force=force, prune=prune)
+    how = RecordOptions(reason=(reason or "").strip() or None, force=force, prune=prune, shadows=shadows)
     if force and not how.reason:
         raise BaselineError('--force stores keys as changed, which needs a reason. Add --reason "...".')
-    if bundles and (staged or prune):
+    if bundles and (staged or prune or shadows):
         raise BaselineError(
-            "--from takes what a bundle measured, so --staged and --prune do not apply. Drop them."
+            "--from takes what a bundle measured, so --staged, --prune and --shadows do not apply. Drop them."
         )
     if interactive and (reason or bundles or as_json):
         raise BaselineError(
@@ -63,7 +65,7 @@ def command(
         raise BaselineError(
             '--interactive needs a terminal. Without one, name the keys and give --reason "...".'
         )
-    has_explicit_choice = all_keys or prune or choice != Choice()
+    has_explicit_choice = all_keys or prune or shadows or choice != Choice()
     if migrates:
         if has_explicit_choice or reason or excepted or interactive or staged or bundles:
             raise BaselineError("--migrate runs no key, so it takes no keys and no other flag. Run it alone.")

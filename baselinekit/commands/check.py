@@ -2,10 +2,12 @@
 
 import os
 import shlex
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from baselinekit.commands import findings
+from baselinekit.config import Config
 from baselinekit.engine import logic, problems
 from baselinekit.engine.from_processes import MemoUse, ProcessMeasurer
 from baselinekit.engine.problems import Purpose
@@ -13,6 +15,7 @@ from baselinekit.engine.run import Run, run
 from baselinekit.engine.session import Session
 from baselinekit.git.index import Git
 from baselinekit.git.trees import INDEX, WORKTREE, Change
+from baselinekit.model.budget import Budget
 from baselinekit.model.choice import Choice, Touched
 from baselinekit.model.keys import Key
 from baselinekit.model.problems import Problem, ProblemKind
@@ -27,6 +30,8 @@ from baselinekit.store.view import Store
 from baselinekit.wording import counted, first_few
 
 MOST_REFS_TO_NAME = 6
+SHADOW_TAKES_LONGER = 4
+"""How many times `hook_seconds` the shadow of a test may take."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +49,10 @@ def check(session: Session, commit: NextCommit, *, describe_sketches: bool = Tru
     tree = WORKTREE if commit.names_unstaged_files else INDEX
     store, parents = Store(project, tree), Store.of_next_parents(project)
     head = parents[0]  # The change is one against HEAD, also in a merge.
-    measurer = ProcessMeasurer(session, Side(tree), memo=MemoUse.USE)
+    # `pre-commit run --all-files` is no commit that somebody waits for.
+    budget = Budget() if commit.names_unstaged_files else _budget(project.worktree.config)
+    options = replace(session.options, budget=budget)
+    measurer = ProcessMeasurer(session, Side(tree), memo=MemoUse.USE, options=options)
     choice = Choice(
         touched=commit.touched,
         in_hook=True,
@@ -86,6 +94,12 @@ def check(session: Session, commit: NextCommit, *, describe_sketches: bool = Tru
     else:
         arguments = ""
     return replace(outcome, advice=tuple(_advice(project, outcome, commit.staged, arguments)))
+
+
+def _budget(config: Config) -> Budget:
+    if not config.hook_budget:
+        return Budget()
+    return Budget(time.monotonic() + config.hook_budget, SHADOW_TAKES_LONGER * config.hook_seconds)
 
 
 def _upgrades_refs(store: Store, head: Store, keys: Sequence[Key]) -> bool:

@@ -1,7 +1,9 @@
 """Storing measurements as baselines."""
 
+import os
 import shlex
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,8 +19,10 @@ from baselinekit.engine.recording import Recording
 from baselinekit.engine.run import Run, run
 from baselinekit.engine.session import Session
 from baselinekit.errors import Damage, NewerFormat
+from baselinekit.files import read_if_present, write_atomically
 from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.choice import Choice, Touched
+from baselinekit.model.failures import EXCEPTED
 from baselinekit.model.footprints import declaring_files
 from baselinekit.model.keys import Key
 from baselinekit.model.problems import Problem, ProblemKind
@@ -52,17 +56,27 @@ def record(
     `staged` measures what the hook did, and not the working tree.
     """
     project = session.project
-    with project.locked():
+    with project.locked(), _resumable(project) as attempt:
         tree = notes.tree_of_failed_check(project) if staged else WORKTREE
         store = writable_store(project, tree)
         if choice is None:
-            measurer = ProcessMeasurer(session, Side(tree), memo=MemoUse.USE)
+            measurer = ProcessMeasurer(session, Side(tree), memo=MemoUse.USE, attempt=attempt)
             choice = Choice(touched=_touched_or_unrecorded(measurer, store))
         else:
-            measurer = ProcessMeasurer(session, Side(tree), memo=MemoUse.REFRESH)
+            measurer = ProcessMeasurer(session, Side(tree), memo=MemoUse.REFRESH, attempt=attempt)
             choice = choice._replace(retries_tests=True)
         choice = choice._replace(is_recording=True, is_forced=options.force, excepted=excepted)
         return _record(measurer, choice, options, store, review=review)
+
+
+@contextmanager
+def _resumable(project: Project) -> Iterator[str]:
+    """The name of this attempt, which is that of the last one if that did not end."""
+    path = project.state.unfinished_record
+    attempt = read_if_present(path) or os.urandom(8).hex().encode()
+    write_atomically(path, attempt, durable=False)
+    yield attempt.hex()
+    path.unlink(missing_ok=True)
 
 
 def record_from_bundles(
@@ -193,7 +207,9 @@ def _touched_or_unrecorded(measurer: Measurer, store: Store) -> Touched:
     fixtures |= {key.fixture for key in cleaning.keys_with_text(store)}
     for fixture, (declaration, _, left_out, _) in footprints.items():
         if any(
-            not live(refs.get(key)) and key not in left_out and not measurer.why_not_here(key, declaration)
+            not live(refs.get(key))
+            and left_out.get(key, EXCEPTED) == EXCEPTED
+            and not measurer.why_not_here(key, declaration)
             for key in declaration.keys
         ):
             fixtures.add(fixture)

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Mapping
 
 from baselinekit.model.accounts import Account, NoBaseline, NotCollected, Unrecorded
-from baselinekit.model.failures import SKIPPED, Failed, FailureKind
+from baselinekit.model.failures import EXCEPTED, SKIPPED, Failed, FailureKind
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Imported
 
 _BY_MARK = {
+    EXCEPTED: NoBaseline.NOT_TRIED,
     SKIPPED: NoBaseline.SKIPPED,
     FailureKind.NOT_REPEATABLE.value: NoBaseline.NOT_REPEATABLE,
     FailureKind.NOT_FINITE.value: NoBaseline.NOT_FINITE,

@@ -18,6 +18,7 @@ from baselinekit.checkout import Checkout
 from baselinekit.errors import BaselineError
 from baselinekit.files import write_atomically
 from baselinekit.model.dependencies import Dependency, Kind, is_native_library
+from baselinekit.model.failures import Unmeasured
 from baselinekit.model.measurements import Answer, Imported, Job, Measured, MeasureJob
 from baselinekit.model.sides import Side
 from baselinekit.project import Project
@@ -54,13 +55,15 @@ class DiskCaches:
             with suppress(OSError):
                 os.unlink(self._outside.pop())
 
-    def without_caches(self, job: Job, answer: Imported | Measured) -> Imported | Measured:
+    def without_caches(self, job: Job, answer: Imported | Measured) -> Answer:
         """The answer that the job gives when it has to fill its caches itself."""
         caches: set[str] = set()
         tried: set[str] = set()
         while files := next((each for each in self._suspects(job, answer, but=tried)), None):
             tried |= files
             other = self._run_without(job, caches | files)
+            if isinstance(other, Unmeasured) and other.is_out_of_time:
+                return other
             if isinstance(other, (Imported, Measured)) and not files.isdisjoint(other.files_read.made):
                 self.note(other)
                 caches, answer = caches | files, other

@@ -18,11 +18,12 @@ from baselinekit.engine.disk_caches import DiskCaches
 from baselinekit.engine.measurer import AnyJob
 from baselinekit.engine.news import News
 from baselinekit.engine.observe import PathFacts
+from baselinekit.engine.priorities import Waves
 from baselinekit.engine.select import pinned_image
 from baselinekit.engine.session import RunnerOptions, Session
 from baselinekit.errors import BaselineError
 from baselinekit.git.trees import INDEX, WORKTREE
-from baselinekit.model.failures import Failed, Unmeasured
+from baselinekit.model.failures import PUT_BACK, Failed, Unmeasured
 from baselinekit.model.footprints import Declaration
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import (
@@ -63,8 +64,10 @@ class ProcessMeasurer:
         *,
         memo: MemoUse,
         options: RunnerOptions | None = None,
+        attempt: str = "",
     ) -> None:
-        self.side = side
+        """Whatever the memo has of the same `attempt` counts as run by this command, repeats included."""
+        self.side, self._attempt = side, attempt
         self._session, self._project, self._options = session, session.project, options or session.options
         self._began_ns = time.time_ns()
         # The memo speaks only of this machine.
@@ -111,7 +114,7 @@ class ProcessMeasurer:
         """A Ray cluster has only the side that was shipped to it, so any other runs here."""
         options = replace(options, runner=None) if options.uses_ray else options
         memo = MemoUse.IGNORE if side.lacking else self._memo_use
-        other = ProcessMeasurer(self._session, side, memo=memo, options=options)
+        other = ProcessMeasurer(self._session, side, memo=memo, options=options, attempt=self._attempt)
         if side.tree != self.side.tree and (why := faithful.why_installed_code_would_run(other.checkout)):
             other._remove_copies()
             raise BaselineError(why)
@@ -152,8 +155,10 @@ class ProcessMeasurer:
         why = self.why_absent(key.platform)
         return Unmeasured(why, lacks_device=True) if why else None
 
-    def recall(self, job: ImportJob | MeasureJob) -> Imported | Measured | None:
-        answer = self._memo.recall(job, variables_for(self.checkout.config, job))
+    def recall(
+        self, job: ImportJob | MeasureJob, *, only_of_attempt: bool = False
+    ) -> Imported | Measured | None:
+        answer = self._memo.recall(job, self._variables_in_memo(job), only_of_attempt=only_of_attempt)
         return (
             None if answer is None or self._why_unfaithful(answer) or self._is_overtaken(answer) else answer
         )
@@ -166,6 +171,11 @@ class ProcessMeasurer:
         for job in jobs:
             if job not in answers and (answer := self._from_memo(job)):
                 new[job] = answer
+        if self._options.budget.is_limited and not self.side.is_copied:
+            to_run = [
+                job for job in jobs if isinstance(job, MeasureJob) and not job.instruments and job not in new
+            ]
+            new |= dict.fromkeys(self._waves.to_put_back(to_run), PUT_BACK)
         usual = Start.WARM if self._memo_use is MemoUse.USE else Start.COLD
         for start, is_fresh in ((usual, False), (Start.FRESH, True)):
             waiting = [
@@ -183,12 +193,17 @@ class ProcessMeasurer:
         return answers
 
     def _from_memo(self, job: Job) -> Answer | None:
-        if isinstance(job, TimeJob) or job.is_fresh or self._memo_use is MemoUse.IGNORE:
+        if isinstance(job, TimeJob) or self._memo_use is MemoUse.IGNORE:
             return None
-        if isinstance(job, MeasureJob) and self._memo_use is MemoUse.REFRESH:
+        must_run = job.is_fresh or (isinstance(job, MeasureJob) and self._memo_use is MemoUse.REFRESH)
+        if must_run and (not self._attempt or (job.is_fresh and job.instruments)):
             return None
-        answer = self.recall(job)
-        if isinstance(job, MeasureJob) and isinstance(answer, Measured) and not job.instruments:
+        answer = self.recall(job, only_of_attempt=must_run)
+        if (
+            isinstance(job, MeasureJob)
+            and isinstance(answer, Measured)
+            and not (job.instruments or job.is_fresh)
+        ):
             self._real_runs[job.key] = answer
         return answer if answer and self._is_trusted(job, answer) else None
 
@@ -200,11 +215,16 @@ class ProcessMeasurer:
         if isinstance(job, MeasureJob) and isinstance(answer, Measured):
             if shadow := self._with_calls_of_real_run(job, answer):
                 answer = shadow
-            elif job.is_fresh:
+            elif job.is_fresh and (job.instruments or not self._attempt):
                 return
-            elif not job.instruments:
+            elif not (job.instruments or job.is_fresh):
                 self._real_runs[job.key] = answer
-        self._memo.keep(job, variables_for(self.checkout.config, job), answer, self._began_ns)
+        self._memo.keep(job, self._variables_in_memo(job), answer, self._began_ns)
+
+    def _variables_in_memo(self, job: Job) -> dict[str, str]:
+        """A repeat has its own, so that a first run never stands for it."""
+        is_repeat = job.is_fresh and not job.instruments
+        return variables_for(self.checkout.config, job, Start.FRESH if is_repeat else Start.COLD)
 
     def _with_calls_of_real_run(self, job: MeasureJob, answer: Measured) -> Measured | None:
         """For a shadow that replayed it. Its own calls are not watched, so the memo would have to go by files."""
@@ -292,13 +312,17 @@ class ProcessMeasurer:
 
     @cached_property
     def _runner(self) -> Runner:
-        return self._session.start_runner(self.checkout, on_ray=self._options.uses_ray)
+        return self._session.start_runner(self.checkout, self._options.budget, on_ray=self._options.uses_ray)
 
     @cached_property
     def _memo(self) -> Memo:
-        memo = Memo(self.checkout, self._session.objects_folder)
+        memo = Memo(self.checkout, self._session.objects_folder, self._attempt)
         self._session.callback(memo.trim)
         return memo
+
+    @cached_property
+    def _waves(self) -> Waves:
+        return Waves(lambda job: self._memo.last_run(job, self._variables_in_memo(job)))
 
     @cached_property
     def _disk_caches(self) -> DiskCaches:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from baselinekit import environment
+from baselinekit.engine import late_shadows
 from baselinekit.engine.lost_evidence import what_is_lost
 from baselinekit.errors import Damage
 from baselinekit.model import hub
@@ -78,14 +79,24 @@ def _against_ref(
             result, measured, stand_in, in_session, describe_sketches=describe_sketches
         )
         return replace(result, is_against_old_commit=True)
-    if measured.provenance.is_unedited_test and ref.provenance.is_unedited_test:
-        result = _against_baseline_of_test(result, measured, ref, objects, describe_sketches)
-    else:
-        result = _against_baseline(result, measured, ref, objects, describe_sketches=describe_sketches)
+    if ref.has_put_off_shadow and measured.sha256 != ref.sha256:
+        with_shadow = late_shadows.with_borrowed_shadow(ref, measured)
+        with_its_object = Objects(objects.either, objects.measured)
+        result = _against_stored_values(result, measured, with_shadow, with_its_object, describe_sketches)
+        return late_shadows.saying_what_was_compared(result, ref, measured)
+    result = _against_stored_values(result, measured, ref, objects, describe_sketches)
     if old_run.why_none and result.verdict is Verdict.CHANGED:
         detail = f"an earlier release may have measured it in another way, and {old_run.why_none}"
         return replace(result, detail=detail, cannot_be_upgraded=True)
     return result
+
+
+def _against_stored_values(
+    result: Result, measured: Measured, ref: Ref, objects: Objects, describe_sketches: bool
+) -> Result:
+    if measured.provenance.is_unedited_test and ref.provenance.is_unedited_test:
+        return _against_baseline_of_test(result, measured, ref, objects, describe_sketches)
+    return _against_baseline(result, measured, ref, objects, describe_sketches=describe_sketches)
 
 
 def without_outputs(key: Key, measurement: Failed | Unmeasured, baseline: str | None) -> Result:

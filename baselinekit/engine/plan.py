@@ -27,7 +27,11 @@ class Plan:
 
 
 def import_files(measurer: Measurer, jobs: Sequence[ImportJob]) -> Mapping[str, Imported | Failed]:
-    return {job.file: answer for job, answer in measurer.measure(measurer.side, jobs).items()}
+    """If a hook has no time for a file, its footprints stand, as they do for one that pytest skips."""
+    return {
+        job.file: Imported((), is_skipped=True) if isinstance(answer, Unmeasured) else answer
+        for job, answer in measurer.measure(measurer.side, jobs).items()
+    }
 
 
 def plan(measurer: Measurer, choice: Choice, store: Store, parents: Sequence[Store] = ()) -> Plan:

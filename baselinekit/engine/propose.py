@@ -18,7 +18,7 @@ from baselinekit.model.shadows import NoShadow, WhyNoShadow
 from baselinekit.model.verdict import Verdict
 from baselinekit.wording import counted, first_few
 
-_EXPECTED = (NoShadow.WITHOUT_TORCH, NoShadow.SWITCHED_OFF, NoShadow.ALREADY_FLOAT64)
+_EXPECTED = (NoShadow.WITHOUT_TORCH, NoShadow.SWITCHED_OFF, NoShadow.ALREADY_FLOAT64, NoShadow.PUT_OFF)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +28,8 @@ class RecordOptions:
     """Store even the keys that are within tolerance."""
     prune: bool = False
     """Drop from footprints what was not read this time."""
+    shadows: bool = False
+    """Put off no shadow, and store those that were put off."""
     upgrades: bool = False
     """Store the keys that were found unchanged against what their baselines' commits compute today."""
     reviewed: Mapping[Key, str | None] = field(default_factory=dict)
@@ -167,12 +169,14 @@ def new_ref(against_committed: Result, measured: Measured, reason: str | None, r
     ).with_shadow(measured.shadow, measured.no_shadow)
 
 
-def keys_that_lack_evidence(decisions: Mapping[Key, Decision]) -> list[Key]:
+def keys_that_lack_evidence(decisions: Mapping[Key, Decision], options: RecordOptions) -> list[Key]:
     """Of those whose baseline stands."""
     keys = []
     for key, decision in decisions.items():
         is_of_other_values = decision.result and decision.result.is_against_old_commit
         ref = live(decision.ref)
+        if ref and ref.has_put_off_shadow and not options.shadows:
+            continue
         if ref and ref.lacks_evidence and decision.action is not Action.WRITE_NEW and not is_of_other_values:
             keys.append(key)
     return keys

@@ -19,8 +19,12 @@ from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Instrument, Measured, MeasureJob, Measurement, OldRun
 from baselinekit.model.refs import Ref, live
 from baselinekit.model.results import Result
+from baselinekit.model.shadows import Cause
 from baselinekit.model.sides import Side
 from baselinekit.model.verdict import Verdict
+
+FAR = 0.01
+"""An error, as a share of the output's scale."""
 
 
 class Subject(NamedTuple):
@@ -48,6 +52,8 @@ class Question:
     """Why it cannot run, if that is known already."""
     checks_logic: bool = False
     """Whether to run its shadow on the CPU if its platform is not here."""
+    is_of_a_commit: bool = False
+    """Whether the report is to tell only of the rounding that the next commit brings."""
     is_judged: bool = True
     """False if only the measurement is wanted."""
 
@@ -88,6 +94,8 @@ class State:
     open: Sequence[Question]
     trials: Mapping[Subject, Trial] = field(default_factory=dict)
     settled: Mapping[Question, Finding] = field(default_factory=dict)
+    given_up: Mapping[tuple[Subject, RunKind], Unmeasured] = field(default_factory=dict)
+    """The runs that a hook had no time for."""
     objects: Objects
     old_code: FindOldCode
     quick_seconds: float = 0.0
@@ -101,8 +109,12 @@ class State:
             try:
                 examined[question] = _find(question, self)
             except _Lacking as lacking:
-                examined[question] = lacking.requests
+                why = self.why_given_up(lacking.requests)
+                examined[question] = _without_time(question, why, self) if why else lacking.requests
         return examined
+
+    def why_given_up(self, requests: Iterable[Request]) -> Unmeasured | None:
+        return next(filter(None, (self.given_up.get((each.subject, each.kind)) for each in requests)), None)
 
     @property
     def findings(self) -> dict[Question, Finding]:
@@ -110,12 +122,15 @@ class State:
         return {**self.settled, **new}
 
     def after(self, answers: Iterable[tuple[Request, Measurement]]) -> "State":
-        trials, settled = dict(self.trials), self.findings
+        trials, given_up, settled = dict(self.trials), dict(self.given_up), self.findings
         for (subject, kind, job), answer in answers:
-            trial = trials.get(subject) or Trial(subject.job)
-            trials[subject] = trial.after(kind, job, answer, self.objects.measured)
+            if isinstance(answer, Unmeasured) and answer.is_out_of_time:
+                given_up[subject, kind] = answer
+            else:
+                trial = trials.get(subject) or Trial(subject.job)
+                trials[subject] = trial.after(kind, job, answer, self.objects.measured)
         still_open = [question for question in self.open if question not in settled]
-        return replace(self, open=still_open, trials=trials, settled=settled)
+        return replace(self, open=still_open, trials=trials, given_up=given_up, settled=settled)
 
     def trial_of(self, subject: Subject) -> Trial:
         return self.trials.get(subject) or Trial(subject.job)
@@ -150,13 +165,16 @@ def _find(question: Question, state: State) -> Finding:
     if not isinstance(now, Measured):
         return _without_outputs(question, now, state)
     try:
-        return _with_outputs(question, now, state)
+        finding = _with_outputs(question, now, state)
+        return _telling_old_rounding(question, finding, state) if question.is_of_a_commit else finding
     except Damage:  # Judging it meets the same, and makes an error of that.
         return Finding(now, _judged(question, now, state))
 
 
 def _with_outputs(question: Question, bits: Measured, state: State) -> Finding:
     ref, objects = live(question.ref), state.objects
+    if ref and ref.has_put_off_shadow and bits.sha256 != ref.sha256 and not bits.is_from_bundle:
+        return _with_late_shadows(question, ref, bits, state)
     old = None
     if ref and not bits.is_from_bundle:
         is_outdated = ref.lacks_evidence and earlier_releases.has_outdated_shadow(ref, bits)
@@ -198,14 +216,63 @@ def _with_evidence_for_an_alarm(
     return now
 
 
+def _with_late_shadows(question: Question, ref: Ref, bits: Measured, state: State) -> Finding:
+    """For a key whose bits have moved, and whose ref has put its shadow off."""
+    wanted, repeat = _what_is_wanted(question, bits)
+
+    def with_evidence(need: Need) -> tuple[Measurement, Result]:
+        now = _require(state, question.subject, max(need, wanted), repeat=repeat)
+        if isinstance(now, Measured):
+            now = replace(now, old_run=_old_run(question, ref, now, need, state))
+        return now, _judged(question, now, state)
+
+    old = _old_run(question, ref, bits, Need.BITS, state).measured
+    if old and old.sha256 == bits.sha256:  # So it is this machine that has moved them.
+        now, result = with_evidence(Need.BITS)
+        if not result.failed:
+            return Finding(now, result)
+    now, result = with_evidence(Need.SHADOW)
+    if result.failed and (result.cause is not Cause.LOGIC or result.shows_only_in_shadows):
+        now, result = with_evidence(Need.CONFIRMED_SHADOW)  # As a stored shadow would have been.
+    return Finding(now, result)
+
+
 def _what_is_wanted(question: Question, now: Measured) -> tuple[Need, bool]:
     """Apart from the verdict: how much evidence, and whether a repeat."""
     ref = question.ref
     if question.stores_if_moved and not (ref and ref.expects(now.sha256, now.tolerance)):
         return Need.SHADOW_TO_STORE, True
-    if question.stores_if_moved and ref and ref.lacks_evidence:
+    if question.stores_if_moved and ref and ref.lacks_evidence and not ref.has_put_off_shadow:
         return Need.SHADOW_TO_STORE, False
     return question.need, question.repeat
+
+
+def _telling_old_rounding(question: Question, finding: Finding, state: State) -> Finding:
+    now, result, _ = finding
+    has_moved = (
+        result and result.verdict is Verdict.UNCHANGED and result.comparison and result.comparison.moved
+    )
+    if not (result and has_moved and isinstance(now, Measured)):
+        return finding
+    code = state.old_code(question)
+    head = _old_subject(code.at_head or code.own, question, now)
+    if head is None or (head, RunKind.REAL) in state.given_up:
+        return finding
+    at_head = _require(state, head, Need.BITS)
+    has_bits_of_head = isinstance(at_head, Measured) and at_head.sha256 == now.sha256
+    return finding._replace(result=replace(result, has_bits_of_head=has_bits_of_head))
+
+
+def _without_time(question: Question, why: Unmeasured, state: State) -> Finding:
+    """It is unmeasured, unless it is so far from its baseline that there is no need to wait for a shadow."""
+    ref, bits = live(question.ref), state.trial_of(question.subject).measurement
+    if ref and isinstance(bits, Measured) and question.is_judged:
+        result = _judged(question, replace(bits, shadow=None), state)
+        drifts = result.comparison.tensors if result.comparison else ()
+        is_far = any(not each.passed and (each.note or each.relative_error > FAR) for each in drifts)
+        if is_far and not earlier_releases.may_be_measured_otherwise(ref, bits, state.objects):
+            return Finding(bits, result)
+    return Finding(why, _judged(question, why, state))
 
 
 def _judged(question: Question, now: Measurement, state: State) -> Result:
@@ -225,7 +292,8 @@ def _old_run(question: Question, ref: Ref, now: Measured, need: Need, state: Sta
             return OldRun(baseline, old, earlier_releases.stands_in(ref, old, state.objects))
         why_none = f"the commit that recorded it gives no outputs here ({old.in_public})"
     is_outdated = earlier_releases.has_outdated_shadow(ref, now)
-    if is_outdated or earlier_releases.may_be_measured_otherwise(ref, now, state.objects):
+    is_needed = ref.has_put_off_shadow or is_outdated
+    if is_needed or earlier_releases.may_be_measured_otherwise(ref, now, state.objects):
         return OldRun(baseline, why_none=why_none)
     return OldRun(baseline)
 

@@ -1,9 +1,9 @@
 """From a run to what `record` would write: the further evidence that it needs, and the proposal."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 
-from baselinekit.engine import propose, suites
+from baselinekit.engine import late_shadows, propose, suites
 from baselinekit.engine.decide import Action, Decision, KeyRefs, decide, decide_removed, held_back
 from baselinekit.engine.judge import Objects
 from baselinekit.engine.propose import Proposal, RecordOptions
@@ -15,6 +15,7 @@ from baselinekit.errors import Damage
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Measured, Measurement
 from baselinekit.model.problems import ProblemKind
+from baselinekit.model.provenance import Repeats
 from baselinekit.model.refs import Origin, Ref, live
 from baselinekit.model.verdict import Verdict
 from baselinekit.review.changes import ref_changes
@@ -28,6 +29,9 @@ class Recording:
     def __init__(self, done: Run, store: Store, parents: Sequence[Store]) -> None:
         self._done, self._store = done, store
         self._measurer = done.inquiry.measurer
+        self._tests = {
+            name for name, each in done.plan.discovery.declared.items() if each.declaration.is_test
+        }
         self._refs = _refs_of(done.plan.selection.keys, store, parents)
         self.objects = Objects(store.object_from_anywhere, self._measurer.read_object)
         self.findings = self._against_committed_baselines()
@@ -39,8 +43,11 @@ class Recording:
         if refusal := propose.refusal_for_lack_of_reason(decisions, options):
             return refusal
         to_write = propose.keys_to_write(decisions)
-        lacking = propose.keys_that_lack_evidence(decisions) if self._done.choice.touched is None else []
-        measurements = self._ready_to_store(decisions, to_write, lacking)
+        lacking = (
+            propose.keys_that_lack_evidence(decisions, options) if self._done.choice.touched is None else []
+        )
+        put_off = set() if options.shadows else self._keys_whose_shadows_can_wait(decisions, to_write)
+        measurements = self._ready_to_store(decisions, to_write, lacking, put_off)
         proposal = propose.propose_refs(decisions, measurements, options, self._measurer.read_object)
         proposal = propose.propose_shadows(proposal, lacking, measurements)
         warnings = self._warnings(proposal, [*to_write, *lacking], measurements)
@@ -105,8 +112,23 @@ class Recording:
                 decisions[key] = held_back(decisions[key], "it was skipped")
         return decisions
 
+    def _keys_whose_shadows_can_wait(
+        self, decisions: Mapping[Key, Decision], to_write: Collection[Key]
+    ) -> set[Key]:
+        new_tests = {}
+        for key in to_write:
+            result, measured = decisions[key].result, self._measurements.get(key)
+            is_new = result and result.verdict is Verdict.NEW and not result.renamed_from
+            if is_new and isinstance(measured, Measured) and key.fixture in self._tests:
+                new_tests[key] = measured
+        return late_shadows.keys_to_put_off(new_tests, self._measurer.read_object)
+
     def _ready_to_store(
-        self, decisions: Mapping[Key, Decision], to_write: Collection[Key], lacking: Collection[Key]
+        self,
+        decisions: Mapping[Key, Decision],
+        to_write: Collection[Key],
+        lacking: Collection[Key],
+        put_off: Collection[Key],
     ) -> dict[Key, Measurement]:
         measured = {key: now for key, now in self._measurements.items() if isinstance(now, Measured)}
         # One run may have been held up, as when its parent was importing for another.
@@ -114,20 +136,31 @@ class Recording:
         to_time_again = suites.seeming_newly_slow(
             results, self._done.plan.known, measured, self._hook_seconds
         )
-        to_store, to_repeat = {*to_write, *lacking}, {*to_write, *to_time_again}
+        with_shadows, to_repeat = {*to_write, *lacking}.difference(put_off), {*to_write, *to_time_again}
+        ready = self._with_more_evidence(measured, with_shadows, to_repeat)
+        repeated = {key: now for key in put_off if isinstance(now := ready[key], Measured)}
+        # Only a shadow can vouch for bits that do not repeat.
+        in_need = {key for key, now in repeated.items() if now.provenance.repeats is Repeats.BY_SHADOW}
+        ready |= {key: late_shadows.put_off(now) for key, now in repeated.items()}
+        ready |= self._with_more_evidence(measured, in_need, in_need)
+        return {**self._measurements, **ready}
+
+    def _with_more_evidence(
+        self, measured: Mapping[Key, Measured], with_shadows: Set[Key], to_repeat: Set[Key]
+    ) -> dict[Key, Measurement]:
         questions = {
             key: Question(
                 self._subject(key),
-                need=Need.SHADOW_TO_STORE if key in to_store else Need.BITS,
+                need=Need.SHADOW_TO_STORE if key in with_shadows else Need.BITS,
                 repeat=key in to_repeat,
                 is_judged=False,
             )
             # The slowest first, so that no long one is left for last.
             for key in sorted(
-                measured.keys() & (to_store | to_repeat), key=lambda key: (-measured[key].seconds, key)
+                measured.keys() & (with_shadows | to_repeat), key=lambda key: (-measured[key].seconds, key)
             )
         }
-        return {**self._measurements, **_measurements_of(self._done.inquiry.settle(questions, self.objects))}
+        return _measurements_of(self._done.inquiry.settle(questions, self.objects))
 
     def _warnings(
         self, proposal: Proposal, stored: Collection[Key], measurements: Mapping[Key, Measurement]
@@ -146,8 +179,9 @@ class Recording:
     ) -> Proposal:
         planned = self._done.plan
         discovery = planned.discovery
-        tests = {name for name, footprint in discovery.declared.items() if footprint.declaration.is_test}
-        untried = {key for key in measurements if key.fixture in tests and key not in planned.with_baselines}
+        untried = {
+            key for key in measurements if key.fixture in self._tests and key not in planned.with_baselines
+        }
         results = (
             suites.leave_out(result) if result.key in untried else result for result in proposal.results
         )
@@ -158,7 +192,7 @@ class Recording:
         proposal = propose.propose_footprints(
             proposal, observations, discovery.gone, with_baselines, prune=prune
         )
-        return suites.propose_marks(proposal, tests, planned.known, measurements, self._hook_seconds)
+        return suites.propose_marks(proposal, self._tests, planned.known, measurements, self._hook_seconds)
 
     @property
     def _hook_seconds(self) -> float:

@@ -125,6 +125,7 @@ def _findings(
             stores_if_moved=for_bundle,
             not_here=why_not if isinstance(why_not, Unmeasured) else None,
             checks_logic=choice.checks_logic,
+            is_of_a_commit=choice.in_hook,
         )
     store.expect_objects(str(refs[key].sha256) for key in selection.jobs if live(refs.get(key)))
     findings = inquiry.settle(questions, Objects(store.object, measurer.read_object))

@@ -1,7 +1,7 @@
 """Which keys to run, and what becomes of the others."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -9,7 +9,7 @@ from baselinekit.config import Config
 from baselinekit.engine.discover import Discovery, Known, WhyNotRun
 from baselinekit.errors import BaselineError
 from baselinekit.model.choice import Choice, Touched
-from baselinekit.model.failures import Failed, Unmeasured
+from baselinekit.model.failures import EXCEPTED, Failed, Unmeasured
 from baselinekit.model.footprints import Declaration, Footprint, declared_keys
 from baselinekit.model.keys import Key, case_clashes
 from baselinekit.model.measurements import (
@@ -74,6 +74,8 @@ def select(
                 if not why_not_this_test:
                     (for_elsewhere if why else jobs)[key] = job
 
+    not_run |= dict.fromkeys(_excepted_tests(choice, known, discovery, baselines), Unmeasured(EXCEPTED))
+
     footprints = [*known.footprints.values(), *discovery.declared.values()]
     all_keys = declared_keys(footprints) | set(baselines)
     for key, error in _errors_of_case(frozenset(all_keys - set(removed))).items():
@@ -115,10 +117,26 @@ def as_recorded(job: MeasureJob, baseline: Ref) -> MeasureJob:
     return job.held_to(str(baseline.sha256), baseline.provenance)
 
 
+def _excepted_tests(
+    choice: Choice, known: Known, discovery: Discovery, baselines: Collection[Key]
+) -> Iterator[Key]:
+    """The new ones. Their footprints are to say so, or the hook would stop the commit for them."""
+    if not (choice.is_recording and choice.excepted):
+        return
+    with_them = choice._replace(excepted=())
+    for name, (declaration, *_) in discovery.declared.items():
+        for key in declaration.keys if declaration.is_test else ():
+            is_new = key not in baselines and key not in known.footprint(name).left_out
+            if is_new and key.matches(choice.excepted) and with_them.admits(key, declaration):
+                yield key
+
+
 def _why_not_this_test(key: Key, choice: Choice, stored: Footprint, baselines: Collection[Key]) -> str:
     if choice.in_hook and key in stored.slow:
         return "too slow for a hook"
     if key not in stored.left_out or key in baselines or choice.retries_tests:
+        return ""
+    if choice.is_recording and stored.left_out[key] == EXCEPTED:
         return ""
     return f"left out: {stored.left_out[key]}"
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -11,6 +11,7 @@ from typing import Protocol, TypeVar
 from baselinekit.checkout import Checkout
 from baselinekit.config import Config
 from baselinekit.errors import BaselineError
+from baselinekit.model.budget import Budget
 from baselinekit.processes import Runner
 from baselinekit.processes.local import LocalRunner, Parents
 from baselinekit.project import Project
@@ -42,6 +43,7 @@ class RunnerOptions:
     isolate: bool = False
     most_seconds: float = math.inf
     """For each key that has no timeout of its own."""
+    budget: Budget = field(default_factory=Budget)
     progress: Progress = _silently
     may_run_code: bool = True
     """False where the project is not trusted, so that no path of the code can start a runner there."""
@@ -87,7 +89,7 @@ class Session(ExitStack):
         self.callback(parents.close)
         return parents
 
-    def start_runner(self, checkout: Checkout, *, on_ray: bool) -> Runner:
+    def start_runner(self, checkout: Checkout, budget: Budget, *, on_ray: bool) -> Runner:
         if not self.options.may_run_code:
             raise BaselineError(
                 "this would run the project's code, which is not allowed here. Record it in a checkout."
@@ -99,6 +101,8 @@ class Session(ExitStack):
             runner = RayRunner(self.project, checkout, self.scratch, self.objects_folder)
         else:
             scratch, objects = self.scratch, self.objects_folder  # First, so that they outlast the parents.
-            runner = LocalRunner(checkout, self._parents, scratch=scratch, objects_folder=objects)
+            runner = LocalRunner(
+                checkout, self._parents, scratch=scratch, objects_folder=objects, budget=budget
+            )
         self.callback(runner.close)
         return runner

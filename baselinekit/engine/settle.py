@@ -7,7 +7,8 @@ from typing import TypeVar
 from baselinekit.engine.judge import Objects
 from baselinekit.engine.measurer import Measurer
 from baselinekit.engine.questions import Finding, FindOldCode, Question, Request, State, Subject, next_jobs
-from baselinekit.engine.trials import Trial
+from baselinekit.engine.trials import RunKind, Trial
+from baselinekit.model.failures import PUT_BACK
 from baselinekit.model.measurements import MeasureJob, Measurement
 from baselinekit.model.sides import Side
 
@@ -39,9 +40,13 @@ class Inquiry:
 
     def _answers(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Measurement]]:
         by_side: dict[Side, list[Request]] = defaultdict(list)
-        for request in requests:
+        # What finishes a verdict goes before what begins one, in case time runs out.
+        for request in sorted(requests, key=self._begins_a_verdict):
             by_side[request.subject.side].append(request)
         for side, of_side in by_side.items():
             jobs: list[MeasureJob] = list(dict.fromkeys(request.job for request in of_side))
             answers = self.measurer.measure(side, jobs)
-            yield from ((request, answers[request.job]) for request in of_side)
+            yield from ((each, answers[each.job]) for each in of_side if answers[each.job] is not PUT_BACK)
+
+    def _begins_a_verdict(self, request: Request) -> bool:
+        return request.kind is RunKind.REAL and request.subject.side == self.measurer.side

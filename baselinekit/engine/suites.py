@@ -10,7 +10,7 @@ from baselinekit.engine.plan import Plan
 from baselinekit.engine.propose import Proposal
 from baselinekit.errors import BaselineError
 from baselinekit.model.accounts import NoBaseline
-from baselinekit.model.failures import Failed, FailureKind, Unmeasured
+from baselinekit.model.failures import EXCEPTED, Failed, FailureKind, Unmeasured
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Answer, Measured, Measurement
@@ -147,7 +147,9 @@ def _marked(
     left_out, slow = dict(stored.left_out), set(stored.slow)
     for result, measurement in results:
         key = result.key
-        is_skipped = isinstance(measurement, Unmeasured) and measurement.is_skipped
+        is_skipped = isinstance(measurement, Unmeasured) and (
+            measurement.is_skipped or measurement.why == EXCEPTED
+        )
         if result.held == LEFT_OUT or (is_skipped and not result.sha256):
             left_out[key] = result.public_detail or FailureKind.OTHER.value
         elif isinstance(measurement, Measured):

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from enum import Enum
 
 SKIPPED = "pytest skipped it"
+EXCEPTED = "not recorded yet"
+"""Of a test that `record --except` has passed over."""
 
 
 class FailureKind(str, Enum):
@@ -53,12 +55,22 @@ class Unmeasured:
     """Such a test has no key."""
     is_due_to_the_change: bool = False
     """Whether the code that its baseline is of does run here."""
+    is_out_of_time: bool = False
+    """Whether the hook did not wait for it."""
     warnings: tuple[str, ...] = ()
     """About what such a test gave, and could not be kept."""
 
     @property
     def in_public(self) -> str:
         return SKIPPED if self.is_skipped else self.why
+
+
+OUT_OF_TIME = Unmeasured("the hook's time ran out (hook_budget in the config)", is_out_of_time=True)
+PUT_BACK = Unmeasured("other jobs went first", is_out_of_time=True)
+"""Such a job may be asked for again."""
+SHADOW_TOO_SLOW = Unmeasured(
+    "its shadow is too slow for a hook (hook_seconds in the config)", is_out_of_time=True
+)
 
 
 def why_no_outputs(measurement: Failed | Unmeasured) -> str:

@@ -255,7 +255,7 @@ class OldRun:
     stands_in: bool = False
     """Whether it is the baseline to judge by, since an earlier release measured the stored one in another way."""
     why_none: str = ""
-    """Set if such a stand-in may be needed, and the baseline's own commit gave no outputs."""
+    """Set if such a stand-in or its shadow may be needed, and the baseline's own commit gave no outputs."""
 
 
 @dataclass(frozen=True)

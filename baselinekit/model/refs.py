@@ -56,6 +56,11 @@ class Ref:
         """Whether it has no shadow, or one of format 2."""
         return not (self.shadow and self.shadow.precision.is_complete)
 
+    @property
+    def has_put_off_shadow(self) -> bool:
+        """Whether its shadow is to be computed from its commit when a verdict needs it."""
+        return self.no_shadow == WhyNoShadow(NoShadow.PUT_OFF)
+
     def with_shadow(self, shadow: Shadow | None, why_not: WhyNoShadow | None = None) -> "Ref":
         is_implied = why_not and why_not.kind is NoShadow.WITHOUT_TORCH
         return replace(self, shadow=shadow, why_no_shadow=None if is_implied else why_not)

@@ -72,6 +72,8 @@ class Result:
     """Known only if the old fixture was run on the new code."""
     own_reason: str | None = None
     """What `record` writes without asking, since no code has moved a value."""
+    has_bits_of_head: bool = False
+    """Whether the code at HEAD rounds just so, which makes its distance from the baseline no news."""
     is_judged_on_cpu: bool = False
     """Whether its platform is not here, and only its shadow has run."""
 
@@ -93,6 +95,8 @@ class Result:
 
     @property
     def drift(self) -> str:
+        if self.has_bits_of_head:
+            return ""
         summary = self.comparison.summary() if self.comparison else ""
         headline = self.comparison.headline if self.comparison else ""
         if headline and summary:

@@ -22,6 +22,7 @@ class NoShadow(str, Enum):
 
     WITHOUT_TORCH = "it does not use torch"
     NOT_TRIED = "none was tried yet, which `baselinekit record --all` does"
+    PUT_OFF = "it is computed when a verdict needs it, or stored by `baselinekit record --shadows`"
     SWITCHED_OFF = "shadows are switched off"
     NOT_IN_BUNDLE = "the bundle that brought it had none"
     TF32_SWITCHED = "TF32 was switched"

@@ -15,6 +15,7 @@ from baselinekit.checkout import Checkout
 from baselinekit.config import Config, Platform
 from baselinekit.errors import BaselineError
 from baselinekit.git.trees import INDEX, WORKTREE
+from baselinekit.model.budget import Budget
 from baselinekit.model.dependencies import Kind
 from baselinekit.model.failures import Failed, Unmeasured
 from baselinekit.model.measurements import Answer, Imported, Job, Measured, processes_of
@@ -156,7 +157,9 @@ def _runner(prefix: str, config: Config) -> LocalRunner:
             caches=Caches(_scratch()),
             config=config._replace(jobs=1, daemon=False),
         )
-        _runners_by_gpu[gpu] = LocalRunner(checkout, Parents(), scratch=_scratch(), objects_folder=_scratch())
+        _runners_by_gpu[gpu] = LocalRunner(
+            checkout, Parents(), scratch=_scratch(), objects_folder=_scratch(), budget=Budget()
+        )
     return _runners_by_gpu[gpu]
 
 

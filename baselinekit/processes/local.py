@@ -1,12 +1,14 @@
 """Running jobs on this machine, in parallel, from one parent for each set of variables."""
 
 import importlib
+import math
 import os
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -20,7 +22,8 @@ from baselinekit.checkout import Checkout
 from baselinekit.config import Config, Platform
 from baselinekit.errors import BaselineError
 from baselinekit.model import hub
-from baselinekit.model.failures import Failed, Unmeasured
+from baselinekit.model.budget import Budget
+from baselinekit.model.failures import OUT_OF_TIME, PUT_BACK, SHADOW_TOO_SLOW, Failed, FailureKind, Unmeasured
 from baselinekit.model.measurements import (
     Answer,
     FilesRead,
@@ -36,6 +39,8 @@ from baselinekit.processes import Start, daemon, hardware, launch, routes
 from baselinekit.processes.preloads import Preloads
 from baselinekit.processes.scheduling import Schedule, Turn
 from baselinekit.worker.assignment import Assignment, Ending, Sharing, platform_for
+
+_LONGEST_WAIT = 3600
 
 
 def variables_for(config: Config, job: Job, start: Start = Start.COLD) -> dict[str, str]:
@@ -98,12 +103,21 @@ class Parents(dict[_ParentKind, _Parent]):
 
 
 class LocalRunner:
-    def __init__(self, checkout: Checkout, parents: Parents, *, scratch: Path, objects_folder: Path) -> None:
+    def __init__(
+        self,
+        checkout: Checkout,
+        parents: Parents,
+        *,
+        scratch: Path,
+        objects_folder: Path,
+        budget: Budget,
+    ) -> None:
         if sys.platform != "linux":  # Forking is not safe there.
             checkout = checkout.with_config(checkout.config._replace(runner="spawn"))
         self._checkout = checkout
         self._config = checkout.config
         self._scratch = scratch
+        self._budget = budget
         self._objects_folder = objects_folder
         self._preloads = Preloads(checkout)
         self._steps_to_load = cache(lambda file: routes.steps_to_load(file, checkout))
@@ -116,24 +130,21 @@ class LocalRunner:
         return hardware.why_unavailable(platform.device, {**os.environ, **platform.env})
 
     def run(self, jobs: Sequence[Job], start: Start = Start.COLD) -> Iterator[tuple[Job, Answer]]:
-        to_start_cold: set[Job] = set()
+        end_of_turn, to_start_cold = self._budget.end_of_turn(), set[Job]()
         schedule = Schedule(self._config, most_at_once(self._config), jobs)
-        for turn in schedule.turns_to_start():
+        for turn in schedule.turns_to_start() if self._budget.seconds_left() else ():
             self._start(turn, start)
         self._use_the_wait(jobs)
         while not schedule.is_done:
+            if not self._budget.seconds_left():
+                self._parents.close()
+                yield from ((job, OUT_OF_TIME) for job in (*schedule.running, *schedule.take_waiting()))
+                return
+            if time.monotonic() > end_of_turn:
+                yield from ((job, PUT_BACK) for job in schedule.take_waiting())
             for turn in schedule.turns_to_start():
                 self._start(turn, Start.COLD if turn.job in to_start_cold else start)
-            busy = {parent.connection: kind for kind, parent in self._parents.items() if parent.running}
-            for connection in wait(list(busy)):
-                parent = self._parents[busy[connection]]
-                try:
-                    ending: Ending = parent.connection.recv()
-                except (EOFError, OSError):
-                    for turn in self._turns_of_dead_parent(busy[connection]):
-                        schedule.end(turn)
-                        schedule.add(turn.job)
-                    continue
+            for parent, ending in self._endings(schedule):
                 parent.has_started_warm |= ending.started_warm
                 assignment, turn = parent.running.pop(ending.scratch)
                 schedule.end(turn)
@@ -142,6 +153,8 @@ class LocalRunner:
                 is_warm = start is Start.WARM and parent.has_started_warm and job not in to_start_cold
                 if isinstance(answer, Unmeasured) and schedule.has_another_gpu_for(turn):
                     schedule.add(job)
+                elif answer is SHADOW_TOO_SLOW:
+                    yield job, answer
                 elif had_company and isinstance(answer, Measured):
                     yield job, replace(answer, had_company=True)
                 elif had_company and isinstance(job, MeasureJob) and not job.expects(answer):
@@ -152,6 +165,21 @@ class LocalRunner:
                     schedule.add(replace(job, expected="") if isinstance(job, MeasureJob) else job)
                 else:
                     yield job, answer
+
+    def _endings(self, schedule: Schedule) -> Iterator[tuple[_Parent, Ending]]:
+        """Waits for the next ones, while there is time. The jobs of a daemon that has died go back on the schedule."""
+        busy = {parent.connection: kind for kind, parent in self._parents.items() if parent.running}
+        seconds = min(self._budget.seconds_left(), _LONGEST_WAIT) if busy else 0
+        for connection in wait(list(busy), seconds):
+            parent = self._parents[busy[connection]]
+            try:
+                ending: Ending = parent.connection.recv()
+            except (EOFError, OSError):
+                for turn in self._turns_of_dead_parent(busy[connection]):
+                    schedule.end(turn)
+                    schedule.add(turn.job)
+            else:
+                yield parent, ending
 
     def _use_the_wait(self, jobs: Sequence[Job]) -> None:
         """For what the command has to do anyway."""
@@ -196,12 +224,14 @@ class LocalRunner:
             own_variables["CUDA_VISIBLE_DEVICES"] = ""
         route = (routes.first_step(job, config), *self._steps_to_load(job.file))
         scratch = tempfile.mkdtemp(dir=self._scratch)
+        is_shadow_of_test = is_widened(job) and checkout.is_test_file(job.file)
         assignment = Assignment(
             job=job,
             checkout=checkout,
             scratch=scratch,
             variables={**parent.variables, **environment.fresh_caches(scratch), **own_variables},
             route=route,
+            most_seconds=self._budget.seconds_for_a_shadow if is_shadow_of_test else math.inf,
             sharing=Sharing(
                 family=routes.family_of(job, checkout, own_variables),
                 preloads=preloads,
@@ -219,7 +249,10 @@ class LocalRunner:
 
     def _collect(self, assignment: Assignment, files_read_or_crash: FilesRead | Failed) -> Answer:
         if isinstance(files_read_or_crash, Failed):
-            return files_read_or_crash
+            is_too_slow = (
+                files_read_or_crash.kind is FailureKind.TIMED_OUT and assignment.most_seconds < math.inf
+            )
+            return SHADOW_TOO_SLOW if is_too_slow else files_read_or_crash
         answer, modules_of_torch = assignment.read_answer()
         self._preloads.learn(assignment.job, modules_of_torch)
         if isinstance(answer, Measured):

@@ -73,6 +73,16 @@ class Schedule:
     def is_done(self) -> bool:
         return not self._running and not any(self._waiting.values())
 
+    @property
+    def running(self) -> list[Job]:
+        return [turn.job for turn in self._running]
+
+    def take_waiting(self) -> list[Job]:
+        """They will not start."""
+        jobs = [job for groups in self._waiting.values() for queue in groups.values() for job in queue]
+        self._waiting.clear()
+        return jobs
+
     def turns_to_start(self) -> Iterator[Turn]:
         for groups in self._waiting.values():
             while groups and (turn := self._first_turn_of(groups, self._least_busy(groups))):

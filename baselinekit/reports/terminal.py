@@ -133,8 +133,9 @@ def _notable_lines(results: Sequence[Result], outcome: Outcome, *, detailed: boo
             errors_shown.add(result.detail)
     for verdict, each in summed_up.items():
         remark = "  other bits, within tolerance" if verdict == Verdict.UNCHANGED.value else ""
+        headlines = {result.comparison.headline if result.comparison else "" for result in each}
         if all(result.cause is Cause.ROUNDING for result in each):
-            remark = "  same logic, other rounding"
+            remark = f"  {'; '.join(sorted(headlines))}"
         yield f"{verdict:<10} {text.some_keys([result.key for result in each])}{remark}"
 
 

@@ -35,7 +35,7 @@ def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
 
 
 def is_notable(result: Result) -> bool:
-    if result.recorded_as:
+    if result.recorded_as or result.has_bits_of_head:
         return False
     return result.differs or bool(result.comparison and (result.comparison.moved or result.comparison.notes))
 

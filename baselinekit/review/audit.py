@@ -8,7 +8,7 @@ from baselinekit.model.keys import Key
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.refs import Origin, RefChange
 from baselinekit.model.verdict import Verdict
-from baselinekit.review import BLOCK_START, block, entries
+from baselinekit.review import BLOCK_START, block, counts, entries
 from baselinekit.store.view import Store
 
 
@@ -18,12 +18,23 @@ def falsehoods(
     """What the block gets wrong. A change that has no reason anywhere is another problem."""
     claims = block.parse(commit.message)
     true_claims = entries.matching_store(store, claims)
+    counted = block.parse_counts(commit.message)
+    new = [entries.for_change(change) for change in changes if change.verdict is Verdict.NEW]
+    true_counts = counts.by_file(new, store.file_of) if counted else []
+    # A squash adds up what several blocks have counted, which none of their hashes is of.
+    is_squash = commit.message.count(BLOCK_START) > 1
+    for claim in () if is_squash or len(commit.parents) > 1 else counted.difference(true_counts):
+        text = f"the block counts {claim.number} new keys in {claim.file}, and the commit adds others"
+        yield Problem(ProblemKind.UNTRUE_BLOCK, text)
+    counted_files = {each.file for each in true_counts if any(claim.is_of(each.file) for claim in counted)}
     for change in changes:
+        if change.verdict is Verdict.NEW and counted_files and store.file_of(change.key) in counted_files:
+            continue
         if change.origin is Origin.UNEXPLAINED or (
             not require_block and _block_was_lost(change, claims, store)
         ):
             continue
-        if fault := _fault(change, claims):
+        if fault := _fault(change, claims, has_block=bool(claims or counted)):
             yield _untrue(change.key, fault)
     # The blocks of a squash may tell of changes that undid each other, and a merge may quote its branch.
     if commit.message.count(BLOCK_START) == 1 and len(commit.parents) < 2:
@@ -46,13 +57,13 @@ def _block_was_lost(change: RefChange, claims: Sequence[Entry], store: Store) ->
     return change.sha256 not in hashes and all(map(store.has_object, filter(None, hashes)))
 
 
-def _fault(change: RefChange, claims: Sequence[Entry]) -> str:
+def _fault(change: RefChange, claims: Sequence[Entry], *, has_block: bool) -> str:
     """Empty if any one entry tells the change truly."""
     fact = f"{change.key} is {change.verdict}"
     of_key = [entry for entry in claims if entry.key == change.key]
     of_hash = [entry for entry in of_key if entry.sha256 == change.sha256]
     of_change = [entry for entry in of_hash if entry.verdict.moves_ref]
-    if not claims:
+    if not has_block:
         return f"{fact}, and there is no review block"
     if not of_key:
         return f"{fact}, and the block leaves it out"

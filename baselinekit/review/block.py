@@ -3,21 +3,21 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from baselinekit.config import Config
 from baselinekit.model.entries import Entry
 from baselinekit.model.keys import Key
 from baselinekit.model.verdict import Verdict
-from baselinekit.review import BLOCK_END, BLOCK_START
+from baselinekit.review import BLOCK_END, BLOCK_START, counts
 
 NO_HASH = "(none)"
 MOST_LINES_IF_NOTHING_MOVED = 10
 
 BLOCK = rf"{re.escape(BLOCK_START)}((?:(?!{re.escape(BLOCK_START)})[\s\S])*?){re.escape(BLOCK_END)}"
 _STRING = r'(?s)"((?:[^"\\]|\\\s*.)*)"'
-_LABELS = "measured|reason|unlisted"
+_LABELS = "measured|reason|unlisted|counted"
 _VERDICTS = "|".join(verdict for verdict in Verdict if verdict is not Verdict.ERROR)
 _WORD = rf'(?<!\S)({_LABELS}|{_VERDICTS}|"+|\S+/\S+|[0-9a-f]+|{re.escape(NO_HASH)})(?!\S)'
 # This reads a block without white space, in which each string has shrunk to one quotation mark. There, only what
@@ -29,11 +29,20 @@ _ITEM = (
 )
 
 
-def render(entries: Iterable[Entry], list_unchanged: int = Config().list_unchanged) -> str:
+def render(
+    entries: Iterable[Entry],
+    list_unchanged: int = Config().list_unchanged,
+    file_of: Callable[[Key], str] = lambda key: key.fixture,
+) -> str:
     """Empty if there are no entries. It lists that many of the keys that did not move, and counts the rest."""
     ordered = sorted(entries, key=_place_in_block)
     if not ordered:
         return ""
+    new = [entry for entry in ordered if entry.verdict is Verdict.NEW]
+    start = [BLOCK_START]
+    if len(new) > counts.MOST_NEW_KEYS:
+        start += (f"counted {_quote(str(each))}" for each in counts.by_file(new, file_of))
+        ordered = [entry for entry in ordered if entry.verdict is not Verdict.NEW]
     # Drift within tolerance is the last thing to leave out.
     unmoved = sorted(
         (entry for entry in ordered if not entry.verdict.moves_ref),
@@ -42,14 +51,14 @@ def render(entries: Iterable[Entry], list_unchanged: int = Config().list_unchang
     unlisted = set(unmoved[list_unchanged:])
     end = [BLOCK_END]
     if unlisted:
-        counts = sorted(Counter(entry.verdict for entry in unlisted).items())
+        numbers = sorted(Counter(entry.verdict for entry in unlisted).items())
         end.insert(
-            0, "unlisted " + _quote(", ".join(f"{number} more {verdict}" for verdict, number in counts))
+            0, "unlisted " + _quote(", ".join(f"{number} more {verdict}" for verdict, number in numbers))
         )
     listed = list(_lines(entry for entry in ordered if entry not in unlisted))
     if len(unmoved) == len(ordered) and 1 + len(listed) + len(end) > MOST_LINES_IF_NOTHING_MOVED:
         listed = _one_line_for_each_entry(listed)
-    return "\n".join([BLOCK_START, *listed, *end])
+    return "\n".join([*start, *listed, *end])
 
 
 def _one_line_for_each_entry(lines: list[str]) -> list[str]:
@@ -134,6 +143,19 @@ def parse(message: str) -> list[Entry]:
     """The entries of every block in a message, and of the one-line JSON form."""
     in_blocks = [entry for body in re.findall(BLOCK, message) for entry in _entries(body)]
     return in_blocks + parse_json_form(message)
+
+
+def parse_counts(message: str) -> set[counts.Count]:
+    """What the blocks in a message say of new keys that they do not list."""
+    found = set()
+    for body in re.findall(BLOCK, message):
+        pieces = re.split(_STRING, body)
+        for before, string in zip(pieces[::2], pieces[1::2], strict=False):
+            if "".join(before.split()).endswith("counted") and (
+                count := counts.parse(_unquote(string) or "")
+            ):
+                found.add(count)
+    return found
 
 
 def _entries(body: str) -> Iterator[Entry]:

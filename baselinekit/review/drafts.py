@@ -39,6 +39,7 @@ def update_block(project: Project, message_file: Path, *, amending: bool, fill_i
         rendered = ""
     elif rendered is None:
         from baselinekit.review import entries
+        from baselinekit.store.view import Store
 
         rendered = block.render(
             entries.of_next_commit(
@@ -50,6 +51,7 @@ def update_block(project: Project, message_file: Path, *, amending: bool, fill_i
                 amending=amending,
             ),
             project.worktree.config.list_unchanged,
+            Store(project, INDEX).file_of,
         )
     if rendered or BLOCK_START in message.above_scissors:
         updated = message.with_block(block.in_encoding(rendered, encoding))

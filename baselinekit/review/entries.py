@@ -51,7 +51,7 @@ def of_next_commit(
     """What `message` already says is kept, as far as it is still true."""
     git, store = project.git, Store(project, INDEX)
     in_message = matching_store(store, block.parse(message))
-    if amending or _tells_of_heads_change(project, in_message):
+    if amending or _tells_of_heads_change(project, in_message, message):
         parents = [Store(project, parent) for parent in git.parents_of_head()]
         changed_files = git.changes(parents[0].tree, INDEX, project.refs)
     else:
@@ -156,10 +156,12 @@ def _allows_deleting_refs(message: str) -> bool:
     return explains_removal or any(words in message for words in _WORDS_OF_A_REVERT)
 
 
-def _tells_of_heads_change(project: Project, in_message: Mapping[Key, Entry]) -> bool:
+def _tells_of_heads_change(project: Project, in_message: Mapping[Key, Entry], message: str) -> bool:
     """As under `--amend -F`, which git does not announce as an amend."""
     git = project.git
     moved = {entry for entry in in_message.values() if entry.verdict.moves_ref}
-    if not moved or git.head == EMPTY or git.is_replaying() or git.is_merging():
+    counts = block.parse_counts(message)
+    if not (moved or counts) or git.head == EMPTY or git.is_replaying() or git.is_merging():
         return False
-    return not moved.isdisjoint(block.parse(git.message_of(git.head)))
+    of_head = git.message_of(git.head)
+    return not (moved.isdisjoint(block.parse(of_head)) and counts.isdisjoint(block.parse_counts(of_head)))

@@ -35,6 +35,12 @@ _MISSING_OR_DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeErr
 Variables = Mapping[str, str]
 
 
+class LastRun(NamedTuple):
+    seconds: float
+    edits: frozenset[str]
+    """The functions that it ran and that have been edited since. A whole file, where that is all that is known."""
+
+
 class _Reads(NamedTuple):
     dependencies: frozenset[Dependency]
     of_company: frozenset[Dependency]
@@ -51,8 +57,9 @@ class _Reader(NamedTuple):
 
 
 class Memo:
-    def __init__(self, checkout: Checkout, objects_folder: Path) -> None:
-        self._checkout = checkout
+    def __init__(self, checkout: Checkout, objects_folder: Path, attempt: str = "") -> None:
+        """`attempt` names a `record`, and those that go on with it after it was interrupted."""
+        self._checkout, self._attempt = checkout, attempt
         self._objects_folder = objects_folder
         """Where this command keeps measured objects."""
         self._folder = checkout.caches.memo
@@ -68,9 +75,13 @@ class Memo:
         self._changed_sources = cache(self._find_changed_sources)
         self._blob_of_reads = cache(self._write_reads)
 
-    def recall(self, job: ImportJob | MeasureJob, variables: Variables) -> Imported | Measured | None:
+    def recall(
+        self, job: ImportJob | MeasureJob, variables: Variables, *, only_of_attempt: bool = False
+    ) -> Imported | Measured | None:
         path = self._path(job, variables)
         for age, entry in enumerate(self._entries(path)):
+            if only_of_attempt and not (self._attempt and entry.get("attempt") == self._attempt):
+                continue
             with suppress(*_MISSING_OR_DAMAGED):
                 reads = self._reads_in(entry["reads"])
                 changed = self._changed_sources(entry["reads"], _reader(job, variables, reads.dependencies))
@@ -89,6 +100,25 @@ class Memo:
                         (self._objects_folder / name).write_bytes(self._read_blob(name))
                     os.utime(path)
                     return replace(answer, files_read=files_read)
+        return None
+
+    def last_run(self, job: MeasureJob, variables: Variables) -> LastRun | None:
+        """What its latest measurement tells of it, even if that no longer counts."""
+        for entry in self._entries(self._path(job, variables))[:1]:
+            with suppress(*_MISSING_OR_DAMAGED):
+                measured, reads = encoding.convert(entry["answer"], Measured), self._reads_in(entry["reads"])
+                changed = self._changed_sources(entry["reads"], _reader(job, variables, reads.dependencies))
+                edits = set()
+                for name, then in (changed or {}).items():
+                    edited = source.edited_functions(
+                        self._read_blob(then), (self._checkout.root / name).read_bytes()
+                    )
+                    ran = measured.files_read.functions.get(name)
+                    if edited is None or ran is None:
+                        edits.add(name)
+                    else:
+                        edits.update(f"{name} {each.name}" for each in edited if each.has_run(ran))
+                return LastRun(measured.seconds, frozenset(edits))
         return None
 
     def _parse_reads(self, blob: str) -> _Reads:
@@ -139,7 +169,10 @@ class Memo:
             rest = replace(files_read, dependencies=frozenset(), of_company=frozenset())
             path = self._path(job, variables)
             others = [entry for entry in self._entries(path) if entry["reads"] != blob]
-            entries = [{"reads": blob, "answer": replace(answer, files_read=rest)}, *others]
+            entries = [
+                {"reads": blob, "answer": replace(answer, files_read=rest), "attempt": self._attempt},
+                *others,
+            ]
             write_atomically(path, encoding.to_json(entries[:ENTRIES_PER_JOB]), durable=False)
 
     def _write_reads(
@@ -172,7 +205,7 @@ class Memo:
         hashable = frozenset(variables.items())
         if hashable not in self._fingerprints:
             config = self._checkout.config._replace(
-                jobs=0, runner="", memo_mb=0, daemon=True, list_unchanged=0, require_block=True
+                jobs=0, runner="", memo_mb=0, hook_budget=0, daemon=True, list_unchanged=0, require_block=True
             )  # These move no bit.
             self._fingerprints[hashable] = f"{FORMAT} {environment.fingerprint(variables)} {config}"
         key = f"{job.key} {job.instruments}" if isinstance(job, MeasureJob) else ""

@@ -64,6 +64,16 @@ class Bundle:
     summary: Summary | None = None
 
 
+class _OldRun(msgspec.Struct):
+    """What the commit of a baseline gave where the bundle was made. Only its shadow's object comes along."""
+
+    baseline: Sha256
+    sha256: Sha256
+    shadow: Sha256 | None = None
+    precision: evidence.StoredPrecision | None = None
+    no_shadow: str = ""
+
+
 class _Measurement(msgspec.Struct):
     sha256: Sha256
     points: dict[str, Sha256]
@@ -76,6 +86,7 @@ class _Measurement(msgspec.Struct):
     no_shadow: str = ""
     upgrades: Sha256 | None = None
     """A baseline of an earlier release whose commit was found to compute the same."""
+    old_run: _OldRun | None = None
 
 
 class _Manifest(msgspec.Struct):
@@ -117,11 +128,19 @@ def _to_json(measured: Measured) -> dict[str, Any]:
         fields["provenance"][_EDIT] = asdict(measured.bundled_edit)
     if measured.old_run and measured.old_run.stands_in:
         fields["upgrades"] = measured.old_run.baseline
+    elif measured.old_run and (old := measured.old_run.measured):
+        fields["old_run"] = {
+            "baseline": measured.old_run.baseline,
+            "sha256": old.sha256,
+            **_shadow_to_json(old),
+        }
+    return {**fields, **_shadow_to_json(measured), "tolerance": tolerance.to_json(measured.tolerance)}
+
+
+def _shadow_to_json(measured: Measured) -> dict[str, Any]:
     if measured.shadow:
-        fields |= evidence.to_json(measured.shadow)
-    if measured.no_shadow:
-        fields["no_shadow"] = str(measured.no_shadow)
-    return {**fields, "tolerance": tolerance.to_json(measured.tolerance)}
+        return evidence.to_json(measured.shadow)
+    return {"no_shadow": str(measured.no_shadow)} if measured.no_shadow else {}
 
 
 def read(path: Path, objects_folder: Path, max_object_bytes: float) -> Bundle:
@@ -177,7 +196,13 @@ def _read_manifest(archive: zipfile.ZipFile, path: Path) -> Bundle:
 
 
 def _object_names(bundle: Bundle) -> list[str]:
-    return sorted({name for measured in bundle.measurements.values() for name in measured.objects})
+    names = set()
+    for measured in bundle.measurements.values():
+        names.update(measured.objects)
+        old = measured.old_run.measured if measured.old_run and not measured.old_run.stands_in else None
+        if old and old.shadow:
+            names.add(old.shadow.sha256)
+    return sorted(names)
 
 
 def _member_name(object_name: str) -> str:
@@ -225,6 +250,12 @@ def _measured(stored: _Measurement, manifest: _Manifest) -> Measured:
     )
     if stored.upgrades:
         return replace(measured, old_run=OldRun(stored.upgrades, measured, stands_in=True))
+    if old := stored.old_run:
+        shadow = evidence.shadow_from(old.shadow, old.precision)
+        no_shadow = quotes.why_no_shadow(old.no_shadow) if old.no_shadow else None
+        return replace(
+            measured, old_run=OldRun(old.baseline, Measured(old.sha256, shadow=shadow, no_shadow=no_shadow))
+        )
     return measured
 
 

@@ -5,11 +5,11 @@ Release 0.1.0 stored the text of errors and skips, which may quote a password. I
 
 import re
 
-from baselinekit.model.failures import SKIPPED, FailureKind
+from baselinekit.model.failures import EXCEPTED, SKIPPED, FailureKind
 from baselinekit.model.shadows import NoShadow, WhyNoShadow
 
 _NO_LONGER_A_REASON = r"it runs (compiled code|the custom operation \S+), which cannot be widened"
-_KINDS = "|".join([r"raised \w+", SKIPPED, *(kind.value for kind in FailureKind)])
+_KINDS = "|".join([r"raised \w+", SKIPPED, EXCEPTED, *(kind.value for kind in FailureKind)])
 
 
 def kind_of_failure(stored: str) -> str:

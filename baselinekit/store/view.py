@@ -168,6 +168,11 @@ class Store:
                 moved[fixture] = footprint._replace(dependencies=footprint.dependencies.union(imported))
         return moved
 
+    def file_of(self, key: Key) -> str:
+        """The one that declares it. Without a footprint, the name of its fixture."""
+        footprint = self.footprints.get(key.fixture)
+        return min(footprint.declaration.files if footprint else (), default=key.fixture)
+
     def declared_keys_of(self, fixtures: Iterable[str]) -> list[Key]:
         """By their footprints, without the work of following imports."""
         lines = self.footprint_files.lines

@@ -1,6 +1,7 @@
 """What a job's process is given, and what it leaves in its scratch folder."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,6 +53,8 @@ class Assignment:
     variables: Mapping[str, str]
     route: Route
     sharing: Sharing
+    most_seconds: float = math.inf
+    """For the key's run, whatever its timeout."""
 
     @property
     def config(self) -> Config:

@@ -151,7 +151,8 @@ class _Job:
         else:
             process.position = None
         run = KeyRun(self._context, process, job, fixture)
-        seconds, ranks = run.timeout * (EXTRA_TIME if job.instruments else 1), fixture.ranks_of(job.key)
+        seconds = min(run.timeout * (EXTRA_TIME if job.instruments else 1), process.assignment.most_seconds)
+        ranks = fixture.ranks_of(job.key)
         process.start_timeout(seconds)
         if isinstance(job, TimeJob):
             if ranks:

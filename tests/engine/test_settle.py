@@ -6,7 +6,7 @@ import pytest
 
 from baselinekit.engine.questions import OldCode, Question, State, Subject, next_jobs
 from baselinekit.engine.trials import Need, RunKind
-from baselinekit.model.failures import Failed, Unmeasured
+from baselinekit.model.failures import OUT_OF_TIME, Failed, Unmeasured
 from baselinekit.model.measurements import FilesRead, MeasureJob
 from baselinekit.model.provenance import Provenance, Release, Repeats
 from baselinekit.model.shadows import NoShadow, Precision, Shadow, WhyNoShadow
@@ -199,3 +199,52 @@ def test_head_does_not_excuse_a_lost_shadow_since_it_may_hold_the_change_itself(
         Question(NEW, ref(1.0, shadow=shadow(1.0))), {"new": without, "head": without}, SHALLOW
     )
     assert (finding.result.verdict, finding.result.has_lost_evidence) == ("changed", True)
+
+
+# Shadows that were put off, and time
+
+
+def put_off(value):
+    return ref(value, environment=WITH_TORCH, why_no_shadow=WhyNoShadow(NoShadow.PUT_OFF))
+
+
+def test_a_shadow_that_was_put_off_is_computed_only_if_the_old_code_gives_other_bits():
+    question, near = Question(NEW, put_off(1.0)), measured(1.0000001)
+    assert settled(question, {"new": measured(1.0)})[1] == ["new real"]
+    finding, rounds = settled(question, {"new": near, "old": near})
+    assert (finding.result.verdict, rounds) == ("unchanged", ["new real", "old real"])
+    answers = {
+        "new real": measured(2.0),
+        "old real": measured(1.0),
+        "new": shadowed(2.0, 2.0),
+        "old": shadowed(1.0, 1.0),
+    }
+    finding, rounds = settled(question, answers)
+    assert (finding.result.cause, rounds) == ("logic", ["new real", "old real", "new shadow", "old shadow"])
+
+
+@pytest.mark.parametrize("old_code", [IN_HISTORY, SHALLOW])
+def test_stored_values_still_count_where_a_library_has_moved_both_sides(old_code):
+    answers = {
+        "new real": measured(2.0),
+        "old real": measured(2.0),
+        "new": shadowed(2.0, 2.0),
+        "old": shadowed(2.0, 2.0),
+    }
+    result = settled(Question(NEW, put_off(1.0)), answers, old_code)[0].result
+    assert (result.verdict, "same logic" in result.drift) == ("changed", False)
+
+
+def test_a_shadow_that_was_put_off_can_be_lost_too():
+    without = measured(1.0000001, no_shadow=WhyNoShadow(NoShadow.NUMPY))
+    answers = {"new": without, "old real": measured(1.0), "old": shadowed(1.0, 1.0)}
+    assert settled(Question(NEW, put_off(1.0)), answers)[0].result.has_lost_evidence
+
+
+@pytest.mark.parametrize(
+    ("real", "verdict"),
+    [(OUT_OF_TIME, "unmeasured"), (measured(1.001), "unmeasured"), (measured(1.1), "changed")],
+)
+def test_what_there_is_no_time_for_is_never_unchanged(real, verdict):
+    question = Question(NEW, ref(1.0, shadow=shadow(1.0)))
+    assert settled(question, {"new real": real, "new shadow": OUT_OF_TIME})[0].result.verdict == verdict
