@@ -80,15 +80,31 @@ def _against_ref(
         )
         return replace(result, is_against_old_commit=True)
     if ref.has_put_off_shadow and measured.sha256 != ref.sha256:
-        with_shadow = late_shadows.with_borrowed_shadow(ref, measured)
-        with_its_object = Objects(objects.either, objects.measured)
-        result = _against_stored_values(result, measured, with_shadow, with_its_object, describe_sketches)
+        result = _against_borrowed_shadow(result, measured, ref, objects, describe_sketches)
         return late_shadows.saying_what_was_compared(result, ref, measured)
     result = _against_stored_values(result, measured, ref, objects, describe_sketches)
     if old_run.why_none and result.verdict is Verdict.CHANGED:
         detail = f"an earlier release may have measured it in another way, and {old_run.why_none}"
         return replace(result, detail=detail, cannot_be_upgraded=True)
     return result
+
+
+def _against_borrowed_shadow(
+    result: Result, measured: Measured, ref: Ref, objects: Objects, describe_sketches: bool
+) -> Result:
+    ref, objects = late_shadows.with_borrowed_shadow(ref, measured), Objects(objects.either, objects.measured)
+    judged = _against_stored_values(result, measured, ref, objects, describe_sketches)
+    if judged.failed or not (ref.shadow and measured.shadow):
+        return judged
+    # A verdict takes the old values to follow their shadow. These may not, since a library may have changed.
+    now, stored = (
+        Stored(measured.sha256, measured.shadow, objects.stored),
+        Stored(str(ref.sha256), ref.shadow, objects.stored),
+    )
+    if compare_runs(now, stored, ref.terms(same_machine=False)).passed:
+        return judged
+    ref = ref.with_shadow(None, WhyNoShadow(NoShadow.NOT_OF_STORED_VALUES))
+    return _against_stored_values(result, measured, ref, objects, describe_sketches)
 
 
 def _against_stored_values(

@@ -40,8 +40,8 @@ class Inquiry:
 
     def _answers(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Measurement]]:
         by_side: dict[Side, list[Request]] = defaultdict(list)
-        # What finishes a verdict goes before what begins one, in case time runs out.
-        for request in sorted(requests, key=self._begins_a_verdict):
+        # Verdicts are finished before others are begun, in case time runs out.
+        for request in [each for each in requests if not self._begins_a_verdict(each)] or requests:
             by_side[request.subject.side].append(request)
         for side, of_side in by_side.items():
             jobs: list[MeasureJob] = list(dict.fromkeys(request.job for request in of_side))

@@ -23,6 +23,7 @@ class NoShadow(str, Enum):
     WITHOUT_TORCH = "it does not use torch"
     NOT_TRIED = "none was tried yet, which `baselinekit record --all` does"
     PUT_OFF = "it is computed when a verdict needs it, or stored by `baselinekit record --shadows`"
+    NOT_OF_STORED_VALUES = "the stored values are too far from the shadow that is computed today"
     SWITCHED_OFF = "shadows are switched off"
     NOT_IN_BUNDLE = "the bundle that brought it had none"
     TF32_SWITCHED = "TF32 was switched"

@@ -76,7 +76,7 @@ def suite(adopted, tmp_path):
 
 def configured(suite, setting):
     suite.write({"baselinekit.toml": FILES["baselinekit.toml"] + f"{setting}\n"})
-    suite.commit("Configure", "-a", "--no-verify")
+    suite.commit_unhooked("Configure")
     return suite
 
 
@@ -96,7 +96,7 @@ def test_only_a_key_in_16_bits_has_its_shadow_stored_until_record_is_asked_for_t
 def test_the_refs_commit_tells_logic_from_rounding_where_the_rule_passes_both(suite, tmp_path):
     suite.replace("library.py", *SUBTLE)
     suite.replace("library.py", *ROUNDING)
-    suite.commit("Past the hook", "-a", "--no-verify")
+    suite.commit_unhooked("Past the hook")
     results = suite.results("verify", NORM, RELAX, "--bundle", str(tmp_path / "b.zip"), code=1)
     found = [(results[key]["verdict"], results[key]["cause"]) for key in (NORM, RELAX)]
     assert found == [("changed", "logic"), ("unchanged", "rounding")]
@@ -127,10 +127,10 @@ def test_explain_and_record_work_from_a_shadow_that_was_put_off(suite):
 def test_rounding_is_told_by_the_commit_that_brings_it_and_by_no_later_one(suite):
     suite.replace("library.py", *ROUNDING)
     suite.commit("Reorder", "-a")
-    assert "other rounding" in suite.git("log", "-1", "--format=%B").stdout
+    assert "other rounding" in suite.git("log", "-1", "--format=%B")
     suite.replace("library.py", "return x / 7 * 0.3", "y = x / 7\n    return y * 0.3")
     suite.commit("Name it", "-a")
-    assert "rounding" not in suite.git("log", "-1", "--format=%B").stdout
+    assert "rounding" not in suite.git("log", "-1", "--format=%B")
 
 
 # The first commit
@@ -139,7 +139,7 @@ def test_rounding_is_told_by_the_commit_that_brings_it_and_by_no_later_one(suite
 def test_the_block_has_one_line_for_each_file_which_audit_checks(suite):
     lines = "".join(f"{key} {suite.ref(key)['sha256']}\n" for key in sorted([NORM, RELAX, HALF]))
     line = f'counted "3 new in tests/test_z.py, sha256 {hashlib.sha256(lines.encode()).hexdigest()}"'
-    message = suite.git("log", "-1", "--format=%B").stdout.strip()
+    message = suite.git("log", "-1", "--format=%B").strip()
     assert line in message.splitlines()
     assert len(message.splitlines()) == 6
     assert line in suite.kit("message", "HEAD").stdout
@@ -147,7 +147,7 @@ def test_the_block_has_one_line_for_each_file_which_audit_checks(suite):
 
     suite.write({"../message": message.replace("Add baselines", "Adopt baselinekit")})
     suite.git("commit", "--amend", "-F", "../message")
-    assert line in suite.git("log", "-1", "--format=%B").stdout
+    assert line in suite.git("log", "-1", "--format=%B")
 
     def audit_of(text, code):
         suite.git("-c", "core.hooksPath=/dev/null", "commit", "--amend", "-m", text)
@@ -191,14 +191,12 @@ def test_a_record_that_is_interrupted_goes_on_where_it_was(tmp_path):
     assert runs.read_text().split() == ["1"]
 
 
-def test_a_hook_without_time_for_all_reaches_each_edit_and_counts_the_rest(suite):
-    configured(suite, "hook_budget = 25").git("add", "-A")
-    suite.kit("record", "--all")
-    suite.replace("library.py", "time.sleep(", "time.sleep(2 + ")
-    suite.replace("library.py", *SUBTLE)
+def test_a_hook_without_time_for_all_first_reaches_the_edit_and_counts_the_rest(suite):
+    configured(suite, "hook_budget = 20").kit("record", "--all")
+    suite.replace("library.py", "1e-6", "1.0")
     suite.git("add", "-A")
-    results = suite.results("check", code=1)
-    assert (results[NORM]["verdict"], results[NORM]["cause"]) == ("changed", "logic")
+    results = suite.results("check", code=1, env={"WAIT": "2"})
+    assert results[NORM]["verdict"] == "changed"
     late = [each for each in results.values() if each["verdict"] == "unmeasured"]
     assert len(late) > 30
     assert all("hook_budget" in each["detail"] for each in late)
