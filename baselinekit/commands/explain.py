@@ -18,6 +18,7 @@ from baselinekit.engine.run import Run, run
 from baselinekit.engine.session import Session
 from baselinekit.engine.settle import Inquiry
 from baselinekit.engine.triage import patterns_for
+from baselinekit.engine.trials import Need
 from baselinekit.errors import BaselineError
 from baselinekit.explain import sameness
 from baselinekit.explain.locating import Locator
@@ -172,11 +173,24 @@ class _Explainer:
         self._footprints = store.footprints
         self._old_fixtures = OldFixtures(inquiry, self._head, refs, self._footprints)
         selection = plan(measurer, Choice(keys=frozenset(old_keys.values())), store).selection
+        with_late_shadows = {
+            old for key, old in old_keys.items() if refs[old].has_put_off_shadow and new.measured(key).shadow
+        }
         questions = {
-            key: Question(Subject(measurer.side, job), refs[key]) for key, job in selection.jobs.items()
+            key: Question(
+                Subject(measurer.side, job),
+                refs[key],
+                need=Need.SHADOW if key in with_late_shadows else Need.BITS,
+            )
+            for key, job in selection.jobs.items()
         }
         objects = Objects(self._head.object_from_anywhere, session.read_object)
         findings = Inquiry(measurer, OldCodeFinder(project)).settle(questions, objects)
+        for key, old in old_keys.items():
+            measured, result, _ = findings.get(old) or (None, None, None)
+            if old in with_late_shadows and isinstance(measured, Measured) and result and not result.failed:
+                self._refs[key] = refs[old].with_shadow(measured.shadow, measured.no_shadow)
+        self._read_object = objects.either
         measurements: dict[Key, Measurement] = {**selection.not_run}
         measurements |= {key: finding.measurement for key, finding in findings.items()}
         self._stand_ins = {key for key, old in old_keys.items() if old in findings and findings[old].stand_in}
@@ -240,7 +254,7 @@ class _Explainer:
         if key in self._stand_ins:
             old = self._old.measured(key)
             return Stored(old.sha256, old.shadow, self._session.read_object)
-        return Stored(str(self._refs[key].sha256), self._refs[key].shadow, self._head.object_from_anywhere)
+        return Stored(str(self._refs[key].sha256), self._refs[key].shadow, self._read_object)
 
     def _stored(self, key: Key, measured: Measured) -> Stored:
         if measured.sha256 == self._baseline(key).sha256 and not measured.shadow:

@@ -116,7 +116,7 @@ def _bundle_of(project: Project, done: Run, outcome: Outcome) -> Bundle:
     held = {result.key for result in done.results if result.held}
     unchanged = {result.key for result in done.results if result.verdict is Verdict.UNCHANGED}
     measurements = {
-        key: done.edits.for_bundle(key, each if key in unchanged else replace(each, old_run=None))
+        key: done.edits.for_bundle(key, each if key in unchanged else _without_stand_in(each))
         for key, each in done.measurements.items()
         if isinstance(each, Measured) and key not in held
     }
@@ -138,6 +138,11 @@ def _bundle_of(project: Project, done: Run, outcome: Outcome) -> Bundle:
         commit=_commit_measured(project, {dependency.name for dependency in digests}),
         summary=comment.summary_of(outcome, problems.fixtures_to_record(outcome)),
     )
+
+
+def _without_stand_in(measured: Measured) -> Measured:
+    """A bundle says of a stand-in only that the key has passed against it."""
+    return replace(measured, old_run=None) if measured.old_run and measured.old_run.stands_in else measured
 
 
 def _commit_measured(project: Project, paths_read: set[str]) -> str:
