@@ -69,6 +69,8 @@ class EditFinder:
         self._renames = dict(recorded)
         settled = self._take_from_bundles(measurements)
         changed = {key for key, verdict in failing.items() if verdict is Verdict.CHANGED} - settled
+        # One whose platform is not here may have changed in its shadow alone.
+        changed = {key for key in changed if isinstance(measurements.get(key), Measured)}
         if any(verdict.moves_ref for verdict in failing.values()):
             held = {result.key for result in results if result.held}
             self._pair(changed, excluded=held)

@@ -194,7 +194,8 @@ def propose_shadows(
         was_tried = not measured.lacks_shadow_for(NoShadow.SWITCHED_OFF, NoShadow.NOT_IN_BUNDLE)
         is_better = measured.shadow and (measured.shadow.precision.is_complete or not ref.shadow)
         if is_better or (was_tried and not ref.shadow):
-            refs[key] = ref.with_shadow(measured.shadow, measured.no_shadow)
+            with_shadow = ref.with_shadow(measured.shadow, measured.no_shadow)
+            refs[key] = ref if with_shadow == ref else with_shadow  # One that gains nothing keeps its bytes.
             gained += bool(measured.shadow)
     return replace(proposal, refs=refs, shadows_added=gained)
 

@@ -133,7 +133,7 @@ def test_a_key_that_does_not_repeat_is_not_bundled(repo):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [(A, "cpu/../../../x/default"), ("model_a.py", "../x"), ('"format": 1', '"format": 9')]
+    ("old", "new"), [(A, "cpu/../../../x/default"), ("model_a.py", "../x"), ('"format": 3', '"format": 9')]
 )
 def test_a_bundle_cannot_reach_outside_the_store(bundled, old, new):
     folder = bundled.path.parent

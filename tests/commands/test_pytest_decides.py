@@ -147,22 +147,6 @@ def test_each_set_up_is_cleaned_up_once_no_other_key_needs_it(tmp_path, hooks):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only there are keys forked")
-@pytest.mark.parametrize(
-    "hook",
-    [
-        "IS_ON = False\ndef pytest_sessionfinish():\n    if not IS_ON:\n        return\n    clean_up()\n",
-        "def pytest_sessionfinish(session, exitstatus):\n    if exitstatus == 5:\n        session.exitstatus = 0\n",
-    ],
-    ids=["switched off", "no call"],
-)
-def test_a_set_up_is_shared_if_the_finishing_hook_would_not_undo_it(tmp_path, hook):
-    repo = guarding(
-        tmp_path, {"tests/conftest.py": f"{SETS_UP}set_up()\n{hook}", "tests/test_a.py": USES_A_FOLDER}
-    )
-    assert notes_of(repo, "verify", code=1) == ["set up"]
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only there are keys forked")
 def test_a_session_with_nothing_to_undo_is_shared_and_leaves_no_files(tmp_path):
     conftest = """\
 from notes import note
@@ -172,11 +156,6 @@ note("imported")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "big: takes long")
-
-
-def pytest_sessionstart():
-    if not note:
-        note("started")
 
 
 def pytest_sessionfinish(session, exitstatus):

@@ -43,7 +43,7 @@ def judged(repo, *words, **options):
 
 
 def test_equal_bits_run_no_shadow_and_variants_share_one(repo, tmp_path):
-    assert repo.ref(KEY)["format"] == 3
+    assert repo.ref(KEY)["precision"]["errors"]
     assert shadow(repo) == shadow(repo, HALF)
     noting = f"def rms_norm(x):\n    print(file=open('{tmp_path}/runs', 'a'))"
     repo.replace("model.py", "def rms_norm(x):", noting)
@@ -108,16 +108,16 @@ def test_an_edit_that_brings_rounding_into_the_shadow_loses_it_and_is_not_called
     assert judged(repo) == ("changed", None, "rule")
 
 
-def test_a_format_1_ref_gains_its_shadow_without_a_reason(empty):
+def test_a_ref_gains_its_shadow_without_a_reason(empty):
     empty.write({"model.py": MODEL, "baselinekit.toml": "shadow = false\n"})
     empty.fixture("m", BODY, imports="import model").adopt()
     before = empty.ref(KEY)
-    assert before["format"] == 1
+    assert "shadow" not in before
     assert "switched off" in empty.kit("status").stdout
     empty.write({"baselinekit.toml": ""})
     assert "1 shadow recorded" in empty.kit("record", "--all").stdout
     empty.kit("record")
-    assert (empty.ref(KEY)["format"], empty.ref(KEY)["sha256"]) == (3, before["sha256"])
+    assert ("shadow" in empty.ref(KEY), empty.ref(KEY)["sha256"]) == (True, before["sha256"])
     empty.commit("Add shadows", "-a")
     assert empty.block() == {KEY: ("unchanged", None)}
     empty.assert_true()
@@ -175,7 +175,7 @@ def test_a_device_without_float64_says_so():
 def test_record_renews_the_shadow_of_a_variant_whose_bits_did_not_move(repo):
     before = repo.ref(HALF)
     repo.replace("model.py", "1e-6", "1e-5")
-    assert judged(repo, HALF) == ("unchanged", None, "bits")
+    assert judged(repo, HALF) == ("changed", "logic", "shadow")
     assert repo.verdicts("record", "--reason", "epsilon") == {KEY: "changed", HALF: "changed"}
     assert repo.ref(HALF)["sha256"] == before["sha256"]
     assert shadow(repo, HALF) == shadow(repo)

@@ -211,7 +211,7 @@ def test_it(n, tmp_path):
     # Each alone, and then one process for each kind of shadow. The plain one has also repeated them.
     assert [len(run) for run in runs_of(logging, "record")] == [1, 1, 1, 1, 4, 4]
     assert logging.store() == other.store()
-    assert runs_of(logging, "verify") == [["0", "1", "2", "3"]]
+    assert runs_of(logging, "verify") == [["0", "1", "2", "3"], ["1", "3"]]  # With the shadows in 16 bits.
 
 
 def test_the_methods_of_a_unittest_class_share_a_process(logging):

@@ -245,7 +245,7 @@ def test_the_daemon_keeps_warm_what_an_edit_leaves_valid(counting):
         ("model.py", "* 2", "* 3", ["model"]),
         ("baselines/fixtures/a.py", "forward()", "forward() + 1", []),
         ("gain", "2", "5", ["base", "model"]),
-        ("model.py", "import base\n", "import base\n\nbase.GAIN = 9\n", ["base", "model"]),
+        ("model.py", "import base\n", "import base\n\nbase.GAIN = 9\n", ["model"]),
     ]:
         counting.replace(path, old, new)
         counting.git("add", "-A")

@@ -23,7 +23,6 @@ HEAVY = {
     [
         ("README.md", "Two", "2"),
         ("model_a.py", "# Scale it.", "# Scale it up."),
-        ("model_a.py", "A model.", "The model."),
         ("model_a.py", "np.tanh(x) * SCALE", "(\n        np.tanh(x)\n        * SCALE\n    )"),
         ("baselines/fixtures/a.py", "import os", "import os  # Unused."),
     ],

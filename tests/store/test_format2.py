@@ -30,7 +30,8 @@ def test_it_verifies_and_the_next_record_takes_its_text_out(old):
         results.pop("cpu/tests/test_net/test_login/default")["detail"] == "left out: raised ConnectionError"
     )
     assert [each["verdict"] for each in results.values()] == ["unchanged"] * 10
-    assert results["cpu/tests/test_net/test_backward/default"]["judged_by"] == "shadow"
+    # Its commit stands in for the baseline, and runs under the same kernels.
+    assert results["cpu/tests/test_net/test_backward/default"]["judged_by"] == "bits"
 
     assert len(files_with_the_secret(old)) == 4
     old.kit("record")
@@ -49,6 +50,9 @@ def test_its_bundle_is_recorded_with_the_shadows(old):
     results = old.results("record", "--from", DATA / "gain.zip", "--reason", "More gain")
     assert [(each["verdict"], each["cause"]) for each in results.values()] == [("changed", "logic")] * 3
     assert all(old.ref(key)["shadow"] for key in results)
+    # The test was measured in another way, so only a commit can stand in for its baseline.
+    assert "its ref is in no commit yet" in old.kit("verify", *results, code=1).stdout
+    old.commit_unhooked("More gain")
     old.kit("verify", *results)
 
 
@@ -62,7 +66,7 @@ def test_its_refs_stop_a_loss_of_precision_and_gain_their_evidence_without_a_rea
     before = [old.ref(key) for key in keys]
     old.kit("record", "--all")
     assert [(each["format"], each["sha256"]) for each in map(old.ref, keys)] == [
-        (3, each["sha256"]) for each in before
+        (4, each["sha256"]) for each in before
     ]
     old.commit("Upgrade")
     assert [old.block()[key] for key in keys] == [("unchanged", None)] * 2

@@ -52,7 +52,7 @@ def test_each_kind_of_damage_is_named_with_its_cure_and_record_mends_it(repo, da
     assert repo.store() == before
 
 
-@pytest.mark.parametrize(("path", "old"), [(REF, '"format": 1'), ("baselines/footprints/a.txt", "format 3")])
+@pytest.mark.parametrize(("path", "old"), [(REF, '"format": 4'), ("baselines/footprints/a.txt", "format 3")])
 def test_a_newer_format_is_named_and_never_overwritten(repo, path, old):
     repo.replace(path, old, old[:-1] + "9")
     before = repo.store()

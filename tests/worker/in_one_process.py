@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import tempfile
+from dataclasses import asdict
 
 import torch
 
@@ -43,8 +44,14 @@ def run(name, *instruments):
     assert (functions(), sys.meta_path) == before
     answer, _ = assignment.read_answer()
     assert answer.sha256, answer
-    return [answer.sha256, repr(answer.shadow), answer.lines, answer.warnings, answer.environment]
+    return [
+        answer.sha256,
+        answer.shadow and asdict(answer.shadow),
+        answer.lines,
+        answer.warnings,
+        answer.environment,
+    ]
 
 
 if __name__ == "__main__":
-    print(json.dumps([run(*job.split("+")) for job in sys.argv[1:]]))
+    print(json.dumps([run(*job.split("+")) for job in sys.argv[1:]], default=sorted))

@@ -47,7 +47,7 @@ def test_keys_with_different_instruments_in_one_process_give_the_bits_of_separat
     separate = [answers(job)[0] for job in jobs]
     assert answers(*jobs, *jobs) == separate * 2
     assert [bool(lines) for _, _, lines, *_ in separate] == [False, False, True, False]
-    assert [shadow != "None" for _, shadow, *_ in separate] == [True, False, False, True]
+    assert [bool(shadow) for _, shadow, *_ in separate] == [True, False, False, True]
 
 
 def test_a_patch_of_an_inherited_method_leaves_nothing_behind():

@@ -166,7 +166,8 @@ fixture("with_own_group")(quiet)
     empty.env["GLOO_SOCKET_IFNAME"] = LOOPBACK
     empty.write({"project.py": project, "baselines/fixtures/f.py": HEAD + fixtures}).adopt()
     for name in ("called_back", "with_ranks", "with_own_group"):
-        assert "probe project.py" in empty.footprint(name).splitlines(), name
+        reads = [line for line in empty.footprint(name).splitlines() if line.endswith(" project.py")]
+        assert reads == ["file project.py"], name
     empty.replace("project.py", "2 * x", "3 * x")
     empty.git("add", "-A")
     assert list(empty.verdicts("check", code=1).values()) == ["changed"] * 3

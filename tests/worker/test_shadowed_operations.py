@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from baselinekit.model.shadows import NoShadow, WhyNoShadow
+from baselinekit.model.shadows import NoShadow
 from baselinekit.worker.shadow import ties
 from tests.shadowing import Bench
 from tests.support import CHECKOUT, Repo
@@ -112,7 +112,7 @@ def test_a_crash_of_ours_is_called_that(monkeypatch):
     monkeypatch.setattr(ties, "count_near_ties", None)
     with Bench() as bench:
         ref = bench.record(lambda case: case.randn(4).argmax())
-    assert WhyNoShadow.from_text(ref.provenance["no_shadow"]).kind is NoShadow.OUR_FAULT
+    assert ref.no_shadow.kind is NoShadow.OUR_FAULT
 
 
 def test_a_sample_of_torchs_own_operations_does_not_crash_it():

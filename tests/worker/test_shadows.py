@@ -133,7 +133,7 @@ def test_a_subtle_bug_is_logic(zoo, broken, way):
 @pytest.mark.parametrize("way", [name for name in WAYS if name not in WITH_SHADOW])
 def test_a_key_without_a_shadow_says_why_and_is_judged_by_the_rule(zoo, refactored, way):
     key = f"cpu/{way}/default"
-    assert zoo.ref(key)["format"] == 1
+    assert "shadow" not in zoo.ref(key)
     assert WAYS[way].why_none in zoo.json("status")["without_shadow"][key]
     assert refactored[key]["cause"] is None
     assert refactored[key]["judged_by"] == "rule"

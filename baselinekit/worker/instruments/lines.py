@@ -1,5 +1,6 @@
 """Seeing which of the project's lines a key runs."""
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -43,6 +44,6 @@ class Lines(Attached, Relay):
             self._coverage.stop()
             data = self._coverage.get_data()
             for path in data.measured_files():
-                if name := self._places.in_repository(path):
+                if (name := self._places.in_repository(path)) and os.path.isfile(path):
                     lines[name] = data.lines(path) or []
         return lines
