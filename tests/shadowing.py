@@ -15,7 +15,7 @@ from baselinekit.engine.trials import Need
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Measured, MeasureJob
 from baselinekit.model.refs import Ref
-from baselinekit.model.sides import ShadowedRun
+from baselinekit.model.sides import Side
 from baselinekit.model.verdict import Verdict
 from baselinekit.processes.child import places_of
 from baselinekit.state import Caches
@@ -28,7 +28,7 @@ from baselinekit.worker.process import JobProcess
 
 KEY = Key("cpu/f/default")
 JOB = MeasureJob(KEY, "f.py")
-SUBJECT = Subject(ShadowedRun("this process"), JOB)
+SUBJECT = Subject(Side("this process"), JOB)
 
 
 class ThisProcess(JobProcess):
