@@ -39,6 +39,8 @@ class ThisProcess(JobProcess):
 class Bench(tempfile.TemporaryDirectory):
     """A measurer that starts no process."""
 
+    side = SUBJECT.side
+
     def __init__(self, dtype="float32", config=Config(), **options):  # noqa: B008
         super().__init__()
         self._dtype, self._options, root = dtype, options, Path(self.name)

@@ -78,7 +78,8 @@ def _against_ref(
         result = _against_baseline(
             result, measured, stand_in, in_session, describe_sketches=describe_sketches
         )
-        return replace(result, is_against_old_commit=True)
+        holds_text = ref.provenance.is_unedited_test and texts.has_text(objects.stored(str(ref.sha256)))
+        return replace(result, is_against_old_commit=True, holds_text=holds_text)
     if ref.has_put_off_shadow and measured.sha256 != ref.sha256:
         result = _against_borrowed_shadow(result, measured, ref, objects, describe_sketches)
         return late_shadows.saying_what_was_compared(result, ref, measured)

@@ -58,7 +58,7 @@ def test_a_newer_format_is_named_and_never_overwritten(repo, path, old):
     before = repo.store()
     for words in (["verify", "--store-only"], ["record", "--all"]):
         said = repo.kit(*words, code=1).stderr
-        assert "has format 9, and this baselinekit reads format 3. Upgrade" in said
+        assert f"has format 9, and this baselinekit reads format {old[-1]}. Upgrade" in said
     assert repo.store() == before
 
 
