@@ -24,7 +24,7 @@ SCRIPT = """\
 import importlib, os, sys
 sys.path[:0] = [os.getcwd(), "src", "baselines/fixtures"]
 import baselinekit
-from baselinekit.worker import context
+from baselinekit.authoring import context
 for key in sys.argv[1:]:
     fixture, _, variant = key.partition("/")[2].rpartition("/")
     file = next(line for line in open(f"baselines/footprints/{fixture}.txt") if line.startswith("defined"))
