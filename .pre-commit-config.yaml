@@ -1,3 +1,4 @@
+ci: {skip: [baselinekit]}
 default_install_hook_types: [pre-commit, pre-merge-commit, prepare-commit-msg, commit-msg, pre-push]
 default_stages: [pre-commit, manual]
 repos:
