@@ -51,6 +51,9 @@ def model_fixture(name, module=None, options=""):
     return fixture_file(name, body, options, f"import model_{module or name} as model")
 
 
+PROGRESS = re.compile(r"(?m)^(Importing|Measuring|Repeating|Shadowing|Timing|\w+ edits) \d+/\d+.*\n")
+"""Whether a command takes long enough to print such a line is up to the machine."""
+
 TWO_MODELS = {
     "README.md": "Two models.\n",
     "model_a.py": MODEL,
@@ -222,6 +225,7 @@ class Repo:
             text=True,
             timeout=900,
         )
+        done.stdout, done.stderr = (PROGRESS.sub("", each) for each in (done.stdout, done.stderr))
         done.text = done.stdout + done.stderr
         assert code in (None, done.returncode), f"{words} gave {done.returncode}:\n{done.text}"
         assert not re.search(r'File ".*/baselinekit/', done.text), done.text

@@ -207,7 +207,7 @@ def test_a_hook_without_time_for_all_first_reaches_the_edit_and_counts_the_rest(
 )
 def test_the_hook_waits_for_no_slow_shadow_and_stops_only_what_is_far_off(suite, factor, verdict, code):
     configured(suite, "hook_seconds = 0.5")
-    slow = "for _ in range(100_000):\n        x.neg()\n    return x"
+    slow = "for _ in range(300_000):\n        x.neg()\n    return x"
     suite.replace("library.py", "return x * 0.3 / 7", f"{slow} {factor}")
     suite.git("add", "-A")
     assert suite.verdicts("check", code=code)[RELAX] == verdict
