@@ -283,6 +283,8 @@ def _note_open(process: Watched, path: str, flags: int, *, by_subprocess: bool) 
         note(event, path)
         if by_subprocess:
             note(Event.WRITTEN_BY_SUBPROCESS, path)
+    elif is_listing and path.rstrip("/") == "/dev/shm":
+        pass  # LLVM's OpenMP opens it after each fork, to register there. So it is never the same twice.
     elif by_subprocess:
         note(Event.LISTED if is_listing else Event.OPENED_BY_SUBPROCESS, path)
     elif is_listing:
