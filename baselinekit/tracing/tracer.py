@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import wraps
+from inspect import CO_OPTIMIZED
 from types import CodeType, FrameType
 from typing import Any
 
@@ -32,6 +33,13 @@ MOST_SOURCES_READ_AS_DATA = 50
 
 _running: "Tracer | None" = None
 _paused = threading.local()
+
+
+def _reads_line_numbers(code: CodeType) -> bool:
+    names = _LINE_NUMBERS.intersection(code.co_names)
+    # From Python 3.13, the body of each class sets this one.
+    is_of_a_class = not code.co_flags & CO_OPTIMIZED and code.co_name != "<module>"
+    return bool(names - {"__firstlineno__"} if is_of_a_class else names)
 
 
 class Tracer:
@@ -260,7 +268,7 @@ class Tracer:
     def _note_functions(self, codes: list[CodeType]) -> None:
         first_lines: dict[str, set[int]] = {}
         for code in codes:
-            if not _LINE_NUMBERS.isdisjoint(code.co_names) and self.places.in_repository(code.co_filename):
+            if _reads_line_numbers(code) and self.places.in_repository(code.co_filename):
                 self.note(Event.LINE_NUMBERS_READ)
             if code.co_name != "<module>" and not code.co_filename.startswith("<"):
                 first_lines.setdefault(code.co_filename, set()).add(code.co_firstlineno)
