@@ -12,7 +12,8 @@ def test_an_edit_runs_exactly_the_models_that_use_it_and_misses_nothing(zoo, kin
     edit, models = edits.EDITS[kind]
     results, wrong = edits.trial(zoo, edit)
     assert {key.split("/")[1] for key, result in results.items() if result["measured"]} == set(models.split())
-    assert bool(wrong) == bool(models)
+    # A docstring counts as an edit, also where nothing reads it.
+    assert bool(wrong) == (bool(models) and kind != "a docstring")
     assert not edits.missed(results, wrong)
 
 
