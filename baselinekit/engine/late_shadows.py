@@ -4,11 +4,11 @@ Shadowing a whole suite takes several times as long as running it, and most of t
 So the ref of such a test only says that its shadow is put off, and the commit that wrote the ref computes it later.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Measured
+from baselinekit.model.measurements import Measured, ReadObject
 from baselinekit.model.refs import Ref
 from baselinekit.model.results import Result
 from baselinekit.model.shadows import Cause, JudgedBy, NoShadow, WhyNoShadow
@@ -18,7 +18,7 @@ MOST_NEW_TESTS_WITH_SHADOWS = 50
 LOGIC_NOT_COMPARED = "other rounding, logic not compared"
 
 
-def keys_to_put_off(new_tests: Mapping[Key, Measured], read_object: Callable[[str], bytes]) -> set[Key]:
+def keys_to_put_off(new_tests: Mapping[Key, Measured], read_object: ReadObject) -> set[Key]:
     """A shadow is needed all the time in 16 bits, and by `verify --logic` for a key of another device."""
     if len(new_tests) <= MOST_NEW_TESTS_WITH_SHADOWS:
         return set()

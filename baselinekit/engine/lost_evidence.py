@@ -1,15 +1,11 @@
 """What a baseline had to judge a key by, and a measurement lacks."""
 
-from collections.abc import Callable
-
 from baselinekit.model.comparison import Comparison
-from baselinekit.model.measurements import Measured
+from baselinekit.model.measurements import Measured, ReadObject
 from baselinekit.model.refs import Ref
 from baselinekit.model.shadows import NoShadow
 from baselinekit.store import headers
 from baselinekit.wording import first_few
-
-ReadObject = Callable[[str], bytes]
 
 # These say nothing of the code.
 _OF_THE_MACHINE = (NoShadow.OUT_OF_MEMORY, NoShadow.DEVICE_LACKS_FLOAT64, NoShadow.NOT_IN_BUNDLE)

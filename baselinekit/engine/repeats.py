@@ -1,15 +1,12 @@
 """What a second run of a key, from a fresh parent, says of the first."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from baselinekit.engine.judge import compare_objects
 from baselinekit.model.failures import Failed, FailureKind, why_no_outputs
-from baselinekit.model.measurements import Measured, Measurement
+from baselinekit.model.measurements import Measured, Measurement, ReadObject
 from baselinekit.model.provenance import Repeats
 from baselinekit.model.tolerance import Terms
-
-ReadObject = Callable[[str], bytes]
 
 
 def as_repeated(first: Measured, second: Measured) -> Measured:

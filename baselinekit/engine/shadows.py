@@ -1,7 +1,7 @@
 """Whether a key's shadow can vouch for it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,12 +9,10 @@ from baselinekit.errors import Damage
 from baselinekit.model.comparison import Drift
 from baselinekit.model.failures import Failed, FailureKind, why_no_outputs
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Measured, Measurement
+from baselinekit.model.measurements import Measured, Measurement, ReadObject
 from baselinekit.model.provenance import Repeats
 from baselinekit.model.refs import Ref
 from baselinekit.model.shadows import NoShadow, Shadow, WhyNoShadow
-
-ReadObject = Callable[[str], bytes]
 
 
 def unlike_siblings(

@@ -1,14 +1,18 @@
 """All that has been run of one key on one side, and which run comes next."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, auto
 
 from baselinekit.engine import repeats, shadows
 from baselinekit.model.failures import Failed
-from baselinekit.model.measurements import ANY_OBJECT, Instrument, Measured, MeasureJob, Measurement
-
-ReadObject = Callable[[str], bytes]
+from baselinekit.model.measurements import (
+    ANY_OBJECT,
+    Instrument,
+    Measured,
+    MeasureJob,
+    Measurement,
+    ReadObject,
+)
 
 _SHADOW = (Instrument.SHADOW,)
 _JITTERED = (Instrument.JITTERED_SHADOW, Instrument.FIRST_OPERATIONS)

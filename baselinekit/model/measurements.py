@@ -1,6 +1,6 @@
 """What is asked of a process, and what it answers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, ClassVar
@@ -13,6 +13,9 @@ from baselinekit.model.keys import Key
 from baselinekit.model.provenance import Provenance
 from baselinekit.model.shadows import NoShadow, Shadow, WhyNoShadow
 from baselinekit.model.tolerance import Tolerances
+
+ReadObject = Callable[[str], bytes]
+"""Gives an object by its sha256."""
 
 ANY_OBJECT, NO_OBJECT = "any", "none"
 """For a job to expect. With the first, whoever asks for the job checks its answer."""

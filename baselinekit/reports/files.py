@@ -1,15 +1,13 @@
 """Writing the reports that the user asked for."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from baselinekit.files import write_output
+from baselinekit.model.measurements import ReadObject
 from baselinekit.model.results import Outcome
 from baselinekit.reports import markdown
-
-ReadObject = Callable[[str], bytes]
 
 
 @dataclass(frozen=True, kw_only=True)
