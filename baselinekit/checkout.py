@@ -9,6 +9,7 @@ from baselinekit import globs, pytest_settings
 from baselinekit.config import Config
 from baselinekit.errors import BaselineError
 from baselinekit.model.dependencies import PYTEST_CONFIGS, looked_for_by_pytest
+from baselinekit.model.names_of_tests import is_folder_of_tests
 from baselinekit.state import Caches
 
 
@@ -142,6 +143,27 @@ class Checkout:
 
     def is_test_file(self, path: str) -> bool:
         return bool(self.chosen_tests(path))
+
+    def is_test_code(self, path: str) -> bool:
+        """A test file, a conftest.py, or a helper in a folder of tests."""
+        if posixpath.basename(path) == "conftest.py" or self.is_test_file(path):
+            return True
+        return any(map(self._holds_only_tests, (folder.as_posix() for folder in Path(path).parents)))
+
+    def _holds_only_tests(self, folder: str) -> bool:
+        if folder in self.import_roots and not is_folder_of_tests(folder):
+            return False
+        for pattern, _ in self._test_entries:
+            named = globs.fixed_folder(pattern) if pattern.endswith(".py") or "*" in pattern else pattern
+            is_above, is_below = (
+                f"{named}/".startswith(f"{folder}/"),
+                named == "." or folder.startswith(f"{named}/"),
+            )
+            if (is_above or is_below) and is_folder_of_tests(folder):
+                return True
+            if folder == pattern and not (self.root / folder / "__init__.py").exists():
+                return True
+        return False
 
     def test_files(self) -> list[str]:
         patterns = {"**" if pattern == "." else pattern for pattern, _ in self._test_entries}

@@ -1,12 +1,11 @@
 """Every private name of torch's that we use. A test checks that each is there, and that no other file has one."""
 
+import ctypes
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from enum import Enum, auto
 from functools import cache, partial
-from sys import gettrace, settrace  # By name, since they are patched while a test runs.
-from types import FrameType
 from typing import Any
 
 import torch
@@ -18,9 +17,6 @@ import torch.utils._pytree
 from baselinekit.tracing.patching import Patches
 
 # Dispatch modes
-
-_IS_TRACING_SLOW = sys.version_info < (3, 12)
-"""A test is then followed by a trace function, which would hear the dozens of calls that we make for each operation."""
 
 
 class DispatchMode(torch.utils._python_dispatch.TorchDispatchMode):
@@ -37,14 +33,7 @@ class DispatchMode(torch.utils._python_dispatch.TorchDispatchMode):
         return False  # Skipping it would import it, and that takes a second.
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        trace = _IS_TRACING_SLOW and not types and gettrace()
-        if not trace or getattr(function, "namespace", "") != "aten":  # Any other may run the project's code.
-            return self.on_operation(function, types, args, kwargs or {})
-        settrace(None)
-        try:
-            return self.on_operation(function, types, args, kwargs or {})
-        finally:
-            settrace(trace)
+        return self.on_operation(function, types, args, kwargs or {})
 
     def on_operation(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -252,6 +241,27 @@ def has_own_memory(tensor: torch.Tensor) -> bool:
     return is_dense and not (has_own_dispatch(type(tensor)) or tensor.is_meta or is_zero_tensor(tensor))
 
 
+_READ_ONLY = 0x100
+_view_of_memory = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
+
+
+def memory_at(address: int, size: int) -> memoryview:
+    memory: memoryview = _view_of_memory(address, size, _READ_ONLY)
+    return memory
+
+
+def memory_of(tensor: torch.Tensor) -> memoryview:
+    """From its first element to its last, on the CPU. `numpy()` would forbid resizing it from then on."""
+    if not (tensor.numel() and has_own_memory(tensor) and tensor.untyped_storage().nbytes()):
+        return memoryview(b"")
+    if tensor.is_contiguous():
+        return memory_at(tensor.data_ptr(), tensor.nbytes)
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return memory_at(tensor.data_ptr(), (last + 1) * tensor.itemsize)
+
+
 def negated_view(tensor: torch.Tensor) -> torch.Tensor:
     return torch._neg_view(tensor)
 
@@ -292,17 +302,28 @@ def outside_function_transforms(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-# What a test hands to torch and gets back, as the frames of torch's own functions show it
+# What a test hands to torch and gets back
 
-FUNCTION_TRANSFORMS = ("torch._functorch.apis", "torch._functorch.eager_transforms")
 COMPILED_CALLS = "torch._dynamo.eval_frame"
-MODULE_CALL = "_wrapped_call_impl"
-"""The function that `Module.__call__` is."""
+MODULE_CALL: Callable[..., Any] = torch.nn.Module._call_impl
+"""What calling a module comes to, unless it is compiled."""
+_compilers_callback = getattr(
+    torch._C._dynamo.eval_frame, "get_eval_frame_callback", lambda: None
+)  # From torch 2.6.
 
 
-def is_compiled_call(frame: FrameType) -> bool:
-    """For a frame of `COMPILED_CALLS`, where `torch.compiler.disable` has a wrapper too."""
-    return frame.f_code.co_name in ("compile_wrapper", "_fn") and bool(frame.f_locals.get("callback"))
+def set_module_call(call: Callable[..., Any]) -> None:
+    torch.nn.Module._call_impl = call  # type: ignore[method-assign]
+
+
+def are_values_stand_ins() -> bool:
+    """Whether code runs within a compiled function, a trace or a transform, and so is not what it seems."""
+    return bool(
+        _compilers_callback()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or is_making_a_graph()
+    )
 
 
 def is_compiled_node(node: Any) -> bool:
@@ -313,8 +334,10 @@ def own_parameters(module: torch.nn.Module) -> Iterable[tuple[str, torch.Tensor 
     return module._parameters.items()
 
 
-def own_buffers(module: torch.nn.Module) -> Iterable[tuple[str, torch.Tensor | None]]:
-    return module._buffers.items()
+def own_buffers(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor | None, bool]]:
+    """Each with whether `state_dict` has it."""
+    for name, buffer in module._buffers.items():
+        yield name, buffer, name not in module._non_persistent_buffers_set
 
 
 def count_of_writes(tensor: torch.Tensor) -> int:
@@ -424,6 +447,12 @@ def replace_tcp_store(patches: Patches, store_for: Callable[[int, int], object])
         return store_for(port, world_size)
 
     patches.replace(sys.modules["torch.distributed.rendezvous"], "_create_c10d_store", create)
+
+
+def target_of(process: Any) -> tuple[Any, tuple[Any, ...]]:
+    """The function that a `multiprocessing.Process` is to run, and its arguments, also behind `spawn`."""
+    target, args = process._target, process._args
+    return (args[0], (args[1], *args[2])) if number_of_spawned(target, args) is not None else (target, args)
 
 
 def number_of_spawned(target: object, args: Any) -> int | None:

@@ -2,6 +2,7 @@
 
 import sys
 import textwrap
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
@@ -10,6 +11,7 @@ from baselinekit.store.objects import decode
 from baselinekit.worker import context
 from baselinekit.worker.failures import NothingToKeep
 from baselinekit.worker.suites.kept.keeper import Keeper
+from baselinekit.worker.suites.kept.rewriting import compile_watched
 from tests.shadowing import JOB, Bench
 
 HEAD = "import math, sys, torch\nfrom torch import nn\n"
@@ -36,8 +38,9 @@ class Suite(Bench):
                 module.__file__, module.NEW = f"{self.name}/{path}.py", is_new
                 Path(module.__file__).parent.mkdir(exist_ok=True)
                 Path(module.__file__).write_text(HEAD + text)
-                exec(compile(HEAD + text, module.__file__, "exec"), vars(module))
-            with keeper.watching(module.test_it):
+                watch = compile_watched if path.startswith("tests") else partial(compile, mode="exec")
+                exec(watch(HEAD + text, module.__file__), vars(module))
+            with keeper.watching():
                 module.test_it()
             outputs, case.precision = keeper.outputs()
             if not outputs:

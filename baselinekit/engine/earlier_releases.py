@@ -18,10 +18,11 @@ def may_be_measured_otherwise(ref: Ref, today: Measured, objects: Objects) -> bo
     release = ref.provenance.measured_by
     if release is None or today.provenance.measured_by or today.sha256 == ref.sha256:
         return False
-    # The third keeps more of a test, and draws dropout's masks in the same way on every machine.
-    if release < Release.THIRD and (
-        ref.provenance.is_unedited_test or today.has_drawn or today.has_compiled_code
-    ):
+    # Each ran a test in a session of its own, and named its outputs after the project's code.
+    if today.is_test or ref.provenance.is_unedited_test:
+        return True
+    # The third draws dropout's masks in the same way on every machine.
+    if release < Release.THIRD and (today.has_drawn or today.has_compiled_code):
         return True
     if release is not Release.FIRST:
         return False

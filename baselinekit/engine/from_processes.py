@@ -259,13 +259,18 @@ class ProcessMeasurer:
         """Nothing is said of a key that surprises in company before it has run alone."""
         surprising: dict[Job, MeasureJob] = {}
         for job, answer in self._runner.run(jobs, start):
-            if isinstance(job, MeasureJob) and not self._is_trusted(job, answer):
+            if (
+                isinstance(job, MeasureJob)
+                and isinstance(answer, Measured)
+                and answer.had_company
+                and not job.expects(answer)
+            ):
                 surprising[job] = job
             else:
                 yield job, answer
         alone = [replace(job, expected="") for job in surprising.values()]
         for job, answer in self._runner.run(alone, start) if alone else ():
-            if isinstance(answer, Measured) and self._is_expected(surprising[job], answer):
+            if isinstance(answer, Measured) and surprising[job].expects(answer):
                 answer = replace(answer, differs_in_company=True)
             yield surprising[job], answer
 
@@ -289,16 +294,15 @@ class ProcessMeasurer:
             answer, sources, lambda key: self._project.ref_path(key) in self._paths.tracked
         )
         if isinstance(job, MeasureJob) and isinstance(screened, Measured):
+            if job.in_order:
+                screened = replace(screened, provenance=replace(screened.provenance, runs_in_order=True))
             return screening.without_text(job, screened, self._session.objects_folder, self._project.git.head)
         return screened
 
     def _is_trusted(self, job: Job, answer: Answer) -> bool:
-        if isinstance(job, MeasureJob) and isinstance(answer, Measured) and answer.had_company:
-            return self._is_expected(job, answer)
-        return True
-
-    def _is_expected(self, job: MeasureJob, measured: Measured) -> bool:
-        return job.expects(measured) or (job.is_screened and job.expects(self._screened(job, measured)))
+        if not (isinstance(job, MeasureJob) and isinstance(answer, Measured)):
+            return True
+        return job.expects(answer) if answer.had_company else not (job.in_order and answer.is_out_of_order)
 
     def _why_unfaithful(self, answer: Imported | Measured) -> str:
         return faithful.why_unfaithful(answer.files_read, self.side, self._on_disk, self._project)

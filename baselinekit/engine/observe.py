@@ -45,15 +45,27 @@ class Observation:
 
 
 def traced_footprints(discovery: Discovery, measurements: Mapping[Key, Measurement]) -> dict[str, Footprint]:
-    """For each fixture, what its import and its keys read together, ignored paths included."""
-    read = {name: set(footprint.dependencies) for name, footprint in discovery.declared.items()}
+    """For each fixture, what its import and its keys read together, ignored paths included.
+
+    What runs once in a file counts for all its tests, so they have one set between them.
+    """
+
+    def owner(fixture: str) -> object:
+        declaration = discovery.declared[fixture].declaration
+        return declaration.files if declaration.is_test else fixture
+
+    parts: dict[object, set[frozenset[Dependency]]] = defaultdict(set)
+    for name, footprint in discovery.declared.items():
+        parts[owner(name)].add(footprint.dependencies)
     for key, measurement in measurements.items():
         if isinstance(measurement, Measured):
-            read[key.fixture] |= measurement.files_read.dependencies
+            parts[owner(key.fixture)].add(measurement.files_read.dependencies)
+    read = {
+        name: frozenset(each for part in sets for each in part if each.kind in IN_FOOTPRINTS)
+        for name, sets in parts.items()
+    }
     return {
-        name: footprint._replace(
-            dependencies=frozenset(each for each in read[name] if each.kind in IN_FOOTPRINTS)
-        )
+        name: footprint._replace(dependencies=read[owner(name)])
         for name, footprint in discovery.declared.items()
     }
 

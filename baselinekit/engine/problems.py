@@ -213,6 +213,9 @@ def gaps(
         for result in results
         if result.verdict in (Verdict.NEW, Verdict.ERROR) and result.failed
     }
+    of_files: dict[tuple[str, ...], set[frozenset[Dependency]]] = defaultdict(set)
+    for footprint in stored.values():
+        of_files[footprint.declaration.files].add(footprint.dependencies)
     for fixture in sorted(fixtures & observations.keys()):
         observation = observations[fixture]
         declaration = observation.seen.declaration
@@ -231,7 +234,13 @@ def gaps(
                 subject=fixture,
                 cause="no footprint",
             )
-        elif problem := _gap(observation, stored[fixture]):
+            continue
+        footprint = stored[fixture]
+        if declaration.is_test:  # What touches one test of a file touches them all.
+            footprint = footprint._replace(
+                dependencies=footprint.dependencies.union(*of_files[declaration.files])
+            )
+        if problem := _gap(observation, footprint):
             yield problem
 
 

@@ -166,9 +166,34 @@ def _find(question: Question, state: State) -> Finding:
         return _without_outputs(question, now, state)
     try:
         finding = _with_outputs(question, now, state)
+        if finding.result and finding.result.failed and live(question.ref):
+            finding = _without_shortcuts(question, finding, state)
         return _telling_old_rounding(question, finding, state) if question.is_of_a_commit else finding
     except Damage:  # Judging it meets the same, and makes an error of that.
         return Finding(now, _judged(question, now, state))
+
+
+def _without_shortcuts(question: Question, alarm: Finding, state: State) -> Finding:
+    """A test must not fail only because it ran after other tests than its baseline did."""
+    ref, now, (side, job) = live(question.ref), alarm.measurement, question.subject
+    if not (ref and isinstance(now, Measured) and now.is_test) or now.is_from_bundle:
+        return alarm
+    old = now.old_run_for(ref.sha256).measured
+    others = []
+    if now.is_out_of_order and not job.in_order and not (old and old.sha256 == ref.sha256):
+        others.append(replace(job, in_order=True))
+    # An earlier test may have read something private. Names that the baseline has are public all the same.
+    if now.provenance.hides_keys and not ref.provenance.hides_keys and not ref.provenance.measured_by:
+        others.append(replace(job, hides_keys=False))
+    for other in (Subject(side, each) for each in others):
+        if (other, RunKind.REAL) in state.given_up:
+            continue
+        bits = _require(state, other, Need.BITS)
+        if isinstance(bits, Measured) and bits.sha256 != now.sha256:
+            finding = _with_outputs(replace(question, subject=other), bits, state)
+            if other.job.in_order != job.in_order or not (finding.result and finding.result.failed):
+                return finding
+    return alarm
 
 
 def _with_outputs(question: Question, bits: Measured, state: State) -> Finding:

@@ -11,7 +11,15 @@ from baselinekit.model.tolerance import Terms
 
 def as_repeated(first: Measured, second: Measured) -> Measured:
     runs_alone = first.provenance.runs_alone or second.differs_in_company
-    return replace(first, repeated=True, provenance=replace(first.provenance, runs_alone=runs_alone))
+    runs_in_order = first.provenance.runs_in_order or second.provenance.runs_in_order
+    provenance = replace(first.provenance, runs_alone=runs_alone, runs_in_order=runs_in_order)
+    return replace(first, repeated=True, provenance=provenance)
+
+
+def may_differ_by_order(first: Measured, second: Measurement) -> bool:
+    if not isinstance(second, Measured) or second.sha256 == first.sha256:
+        return False
+    return first.is_out_of_order or second.is_out_of_order
 
 
 def confirmed(first: Measured, second: Measurement, read_object: ReadObject) -> Measured | Failed:

@@ -13,7 +13,6 @@ from baselinekit.model.failures import EXCEPTED, Failed, Unmeasured
 from baselinekit.model.footprints import Declaration, Footprint, declared_keys
 from baselinekit.model.keys import Key, case_clashes
 from baselinekit.model.measurements import (
-    NO_OBJECT,
     MeasureJob,
 )
 from baselinekit.model.refs import Ref
@@ -106,10 +105,6 @@ def _job(
         sources,
         ranks=declaration.ranks.get(key, 0),
     )
-    if (
-        declaration.is_test and not baseline and not choice.is_recording
-    ):  # Most likely it has nothing to keep.
-        return job.expecting(NO_OBJECT)
     return job if choice.is_forced or not baseline else as_recorded(job, baseline)
 
 

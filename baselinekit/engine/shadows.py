@@ -43,7 +43,7 @@ def first_difference(one: str, other: str, real: str, read_object: ReadObject) -
     on_one_side = first.tensors.keys() ^ second.tensors.keys()
     for name, drift in compare_shadows(first, second, of_real_run).items():
         # Whether a buffer, or a test's state or argument, counts as changed can hang on rounding.
-        is_doubtful = name in on_one_side and (first.owners or name.startswith("buffers."))
+        is_doubtful = name in on_one_side and (first.is_of_test or name.startswith("buffers."))
         if not drift.passed and not is_doubtful:
             return drift
     return None

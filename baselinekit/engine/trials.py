@@ -29,7 +29,7 @@ class Need(IntEnum):
 
 
 class RunKind(Enum):
-    """A trial makes each once, and begins again at most once, which is why the loop ends."""
+    """A trial makes each once, and begins again at most three times, which is why the loop ends."""
 
     REAL = auto()
     REPEAT = auto()
@@ -50,6 +50,8 @@ class Trial:
     taken: frozenset[RunKind] = frozenset()
     has_dropped_outputs: bool = False
     """Whether it has begun again without those that do not repeat."""
+    is_trying_order: bool = False
+    """Whether it has begun again to see if a test that did not repeat depends on those before it."""
     only_on_cpu: tuple[Measurement, ...] = ()
     """For a key whose platform is not here: its shadow on the CPU, and then that under other kernels."""
 
@@ -123,9 +125,14 @@ class Trial:
         return replace(self, measurement=real, taken=taken)
 
     def _after_repeat(self, real: Measured, second: Measurement, read_object: ReadObject) -> "Trial":
+        if repeats.may_differ_by_order(real, second) and not self.is_trying_order:
+            job = replace(self.job, in_order=True)
+            return Trial(job, has_dropped_outputs=self.has_dropped_outputs, is_trying_order=True)
         confirmed = repeats.confirmed(real, second, read_object)
         may_drop = isinstance(confirmed, Failed) and not self.has_dropped_outputs
         if may_drop and (names := repeats.what_only_python_varies(real, second, read_object)):
             job = self.job.following(real)
-            return Trial(replace(job, dropped=(*job.dropped, *names), expected=""), has_dropped_outputs=True)
+            in_order = job.in_order and not self.is_trying_order
+            job = replace(job, dropped=(*job.dropped, *names), expected="", in_order=in_order)
+            return Trial(job, has_dropped_outputs=True)
         return replace(self, measurement=confirmed)

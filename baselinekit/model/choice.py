@@ -30,8 +30,12 @@ class Shard(NamedTuple):
     """From 1."""
     total: int
 
-    def holds(self, key: Key) -> bool:
-        return int(sha256(key), 16) % self.total == self.number - 1
+    def holds(self, key: Key, declaration: Declaration) -> bool:
+        """The tests of a file stay together."""
+        return (
+            int(sha256(declaration.files[0] if declaration.is_test else key), 16) % self.total
+            == self.number - 1
+        )
 
 
 class Choice(NamedTuple):
@@ -66,7 +70,7 @@ class Choice(NamedTuple):
             return False
         if self.platforms and key.platform not in self.platforms:
             return False
-        if self.shard and not self.shard.holds(key):
+        if self.shard and not self.shard.holds(key, declaration):
             return False
         return key.matches(self.patterns)
 

@@ -17,8 +17,8 @@ from baselinekit.model.tolerance import Tolerances
 ReadObject = Callable[[str], bytes]
 """Gives an object by its sha256."""
 
-ANY_OBJECT, NO_OBJECT = "any", "none"
-"""For a job to expect. With the first, whoever asks for the job checks its answer."""
+ANY_OBJECT = "any"
+"""For a job to expect, if whoever asks for it checks its answer."""
 
 
 class Instrument(Enum):
@@ -56,11 +56,11 @@ class MeasureJob:
     """The outputs that its baseline lacks, such as those that did not repeat where it was recorded."""
     hides_keys: bool | None = None
     """Whether the keys of dicts are to name no output. With None, that is so if it reads anything private."""
-    is_screened: bool = field(default=False, compare=False)
-    """Whether the object that it expects is not one that a process writes, so that only the command can tell."""
+    in_order: bool = False
+    """Whether a test is to run after all those before it in its file."""
     instruments: tuple[Instrument, ...] = ()
     is_fresh: bool = False
-    """Whether it is to share nothing with the other jobs' processes, and to have another hash seed."""
+    """Whether it is to share nothing with other jobs' processes, have another hash seed, and run tests backwards."""
     log_file: str = ""
     """Where `Instrument.OPERATIONS` leaves its log."""
     earlier_log_file: str = ""
@@ -77,26 +77,27 @@ class MeasureJob:
 
     def following(self, first: "Measured") -> "MeasureJob":
         """For another run whose outputs are to go by the same names."""
-        return self.screened_as(first.provenance, hides_keys=first.provenance.hides_keys)
+        return self._as(first.provenance, hides_keys=first.provenance.hides_keys)
 
     def held_to(self, sha256: str, baseline: Provenance) -> "MeasureJob":
         """For a run that is to be compared with a baseline."""
-        job = self.screened_as(baseline, hides_keys=baseline.hides_keys or None)
+        job = self._as(baseline, hides_keys=baseline.hides_keys or None)
         return replace(job, runs_alone=baseline.runs_alone).expecting(sha256)
 
-    def screened_as(self, other: Provenance, *, hides_keys: bool | None) -> "MeasureJob":
-        return replace(self, dropped=other.dropped, hides_keys=hides_keys, is_screened=other.is_screened)
+    def _as(self, other: Provenance, *, hides_keys: bool | None) -> "MeasureJob":
+        return replace(self, dropped=other.dropped, hides_keys=hides_keys, in_order=other.runs_in_order)
 
     def has_moved(self, answer: "Answer") -> bool:
         """Whether a real run has plainly given other bits than its baseline."""
-        is_plain = bool(self.expected) and not (self.instruments or self.is_screened)
-        return is_plain and isinstance(answer, Measured) and self.expected != answer.sha256
+        is_plain = isinstance(answer, Measured) and not (self.instruments or self.dropped or self.hides_keys)
+        return is_plain and bool(self.expected) and not self.expects(answer)
 
     def expects(self, answer: "Answer") -> bool:
-        if isinstance(answer, Measured):
-            return not answer.points and self.expected in (ANY_OBJECT, *answer.objects)
-        has_no_key = isinstance(answer, Unmeasured) and (answer.has_nothing_to_keep or answer.is_skipped)
-        return has_no_key and self.expected == NO_OBJECT
+        return (
+            isinstance(answer, Measured)
+            and not answer.points
+            and self.expected in (ANY_OBJECT, *answer.objects)
+        )
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,11 @@ def is_of_hooks(job: Job) -> bool:
     return job.instruments in ((), (Instrument.SHADOW,))
 
 
+def may_share_a_session(job: Job) -> bool:
+    """Whether its instruments can tell one test from the next."""
+    return Instrument.OPERATIONS not in job.instruments and Instrument.LINES not in job.instruments
+
+
 def is_widened(job: Job) -> bool:
     return Instrument.SHADOW in job.instruments or Instrument.JITTERED_SHADOW in job.instruments
 
@@ -132,7 +138,10 @@ class FilesRead:
 
     dependencies: frozenset[Dependency] = frozenset()
     functions: Mapping[str, list[int]] = field(default_factory=dict)
-    """For each Python file whose calls were all seen, the first lines of the functions that ran."""
+    """For each Python file whose calls were all seen, the first lines of the functions that ran.
+
+    A test has those of the tests that ran before it in its process too, since it may use what they have computed.
+    """
     is_complete: bool = True
     """False if a subprocess may have read more."""
     strays: frozenset[str] = frozenset()
@@ -217,6 +226,11 @@ class Measured:
     """Only in a bundle."""
     repeated: bool = False
     """Whether a second run, from a fresh parent, agreed."""
+    is_test: bool = False
+    own_functions: Mapping[str, list[int]] = field(default_factory=dict)
+    """Those that were seen to run during a test itself. They say which tests to run first, and prove nothing."""
+    is_out_of_order: bool = False
+    """Whether other tests ran before it than under plain pytest."""
     had_company: bool = False
     """Whether other keys ran before it in its process, or beside it on its accelerator."""
     differs_in_company: bool = False

@@ -33,6 +33,8 @@ class Provenance:
     """The size of its process group, if it has one."""
     runs_alone: bool = False
     """Whether `record` has seen it give other bits in company."""
+    runs_in_order: bool = False
+    """Whether it is a test that depends on those before it in its file."""
     repeats: Repeats | None = None
     hub: Mapping[str, str] = field(default_factory=dict)
     """The revision of each model that it loaded from the Hugging Face Hub's cache."""

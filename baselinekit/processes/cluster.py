@@ -1,9 +1,11 @@
 """Running jobs on an existing Ray cluster. Each Ray worker is a local runner for the shipped working tree."""
 
 import logging
+import math
 import os
 import shutil
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache
@@ -18,7 +20,7 @@ from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.budget import Budget
 from baselinekit.model.dependencies import Kind
 from baselinekit.model.failures import Failed, Unmeasured
-from baselinekit.model.measurements import Answer, Imported, Job, Measured, processes_of
+from baselinekit.model.measurements import Answer, Imported, Job, Measured, MeasureJob, processes_of
 from baselinekit.processes import Start
 from baselinekit.processes.local import LocalRunner, Parents, variables_for
 from baselinekit.processes.private_sources import PrivateSources
@@ -30,6 +32,7 @@ from baselinekit.store.view import Store
 from baselinekit.worker.assignment import platform_for
 
 RETRIES = 3
+FEWEST_TESTS_TO_SPLIT = 20
 
 
 class RayRunner:
@@ -68,7 +71,8 @@ class RayRunner:
     def run(self, jobs: Sequence[Job], start: Start = Start.COLD) -> Iterator[tuple[Job, Answer]]:
         config, task = self._checkout.config, self._ray.remote(_work)
         pending, groups = {}, {}
-        for job in jobs:
+        for task_jobs in self._tasks(jobs):
+            job = task_jobs[0]
             processes = processes_of(job)
             gpus = processes if platform_for(config, job).device.startswith("cuda") else 0
             options: dict[str, Any] = {"num_cpus": config.threads, "num_gpus": gpus, "max_retries": RETRIES}
@@ -84,22 +88,34 @@ class RayRunner:
                 groups[job] = self._ray.util.placement_group([bundle])
                 strategy = self._ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(groups[job])
                 options |= {"num_cpus": bundle["CPU"], "scheduling_strategy": strategy}
-            pending[task.options(**options).remote(self._checkout.prefix, self._refs, config, job, start)] = (
-                job
-            )
+            arguments = self._checkout.prefix, self._refs, config, task_jobs, start
+            pending[task.options(**options).remote(*arguments)] = task_jobs
         while pending:
             [done], _ = self._ray.wait(list(pending))
-            job = pending.pop(done)
+            task_jobs = pending.pop(done)
             try:
-                answer, objects = self._ray.get(done)
+                answers, objects = self._ray.get(done)
             except self._ray.exceptions.RayError as error:
                 cause = str(getattr(error, "cause", error)).strip().partition("\n")[0]
-                answer, objects = Failed(f"Ray could not run it: {cause}"), {}
-            if job in groups:
-                self._ray.util.remove_placement_group(groups.pop(job))
+                answers, objects = [Failed(f"Ray could not run it: {cause}")] * len(task_jobs), {}
+            if task_jobs[0] in groups:
+                self._ray.util.remove_placement_group(groups.pop(task_jobs[0]))
             for name, data in objects.items():
                 (self._objects_folder / name).write_bytes(data)
-            yield job, answer
+            yield from zip(task_jobs, answers, strict=True)
+
+    def _tasks(self, jobs: Sequence[Job]) -> Iterator[Sequence[Job]]:
+        """The tests of a file go together, unless they are more than one core's share."""
+        by_file: dict[object, list[Job]] = defaultdict(list)
+        for job in jobs:
+            is_test = isinstance(job, MeasureJob) and self._checkout.is_test_file(job.file)
+            by_file[(job.file, platform_for(self._checkout.config, job).device) if is_test else job].append(
+                job
+            )
+        cores = max(1, int(self._ray.cluster_resources().get("CPU", 1)) // self._checkout.config.threads)
+        share = max(FEWEST_TESTS_TO_SPLIT, math.ceil(len(jobs) / cores))
+        for together in by_file.values():
+            yield from (together[start : start + share] for start in range(0, len(together), share))
 
     def _bundle_for(self, cpus: int, gpus: int) -> dict[str, float]:
         """One for all the ranks, which meet on loopback. They share cores if no node has enough. Empty if none fits."""
@@ -163,14 +179,23 @@ def _runner(prefix: str, config: Config) -> LocalRunner:
     return _runners_by_gpu[gpu]
 
 
-def _work(prefix: str, refs: str, config: Config, job: Job, start: Start) -> tuple[Answer, dict[str, bytes]]:
-    [(_, answer)] = _runner(prefix, config).run([job], start)
+def _work(
+    prefix: str, refs: str, config: Config, jobs: Sequence[Job], start: Start
+) -> tuple[list[Answer], dict[str, bytes]]:
+    answers = dict(_runner(prefix, config).run(jobs, start))
     # Only this node knows its own variables and files. The command knows what git tracks, and looks again.
-    if isinstance(answer, (Imported, Measured)):
-        sources = PrivateSources(answer.files_read, variables_for(config, job), Path.cwd(), lambda _: True)
-        answer = without_private_names(answer, sources, lambda key: Path(refs, f"{key}.json").exists())
+    for job, answer in answers.items():
+        if isinstance(answer, (Imported, Measured)):
+            sources = PrivateSources(
+                answer.files_read, variables_for(config, job), Path.cwd(), lambda _: True
+            )
+            answers[job] = without_private_names(
+                answer, sources, lambda key: Path(refs, f"{key}.json").exists()
+            )
     objects = {}
-    for name in answer.objects if isinstance(answer, Measured) else ():
+    for name in {
+        name for answer in answers.values() if isinstance(answer, Measured) for name in answer.objects
+    }:
         objects[name] = (_scratch() / name).read_bytes()
         (_scratch() / name).unlink()
-    return answer, objects
+    return [answers[job] for job in jobs], objects

@@ -3,7 +3,6 @@
 import importlib
 import math
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -23,7 +22,8 @@ from baselinekit.config import Config, Platform
 from baselinekit.errors import BaselineError
 from baselinekit.model import hub
 from baselinekit.model.budget import Budget
-from baselinekit.model.failures import OUT_OF_TIME, PUT_BACK, SHADOW_TOO_SLOW, Failed, FailureKind, Unmeasured
+from baselinekit.model.failures import OUT_OF_TIME, PUT_BACK, SHADOW_TOO_SLOW, Failed, FailureKind
+from baselinekit.model.keys import Key
 from baselinekit.model.measurements import (
     Answer,
     FilesRead,
@@ -38,7 +38,8 @@ from baselinekit.model.measurements import (
 from baselinekit.processes import Start, daemon, hardware, launch, routes
 from baselinekit.processes.preloads import Preloads
 from baselinekit.processes.scheduling import Schedule, Turn
-from baselinekit.worker.assignment import Assignment, Ending, Sharing, platform_for
+from baselinekit.processes.tries import Tries
+from baselinekit.worker.assignment import Assignment, Ending, Sharing, TestAnswer, TestsEnded, platform_for
 
 _LONGEST_WAIT = 3600
 
@@ -124,62 +125,67 @@ class LocalRunner:
         self._require = cache(versions.require)
         self._parents = parents
         self._parts_of_reads: dict[object, Any] = {}
+        self._hub_revisions = cache(hub.revisions)
+        self._have_crashed: frozenset[Key] = frozenset()
         self._may_use_daemon = True
 
     def why_unavailable(self, platform: Platform) -> str:
         return hardware.why_unavailable(platform.device, {**os.environ, **platform.env})
 
     def run(self, jobs: Sequence[Job], start: Start = Start.COLD) -> Iterator[tuple[Job, Answer]]:
-        end_of_turn, to_start_cold = self._budget.end_of_turn(), set[Job]()
-        schedule = Schedule(self._config, most_at_once(self._config), jobs)
+        schedule = Schedule(self._config, most_at_once(self._config), jobs, self._checkout.is_test_file)
+        end_of_turn, tries = self._budget.end_of_turn(), Tries(schedule, start)
         for turn in schedule.turns_to_start() if self._budget.seconds_left() else ():
             self._start(turn, start)
         self._use_the_wait(jobs)
         while not schedule.is_done:
             if not self._budget.seconds_left():
                 self._parents.close()
-                yield from ((job, OUT_OF_TIME) for job in (*schedule.running, *schedule.take_waiting()))
+                yield from tries.given_up([*schedule.running, *schedule.take_waiting()], OUT_OF_TIME)
                 return
             if time.monotonic() > end_of_turn:
-                yield from ((job, PUT_BACK) for job in schedule.take_waiting())
+                yield from tries.given_up(schedule.take_waiting(), PUT_BACK)
             for turn in schedule.turns_to_start():
-                self._start(turn, Start.COLD if turn.job in to_start_cold else start)
-            for parent, ending in self._endings(schedule):
-                parent.has_started_warm |= ending.started_warm
-                assignment, turn = parent.running.pop(ending.scratch)
-                schedule.end(turn)
-                job, answer = turn.job, self._collect(assignment, ending.files_read_or_crash)
-                had_company = ending.had_company or turn.has_shared_its_accelerator
-                is_warm = start is Start.WARM and parent.has_started_warm and job not in to_start_cold
-                if isinstance(answer, Unmeasured) and schedule.has_another_gpu_for(turn):
-                    schedule.add(job)
-                elif answer is SHADOW_TOO_SLOW:
-                    yield job, answer
-                elif had_company and isinstance(answer, Measured):
-                    yield job, replace(answer, had_company=True)
-                elif had_company and isinstance(job, MeasureJob) and not job.expects(answer):
-                    schedule.add(replace(job, expected=""))
-                elif is_warm and isinstance(answer, Failed):
-                    # An error must not come from something that tracing failed to find outdated.
-                    to_start_cold.add(job)
-                    schedule.add(replace(job, expected="") if isinstance(job, MeasureJob) else job)
-                else:
-                    yield job, answer
+                self._start(turn, tries.start_of(turn))
+            for parent, news in self._news(tries):
+                parent.has_started_warm |= news.started_warm
+                yield from self._take(news, parent, tries)
 
-    def _endings(self, schedule: Schedule) -> Iterator[tuple[_Parent, Ending]]:
-        """Waits for the next ones, while there is time. The jobs of a daemon that has died go back on the schedule."""
+    def _take(self, news: Ending | TestsEnded, parent: _Parent, tries: Tries) -> Iterator[tuple[Job, Answer]]:
+        assignment, turn = parent.running[news.scratch]
+        is_warm = parent.has_started_warm
+        if isinstance(news, TestsEnded):
+            shared = {id(read): read for _, read in news.tests}
+            shared = {number: read.sharing(self._parts_of_reads) for number, read in shared.items()}
+            for text, files_read in news.tests:
+                told = TestAnswer.from_text(text)
+                told = replace(told, answer=self._with_reads(told.answer, shared[id(files_read)], assignment))
+                yield from tries.after_test(turn, told, is_warm=is_warm)
+            return
+        del parent.running[news.scratch]
+        answer = self._collect(assignment, news.files_read_or_crash)
+        if not turn.batch:
+            yield from tries.after_key(turn, answer, had_company=news.had_company, is_warm=is_warm)
+            return
+        if news.running_test:
+            self._have_crashed |= {news.running_test}
+            told = TestAnswer(key=news.running_test, answer=answer, is_out_of_order=False)
+            yield from tries.after_test(turn, told, is_warm=is_warm)
+        yield from tries.after_process(turn, answer, is_warm=is_warm)
+
+    def _news(self, tries: Tries) -> Iterator[tuple[_Parent, Ending | TestsEnded]]:
+        """Waits for the next, while there is time. The jobs of a daemon that has died go back on the schedule."""
         busy = {parent.connection: kind for kind, parent in self._parents.items() if parent.running}
         seconds = min(self._budget.seconds_left(), _LONGEST_WAIT) if busy else 0
         for connection in wait(list(busy), seconds):
             parent = self._parents[busy[connection]]
             try:
-                ending: Ending = parent.connection.recv()
+                news: Ending | TestsEnded = parent.connection.recv()
             except (EOFError, OSError):
                 for turn in self._turns_of_dead_parent(busy[connection]):
-                    schedule.end(turn)
-                    schedule.add(turn.job)
+                    tries.begin_again(turn)
             else:
-                yield parent, ending
+                yield parent, news
 
     def _use_the_wait(self, jobs: Sequence[Job]) -> None:
         """For what the command has to do anyway."""
@@ -225,8 +231,11 @@ class LocalRunner:
         route = (routes.first_step(job, config), *self._steps_to_load(job.file))
         scratch = tempfile.mkdtemp(dir=self._scratch)
         is_shadow_of_test = is_widened(job) and checkout.is_test_file(job.file)
+        if turn.batch:
+            turn.batch.claims_file = turn.batch.claims_file or f"{scratch}/claims"
         assignment = Assignment(
             job=job,
+            batch=turn.batch.for_a_process(self._have_crashed) if turn.batch else None,
             checkout=checkout,
             scratch=scratch,
             variables={**parent.variables, **environment.fresh_caches(scratch), **own_variables},
@@ -255,14 +264,16 @@ class LocalRunner:
             return SHADOW_TOO_SLOW if is_too_slow else files_read_or_crash
         answer, modules_of_torch = assignment.read_answer()
         self._preloads.learn(assignment.job, modules_of_torch)
+        return self._with_reads(answer, files_read_or_crash.sharing(self._parts_of_reads), assignment)
+
+    def _with_reads(self, answer: Answer, files_read: FilesRead, assignment: Assignment) -> Answer:
         if isinstance(answer, Measured):
             for name in answer.objects:
-                shutil.move(Path(assignment.scratch, name), self._objects_folder / name)
-            if revisions := hub.revisions(files_read_or_crash.dependencies):
+                with suppress(FileNotFoundError):  # Another test has given the same.
+                    os.replace(f"{assignment.scratch}/{name}", f"{self._objects_folder}/{name}")
+            if revisions := self._hub_revisions(files_read.dependencies):
                 answer = replace(answer, provenance=replace(answer.provenance, hub=revisions))
-        if isinstance(answer, (Imported, Measured)):
-            return replace(answer, files_read=files_read_or_crash.sharing(self._parts_of_reads))
-        return answer
+        return replace(answer, files_read=files_read) if isinstance(answer, (Imported, Measured)) else answer
 
     def _connect(self, kind: _ParentKind, variables: Mapping[str, str]) -> _Parent:
         if self._may_use_daemon and not kind.is_fresh and not kind.platform_variables:

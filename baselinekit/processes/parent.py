@@ -4,6 +4,7 @@ It has one thread and runs no tensor operation, since a child would hang on a th
 """
 
 import gc
+import math
 import os
 import select
 import signal
@@ -19,6 +20,7 @@ from typing import Any
 from baselinekit import environment
 from baselinekit.authoring import draws
 from baselinekit.model.failures import Failed
+from baselinekit.model.keys import Key
 from baselinekit.model.routes import Route, shared_steps
 from baselinekit.processes import child, forking
 from baselinekit.processes.preloads import Preloaded
@@ -26,7 +28,7 @@ from baselinekit.processes.process import Process
 from baselinekit.processes.spares import Interpreter, Spares
 from baselinekit.processes.templates import Command, Template, Templates
 from baselinekit.tracing import readers, syscalls
-from baselinekit.worker.assignment import Assignment, Ending, platform_for
+from baselinekit.worker.assignment import Assignment, Ending, TestsEnded, platform_for
 
 Client = Any
 """A `multiprocessing.connection.Connection`, which is generic only to type checkers."""
@@ -79,7 +81,8 @@ class Parent:
         waiting = select.poll()
         for descriptor in (*self._listeners, *actions):
             waiting.register(descriptor, select.POLLIN)
-        left = min([longest, *(process.deadline - time.monotonic() for process in self._processes.values())])
+        times = (min(process.deadline, process.report_at) for process in self._processes.values())
+        left = min([longest, *(due - time.monotonic() for due in times)])
         for descriptor, events in waiting.poll(max(left, 0) * 1000):
             if descriptor in actions:
                 actions[descriptor]()
@@ -93,6 +96,8 @@ class Parent:
         for process in self._processes.values():
             if process.deadline <= time.monotonic():
                 process.expire()
+            if process.report_at <= time.monotonic():
+                self._report_tests(process)
 
     def _actions(self) -> dict[int, Callable[[], None]]:
         """What a process says comes before the news that it has ended."""
@@ -222,23 +227,36 @@ class Parent:
 
     def _finish(self, process: Process, status: int) -> None:
         del self._processes[process.name]
+        if process.assignment.batch:
+            self._report_tests(process)
         process.release()
         if not process.is_idle:
             self._report(process, status)
 
     def _report(self, process: Process, status: int) -> None:
-        started_warm = process.template is not None and process.template.maker is None
-        ending = Ending(process.assignment.scratch, process.ending(status), started_warm, process.had_company)
+        scratch, running = process.assignment.scratch, process.tests.running
+        ending = Ending(
+            scratch,
+            process.ending(status),
+            process.started_warm,
+            process.had_company,
+            Key(running) if running else None,
+        )
         self._tell(process.command, ending)
+
+    def _report_tests(self, process: Process) -> None:
+        process.report_at = math.inf
+        if tests := process.tests.ended(process.event_file):
+            self._tell(process.command, TestsEnded(process.assignment.scratch, tests, process.started_warm))
 
     def _kill(self, process: Process) -> None:
         del self._processes[process.name]
         process.signal(signal.SIGKILL)
         process.release()
 
-    def _tell(self, command: Command, ending: Ending) -> None:
+    def _tell(self, command: Command, news: Ending | TestsEnded) -> None:
         with suppress(OSError):
-            self.clients[command].send(ending)
+            self.clients[command].send(news)
 
     def drop(self, command: Command) -> None:
         for process in [each for each in self._processes.values() if each.command is command]:

@@ -15,12 +15,14 @@ from baselinekit.processes import child, forking
 from baselinekit.processes.spares import Interpreter
 from baselinekit.processes.templates import Command, Template
 from baselinekit.tracing.events import Event, EventFile, remove_events
+from baselinekit.tracing.summary import TestsOfProcess
 from baselinekit.worker import crashes
 from baselinekit.worker.assignment import Assignment
 from baselinekit.worker.process import send_output_to
 
 IMPORT_SECONDS = 60.0
 """The least time that importing a fixture file again is given, however short the config's timeout."""
+SECONDS_BETWEEN_REPORTS = 0.25
 
 
 class Process:
@@ -41,6 +43,9 @@ class Process:
         self.hears_child = True
         self.had_company = False
         self._read_before: FilesRead | None = None
+        self.tests = TestsOfProcess(command.summaries, self.places)
+        self.report_at = math.inf
+        """When to tell the command of the tests that have ended."""
         self._begin(assignment)
 
     def _begin(self, assignment: Assignment) -> None:
@@ -114,6 +119,8 @@ class Process:
                 self.to_child.send(child.HELLO)
         elif kind == child.START_MY_TIMEOUT:
             self._set_timeout(float(number))
+            if self.assignment.batch:
+                self.report_at = min(self.report_at, time.monotonic() + SECONDS_BETWEEN_REPORTS)
         elif kind == child.STEPS_DONE:
             self.steps_done = int(number)
         elif kind == child.WANTS_ANOTHER_JOB:
@@ -131,6 +138,10 @@ class Process:
                 maker=self.command,
             )
         return None
+
+    @property
+    def started_warm(self) -> bool:
+        return self.template is not None and self.template.maker is None
 
     def expire(self) -> None:
         """Abort first, which prints where it hangs, and kill if that does not end it."""
@@ -160,7 +171,8 @@ class Process:
             code = os.waitstatus_to_exitcode(status)
             cause = crashes.timed_out(self.timeout) if self.timed_out else crashes.ended_with(code)
             return crashes.with_last_output(cause, self.folder / "output", self.places)
-        files_read = self.command.summaries.files_read_by(self.assignment.scratch, self.places)
+        summaries, scratch = self.command.summaries, self.assignment.scratch
+        files_read = FilesRead() if self.assignment.batch else summaries.files_read_by(scratch, self.places)
         # Thousands of keys would fill the temporary folder with these.
         remove_events(self.assignment.scratch)
         (self.folder / child.ASSIGNMENT_FILE).unlink(missing_ok=True)

@@ -2,13 +2,15 @@
 
 import os
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 from baselinekit.config import Config, Platform
-from baselinekit.model.measurements import Instrument, Job, MeasureJob, processes_of
+from baselinekit.model.measurements import Instrument, Job, MeasureJob, may_share_a_session, processes_of
 from baselinekit.processes import hardware
+from baselinekit.processes.batches import OpenBatch
 from baselinekit.worker.assignment import platform_for
 
 MOST_ON_ONE_ACCELERATOR = 4
@@ -22,6 +24,8 @@ class Group(NamedTuple):
     file: str
     instruments: tuple[Instrument, ...]
     may_have_company: bool
+    session: object = None
+    """Set for tests. Those that have the same run in one pytest session."""
 
 
 @dataclass(eq=False)
@@ -35,6 +39,8 @@ class Turn:
     followers: int = 0
     """How many of its group will find no free core."""
     has_shared_its_accelerator: bool = False
+    batch: OpenBatch | None = None
+    """For a test. The job then stands for all of these."""
 
 
 def gpus_to_share_out(platform: Platform) -> list[str]:
@@ -48,7 +54,14 @@ def gpus_to_share_out(platform: Platform) -> list[str]:
 class Schedule:
     """Each core keeps to one group while there are others for the rest, so that few processes do many jobs."""
 
-    def __init__(self, config: Config, most_at_once: int, jobs: Iterable[Job]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        most_at_once: int,
+        jobs: Iterable[Job],
+        is_test_file: Callable[[str], bool] = lambda _: False,
+    ) -> None:
+        self._is_test_file = cache(is_test_file)
         self._config, self._most_at_once = config, most_at_once
         self._waiting: dict[str, dict[Group, deque[Job]]] = {}
         """By device."""
@@ -59,13 +72,18 @@ class Schedule:
             self.add(job)
 
     def add(self, job: Job) -> None:
-        expects_an_answer = isinstance(job, MeasureJob) and bool(job.expected) and not job.ranks
+        session: object = None
+        if isinstance(job, MeasureJob) and self._is_test_file(job.file):
+            is_alone = not may_share_a_session(job) or self._config.isolate
+            session = job if is_alone else (job.in_order, job.is_fresh)
+        expects_an_answer = isinstance(job, MeasureJob) and bool(job.expected) and not (job.ranks or session)
         group = Group(
             platform_for(self._config, job).device,
             job.key.platform if isinstance(job, MeasureJob) else "",
             job.file,
             job.instruments,
             may_have_company=expects_an_answer and not self._config.isolate,
+            session=session,
         )
         self._waiting.setdefault(group.device, {}).setdefault(group, deque()).append(job)
 
@@ -75,7 +93,8 @@ class Schedule:
 
     @property
     def running(self) -> list[Job]:
-        return [turn.job for turn in self._running]
+        jobs = (job for turn in self._running for job in (turn.batch.jobs if turn.batch else [turn.job]))
+        return list(dict.fromkeys(jobs))
 
     def take_waiting(self) -> list[Job]:
         """They will not start."""
@@ -87,16 +106,37 @@ class Schedule:
         for groups in self._waiting.values():
             while groups and (turn := self._first_turn_of(groups, self._least_busy(groups))):
                 queue = groups[turn.group]
-                queue.popleft()
+                if turn.group.session:
+                    turn.batch = OpenBatch(job for job in queue if isinstance(job, MeasureJob))
+                    queue.clear()
+                else:
+                    queue.popleft()
                 if not queue:
                     del groups[turn.group]
-                self._running.append(turn)
+                self._begin(turn)
                 free = max(0, self._most_at_once - len(self._running)) if turn.group.device == "cpu" else 0
                 turn.followers = max(0, len(queue) - free) if turn.group.may_have_company else 0
                 yield turn
+        yield from self._helpers()
+
+    def _helpers(self) -> Iterator[Turn]:
+        """One large file must not leave the other cores idle."""
+        for turn in list(self._running):
+            while turn.batch and turn.batch.wants_help and turn.group.device == "cpu":
+                if sum(processes_of(other.job) for other in self._running) >= self._most_at_once:
+                    return
+                yield self._begin(replace(turn))
+
+    def _begin(self, turn: Turn) -> Turn:
+        self._running.append(turn)
+        if turn.batch:
+            turn.batch.processes += 1
+        return turn
 
     def end(self, turn: Turn) -> None:
         self._running.remove(turn)
+        if turn.batch:
+            turn.batch.processes -= 1
 
     def has_another_gpu_for(self, refused: Turn) -> bool:
         """A platform's `available` function may accept only some of a machine's GPUs."""

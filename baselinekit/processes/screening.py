@@ -45,7 +45,9 @@ def without_text(job: MeasureJob, measured: Measured, folder: Path, head: str) -
     keys = measured.dict_keys if hides_keys else ()
     names = headers.names(data)
     renamed = texts.names_without(keys, names)
-    found = {renamed.get(name, name): text for name, text in headers.texts(data).items()}
+    found = {
+        renamed.get(name, name): text for name, text in (headers.texts(data) | dict(measured.texts)).items()
+    }
     # Text that names the current commit would change with each.
     of_commit = (name for name, text in found.items() if head[:_SHORTEST_COMMIT_ID] in text)
     dropped = {
@@ -62,7 +64,7 @@ def without_text(job: MeasureJob, measured: Measured, folder: Path, head: str) -
         hides_keys=bool(renamed),
     )
     shown = {name: text for name, text in found.items() if not is_check(text)}
-    measured = replace(measured, provenance=provenance, texts={**measured.texts, **shown}, dict_keys=())
+    measured = replace(measured, provenance=provenance, texts=shown, dict_keys=())
     return with_checks(measured, folder, dropped=dropped, keys=keys)
 
 

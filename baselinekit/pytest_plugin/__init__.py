@@ -5,7 +5,7 @@ Every pytest run in the environment imports it, so importing it must work on any
 
 import inspect
 from collections.abc import Generator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 import pytest
@@ -60,6 +60,7 @@ def _being_measured() -> "Named | None":
 
 if _IS_SWITCHED_ON:
     _GIVEN: "pytest.StashKey[Named]" = pytest.StashKey()
+    _IS_SEEDING: "pytest.StashKey[bool]" = pytest.StashKey()
     _COLLECTED: "pytest.StashKey[list[pytest.Item]]" = pytest.StashKey()
     """All the tests of a file, also those that the command line deselects."""
 
@@ -85,7 +86,22 @@ if _IS_SWITCHED_ON:
             return (yield)
         from baselinekit.worker.suites.seeding import seeded
 
-        with seeded("cpu"):
+        item.config.stash[_IS_SEEDING] = True
+        try:
+            with seeded("cpu"):
+                return (yield)
+        finally:
+            item.config.stash[_IS_SEEDING] = False
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_fixture_setup(
+        fixturedef: Any, request: pytest.FixtureRequest
+    ) -> Generator[None, object, object]:
+        if fixturedef.scope == "function" or not request.config.stash.get(_IS_SEEDING, False):
+            return (yield)
+        from baselinekit.worker.suites.seeding import seeded_by_name
+
+        with seeded_by_name(fixturedef.argname):
             return (yield)
 
     @pytest.hookimpl(wrapper=True)

@@ -9,7 +9,7 @@ and each such list is written and checked once.
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -25,8 +25,8 @@ from baselinekit.model.measurements import FilesRead, Imported, ImportJob, Measu
 from baselinekit.selection import source
 from baselinekit.selection.digests import Digests, with_hiding_modules
 
-FORMAT = 2
-"""A part of each entry's name. Entries from before it may lack functions that ran, and are never found."""
+FORMAT = 3
+"""A part of each entry's name. Entries of an earlier one are never found. Those of the first may lack functions."""
 ENTRIES_PER_JOB = 8
 ENTRIES_WORTH_PARSING_FOR = 2
 """Older ones count only if their sources are the same to the byte, since a long file is slow to compare."""
@@ -66,13 +66,16 @@ class Memo:
         self._fingerprints: dict[frozenset[tuple[str, str]], str] = {}
         self._has_grown = False
         self._sound_blobs: set[str] = set()
-        self._reads_in = cache(self._parse_reads)
+        self._reads_in, self._rest_in = cache(self._parse_reads), cache(self._parse_rest)
+        self._latest_rest: tuple[FilesRead | None, str] = None, ""
         self.forget_digests()
 
     def forget_digests(self) -> None:
         """Call before jobs start, so that what is kept of them is no older than they are."""
         self._digests = Digests(self._checkout)
         self._changed_sources = cache(self._find_changed_sources)
+        self._edited_functions = cache(self._find_edited_functions)
+        self._still_valid = cache(self._find_if_still_valid)
         self._blob_of_reads = cache(self._write_reads)
 
     def recall(
@@ -83,23 +86,22 @@ class Memo:
             if only_of_attempt and not (self._attempt and entry.get("attempt") == self._attempt):
                 continue
             with suppress(*_MISSING_OR_DAMAGED):
-                reads = self._reads_in(entry["reads"])
-                changed = self._changed_sources(entry["reads"], _reader(job, variables, reads.dependencies))
+                reader = _reader(job, variables, self._reads_in(entry["reads"]).dependencies)
+                changed = self._changed_sources(entry["reads"], reader)
                 if changed is None or (changed and age >= ENTRIES_WORTH_PARSING_FOR):
                     continue
-                answer: Imported | Measured
-                if isinstance(job, ImportJob):
-                    answer = encoding.convert(entry["answer"], Imported)
-                else:
-                    answer = replace(encoding.convert(entry["answer"], Measured), ran_now=False)
-                then = replace(
-                    answer.files_read, dependencies=reads.dependencies, of_company=reads.of_company
-                )
-                if files_read := self._files_read_despite(changed, then):
+                if files_read := self._still_valid(entry["reads"], entry["rest"], reader):
+                    answer: Imported | Measured
+                    if isinstance(job, ImportJob):
+                        answer = replace(encoding.convert(entry["answer"], Imported), files_read=files_read)
+                    else:
+                        answer = replace(
+                            encoding.convert(entry["answer"], Measured), ran_now=False, files_read=files_read
+                        )
                     for name in _objects_of(answer):
                         (self._objects_folder / name).write_bytes(self._read_blob(name))
                     os.utime(path)
-                    return replace(answer, files_read=files_read)
+                    return answer
         return None
 
     def last_run(self, job: MeasureJob, variables: Variables) -> LastRun | None:
@@ -108,12 +110,15 @@ class Memo:
             with suppress(*_MISSING_OR_DAMAGED):
                 measured, reads = encoding.convert(entry["answer"], Measured), self._reads_in(entry["reads"])
                 changed = self._changed_sources(entry["reads"], _reader(job, variables, reads.dependencies))
+                if measured.is_test:
+                    functions: Mapping[str, list[int]] = {name: [] for name in changed or ()} | dict(
+                        measured.own_functions
+                    )
+                else:
+                    functions = self._rest_in(entry["rest"]).functions
                 edits = set()
                 for name, then in (changed or {}).items():
-                    edited = source.edited_functions(
-                        self._read_blob(then), (self._checkout.root / name).read_bytes()
-                    )
-                    ran = measured.files_read.functions.get(name)
+                    edited, ran = self._edited_functions(name, then), functions.get(name)
                     if edited is None or ran is None:
                         edits.add(name)
                     else:
@@ -123,6 +128,14 @@ class Memo:
 
     def _parse_reads(self, blob: str) -> _Reads:
         return encoding.convert(json.loads(self._read_blob(blob)), _Reads)
+
+    def _parse_rest(self, blob: str) -> FilesRead:
+        return encoding.convert(json.loads(self._read_blob(blob)), FilesRead)
+
+    def _find_edited_functions(self, name: str, earlier_digest: str) -> Sequence[source.Function] | None:
+        return source.edited_functions(
+            self._read_blob(earlier_digest), (self._checkout.root / name).read_bytes()
+        )
 
     def _find_changed_sources(self, blob: str, reader: _Reader) -> dict[str, str] | None:
         """The earlier digest of each Python file that has changed. None if anything else has."""
@@ -135,20 +148,20 @@ class Memo:
                 changed[name] = then
         return changed
 
-    def _files_read_despite(
-        self, changed_sources: Mapping[str, str], files_read: FilesRead
-    ) -> FilesRead | None:
+    def _find_if_still_valid(self, reads_blob: str, rest_blob: str, reader: _Reader) -> FilesRead | None:
         """With its functions on the lines where they are now. None if an edit reaches anything that ran."""
+        reads, rest = self._reads_in(reads_blob), self._rest_in(rest_blob)
+        files_read = replace(rest, dependencies=reads.dependencies, of_company=reads.of_company)
         functions = dict(files_read.functions)
-        for name, then in changed_sources.items():
-            old, new = self._read_blob(then), (self._checkout.root / name).read_bytes()
-            edited = source.edited_functions(old, new)
+        for name, then in (self._changed_sources(reads_blob, reader) or {}).items():
+            edited = self._edited_functions(name, then)
             # Without the file's calls, any of its functions may have run.
             if edited is None or any(
                 name not in functions or each.has_run(functions[name]) for each in edited
             ):
                 return None
             if name in functions:
+                old, new = self._read_blob(then), (self._checkout.root / name).read_bytes()
                 functions[name] = source.moved_lines(old, new, functions[name])
         return replace(files_read, functions=functions)
 
@@ -162,18 +175,22 @@ class Memo:
         with suppress(*_MISSING_OR_DAMAGED):
             reader = _reader(job, variables, files_read.dependencies)
             blob = self._blob_of_reads(files_read.dependencies, files_read.of_company, reader)
-            if self._digests.has_any_changed(_all_of(files_read), started_ns):
-                return
+            if self._latest_rest[0] is not files_read:  # The tests that are reported together have one.
+                if self._digests.has_any_changed(_all_of(files_read), started_ns):
+                    return
+                self._latest_rest = files_read, self._write_rest(files_read)
             for name in _objects_of(answer):
                 self._write_blob(name, self._objects_folder.joinpath(name).read_bytes)
-            rest = replace(files_read, dependencies=frozenset(), of_company=frozenset())
             path = self._path(job, variables)
             others = [entry for entry in self._entries(path) if entry["reads"] != blob]
-            entries = [
-                {"reads": blob, "answer": replace(answer, files_read=rest), "attempt": self._attempt},
-                *others,
-            ]
+            entry = {"reads": blob, "rest": self._latest_rest[1], "attempt": self._attempt}
+            entries = [{**entry, "answer": replace(answer, files_read=FilesRead())}, *others]
             write_atomically(path, encoding.to_json(entries[:ENTRIES_PER_JOB]), durable=False)
+
+    def _write_rest(self, files_read: FilesRead) -> str:
+        data = encoding.to_json(replace(files_read, dependencies=frozenset(), of_company=frozenset()))
+        self._write_blob(sha256(data), lambda: data)
+        return sha256(data)
 
     def _write_reads(
         self, dependencies: frozenset[Dependency], of_company: frozenset[Dependency], reader: _Reader
@@ -240,7 +257,9 @@ class Memo:
 
 
 def _all_of(files_read: FilesRead) -> frozenset[Dependency]:
-    return files_read.dependencies | files_read.of_company
+    return (
+        files_read.dependencies | files_read.of_company if files_read.of_company else files_read.dependencies
+    )
 
 
 def _reader(

@@ -87,13 +87,22 @@ def _note_hits(hits: _Hits, project: Project, change: Change, diff: "_Diff", wat
 def _look_up_in_footprints(hits: _Hits, project: Project, tree: str, diff: "_Diff") -> None:
     from baselinekit.store.view import Store
 
-    footprints = Store(project, tree).footprints
+    footprints, touching = Store(project, tree).footprints, {}
     for fixture, footprint in footprints.items():
         if paths := hits.of_every_fixture | diff.paths_touching(footprint, hits.by_dependency):
             hits.by_fixture[fixture] |= paths
+            touching[fixture] = paths
         declaration = footprint.declaration
         if any(Dependency(Kind.FILE, file) in hits.by_dependency for file in declaration.case_files):
             hits.fixture_files.update(declaration.files)
+    # What runs once in a file counts for all its tests, whichever of them were recorded together.
+    by_file: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for fixture, footprint in footprints.items():
+        by_file[footprint.declaration.files].append(fixture)
+    for files, fixtures in by_file.items():
+        paths = set().union(*(touching.get(fixture, ()) for fixture in fixtures))
+        for fixture in fixtures if paths and any(map(project.worktree.is_test_file, files)) else ():
+            hits.by_fixture[fixture] |= paths
     for fixture in footprints.damaged:
         hits.by_fixture[fixture] |= hits.of_every_fixture.union(*hits.by_dependency.values())
     if hits.may_name_more_files:

@@ -23,6 +23,11 @@ def metadata(data: bytes) -> dict[str, Any]:
     return dict(json.loads(_header(data)["__metadata__"]["baselinekit"]))
 
 
+def is_of_test(about: Mapping[str, Any]) -> bool:
+    """By its metadata."""
+    return bool(about["format"] >= 3)
+
+
 def names(data: bytes) -> list[str]:
     entries = [name for name in _header(data) if name != "__metadata__"]
     index = metadata(data).get("packed")
@@ -49,7 +54,7 @@ def texts(data: bytes) -> dict[str, str]:
     """The outputs that are strings. A test that 0.1.0 recorded also has a hash of its shapes, of our own."""
     header, first = _header(data), _end_of_header(data)
     found, about = {}, metadata(data)
-    for name in set(about["strings"]).difference(() if "owners" in about else ["shapes"]):
+    for name in set(about["strings"]).difference(() if is_of_test(about) else ["shapes"]):
         start, end = header[name]["data_offsets"]
         found[name] = data[first + start : first + end].decode(errors="replace")
     return found

@@ -15,24 +15,24 @@ import safetensors
 
 from baselinekit.errors import Damage, NewerFormat
 from baselinekit.files import unwatched
-from baselinekit.model.owners import SHORT_NAME_LENGTH, Owners
 from baselinekit.store import headers, packing
 from baselinekit.verdict import sketches
 from baselinekit.verdict.dtypes import DTYPES
 from baselinekit.verdict.tensors import Outputs, Sketch, Tensor
 
-FORMAT = 3
-"""An object is in format 1 unless a sketch in it needs format 2, or it has owners."""
+FORMAT = 4
+"""An object is in format 1 unless a sketch in it needs format 2, or it is an unedited test's.
+
+Format 3 was that of tests too, with a field `owners` that nothing needs now.
+"""
 _NAMES = {dtype.code: name for name, dtype in DTYPES.items() if name != "string"}
 
 
 def encode(outputs: Outputs) -> Iterator[bytes | memoryview]:
     """The file, in pieces that share the tensors' memory."""
-    tensors, of_test = dict(outputs.tensors), {}
-    if outputs.owners:
-        of_test["owners"] = {kind: "".join(sorted(names)) for kind, names in vars(outputs.owners).items()}
-        if small := {name: tensors.pop(name) for name in packing.to_pack(tensors)}:
-            of_test["packed"], tensors[headers.PACKED] = packing.pack(small)
+    tensors, of_test = dict(outputs.tensors), dict[str, object]()
+    if outputs.is_of_test and (small := {name: tensors.pop(name) for name in packing.to_pack(tensors)}):
+        of_test["packed"], tensors[headers.PACKED] = packing.pack(small)
     # The widest first, which keeps every tensor aligned.
     order = sorted(tensors, key=lambda name: (-_element_bytes(tensors[name]), name))
     metadata = {
@@ -68,8 +68,8 @@ def encode(outputs: Outputs) -> Iterator[bytes | memoryview]:
 
 
 def _format_of(outputs: Outputs) -> int:
-    if outputs.owners:
-        return 3
+    if outputs.is_of_test:
+        return FORMAT
     return 1 if all(each.sketch.is_in_first_format for each in outputs.tensors.values() if each.sketch) else 2
 
 
@@ -97,7 +97,7 @@ def decode(data: bytes, name: str = "the object") -> Outputs:
     try:
         entries = dict(safetensors.deserialize(data))
         metadata = headers.metadata(data)
-        if metadata["format"] not in (1, 2, 3):
+        if metadata["format"] not in (1, 2, 3, 4):
             raise NewerFormat(name, metadata["format"], FORMAT)
         tensors = {output: _tensor(output, entries[output], metadata) for output in sorted(entries)}
         if "packed" in metadata:
@@ -105,20 +105,11 @@ def decode(data: bytes, name: str = "the object") -> Outputs:
             tensors = dict(sorted((tensors | small).items()))
         if metadata["precision"] not in DTYPES or not set(metadata["layers"]) <= set(tensors):
             raise ValueError("its metadata does not fit its tensors")
-        return Outputs(tensors, metadata["precision"], tuple(metadata["layers"]), _owners(metadata))
+        return Outputs(
+            tensors, metadata["precision"], tuple(metadata["layers"]), headers.is_of_test(metadata)
+        )
     except (safetensors.SafetensorError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise Damage(f"{name} is not a baselinekit object ({error}). Record its key again.") from error
-
-
-def _owners(metadata: dict[str, Any]) -> Owners | None:
-    if "owners" not in metadata:
-        return None
-
-    def split(joined: str) -> frozenset[str]:
-        starts = range(0, len(joined), SHORT_NAME_LENGTH)
-        return frozenset(joined[start : start + SHORT_NAME_LENGTH] for start in starts)
-
-    return Owners(split(metadata["owners"]["may_go"]), split(metadata["owners"]["may_come"]))
 
 
 def _tensor(name: str, entry: dict[str, Any], metadata: dict[str, Any]) -> Tensor:

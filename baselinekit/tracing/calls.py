@@ -4,9 +4,6 @@ import cProfile
 import ctypes
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from sys import gettrace, settrace  # By name, since they are patched while a test runs.
 from traceback import walk_stack
 from types import CodeType
 
@@ -34,8 +31,8 @@ class Calls:
             monitoring.set_events(tool, monitoring.events.PY_START)
             monitoring.restart_events()  # An earlier key has disabled those of the functions that it ran.
         else:
-            self._first_thread = _next_thread_number()
-            self._has_missed_threads: bool | None = None
+            self._latest_thread = _next_thread_number()
+            self._has_missed_threads = False
             self._has_lost_returns = False
             self._profile = cProfile.Profile(subcalls=False, builtins=False)
             self._thread = threading.get_ident()
@@ -97,6 +94,13 @@ class Calls:
         self.switch(was_on)
         return codes
 
+    def begin_again(self) -> None:
+        """After `stop`. It forgets what has run, and will see each function again."""
+        self._started.clear()
+        if sys.version_info >= (3, 12):
+            sys.monitoring.restart_events()
+        self.switch(True)
+
     def may_have_gaps(self) -> bool:
         """Whether a function may have run that `stop` and `take` did not give."""
         if sys.version_info >= (3, 12):
@@ -109,8 +113,11 @@ class Calls:
 
         def _missed_threads(self) -> bool:
             """Whether another thread ran Python unseen, be it one that native code started, as autograd does."""
-            if self._has_missed_threads is None:  # Asking starts a thread.
-                self._has_missed_threads = _next_thread_number() != self._first_thread + 1
+            expected, self._latest_thread = (
+                self._latest_thread + 1,
+                _next_thread_number(),
+            )  # Asking starts one.
+            self._has_missed_threads |= self._latest_thread != expected
             return self._has_missed_threads
 
 
@@ -120,20 +127,6 @@ def _return_unheard() -> None:
 
 def _running_codes() -> list[CodeType]:
     return [frame.f_code for frame, _ in walk_stack(sys._getframe())]
-
-
-@contextmanager
-def without_trace_function() -> Iterator[None]:
-    """For the import of an installed module, which one that follows a test would make twice as slow."""
-    is_anothers = sys.gettrace()  # Patched, it hides ours. coverage.py's would lose count of the frames.
-    trace = None if SEES_THREADS or is_anothers else gettrace()
-    if trace:
-        settrace(None)
-    try:
-        yield
-    finally:
-        if trace:
-            settrace(trace)
 
 
 def _next_thread_number() -> int:

@@ -60,6 +60,11 @@ class Event(str, Enum):
     GLOB_DECLARED = "glob declared"
     VARIABLE_READ = "variable read"
 
+    TEST_BEGAN = "test began"
+    """It names the key."""
+    TEST_ENDED = "test ended"
+    """It comes with the answer, which depends on no later event."""
+
     # These name nothing.
     TRACER_STARTED = "tracer started"
     TRACER_STOPPED = "tracer stopped"
@@ -90,7 +95,8 @@ class EventFile:
     def note(self, event: Event, name: str = "", lines: tuple[int, ...] = ()) -> None:
         row = (event, name, lines)
         if row not in self._noted or event in COUNTED:
-            self._noted.add(row)
+            if event is not Event.TEST_ENDED:
+                self._noted.add(row)
             os.write(self._file, json.dumps(row).encode() + b"\n")
 
     def absolute(self, path: str) -> str:
@@ -108,8 +114,8 @@ class EventFile:
     def fileno(self) -> int:
         return self._file
 
-    def contents(self) -> bytes:
-        return os.pread(self._file, os.fstat(self._file).st_size, 0)
+    def contents(self, start: int = 0) -> bytes:
+        return os.pread(self._file, os.fstat(self._file).st_size - start, start)
 
     def inherit(self, contents: bytes) -> None:
         """Begin with what a template has noted."""

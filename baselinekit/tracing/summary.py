@@ -16,7 +16,7 @@ from baselinekit.model.dependencies import (
     looked_for_by_pytest,
 )
 from baselinekit.model.measurements import FilesRead
-from baselinekit.tracing.events import COUNTED, Event, read_events, rows
+from baselinekit.tracing.events import COUNTED, Event, EventFile, read_events, rows
 from baselinekit.tracing.places import Places
 
 NATIVE_SOURCES = "**/*.{c,cc,cpp,cxx,cu,cuh,h,hpp,hip,metal,mm,pyx,pxd,rs}"
@@ -46,10 +46,14 @@ class Summaries:
         self._latest: dict[object, FilesRead] = {}
 
     def files_read_by(self, folder: str, places: Places) -> FilesRead:
-        events, first_lines = _by_kind(read_events(folder))
-        if events[Event.LINE_NUMBERS_READ]:
-            events[Event.TEXT_READ] |= set(filter(places.in_repository, events[Event.IMPORTED]))
-        events[Event.FUNCTIONS_RAN] -= events[Event.IMPORTED]
+        tally = _Tally(read_events(folder))
+        events = tally.events(places)
+        return replace(
+            self.of(events, places), functions=_functions_by_file(events, tally.first_lines, places)
+        )
+
+    def of(self, events: Events, places: Places) -> FilesRead:
+        """Without the functions."""
         happened = (
             places.root,
             frozenset((event, frozenset(names)) for event, names in events.items() if names),
@@ -58,12 +62,44 @@ class Summaries:
         self._latest[happened] = files_read
         if len(self._latest) > _MOST_SUMMARIES:
             del self._latest[next(iter(self._latest))]
-        return replace(files_read, functions=_functions_by_file(events, first_lines, places))
+        return files_read
+
+
+class TestsOfProcess:
+    """Follows the event file of a batch. Each test is taken to have read all that was read up to its end."""
+
+    def __init__(self, summaries: Summaries, places: Places) -> None:
+        self._summaries, self._places = summaries, places
+        self._tally, self._position = _Tally(), 0
+        self._files_read = FilesRead()
+        self.running = ""
+        """The key of the test that has begun and not ended."""
+
+    def ended(self, file: EventFile) -> list[tuple[str, FilesRead]]:
+        """Since it was last asked. They all get the functions that had run by the end of the last one."""
+        contents = file.contents(self._position)
+        self._position += contents.rfind(b"\n") + 1
+        ended, tally = [], self._tally
+        for event, name, lines in rows(contents):
+            if event is Event.TEST_BEGAN:
+                self.running = name
+            elif event is Event.TEST_ENDED:
+                if tally.take_news():
+                    self._files_read = self._summaries.of(tally.events(self._places), self._places)
+                ended.append((name, self._files_read))
+                self.running = ""
+            else:
+                tally.add(event, name, lines)
+        if not ended:
+            return []
+        functions = _functions_by_file(tally.events(self._places), tally.first_lines, self._places)
+        whole = {id(files_read): replace(files_read, functions=functions) for _, files_read in ended}
+        return [(answer, whole[id(files_read)]) for answer, files_read in ended]
 
 
 def files_read_so_far(contents: bytes, places: Places, read_as_text: Collection[str]) -> FilesRead:
     """Of a template."""
-    events, _ = _by_kind(contents)
+    events = _Tally(contents).events(places)
     events[Event.READ].update(read_as_text, events.pop(Event.CASE_FILE_PARSED, ()))
     return _summed_up(events, places)
 
@@ -123,28 +159,58 @@ def _summed_up(events: Events, places: Places) -> FilesRead:
     )
 
 
-def _by_kind(contents: bytes) -> tuple[dict[Event, set[str]], dict[str, list[int]]]:
-    events: dict[Event, set[str]] = defaultdict(set)
-    first_lines: dict[str, list[int]] = defaultdict(list)
-    counts: dict[Event, Counter[str]] = defaultdict(Counter)
-    for event, name, lines in rows(contents):
-        if event in _READING and name in events[Event.WRITTEN]:
-            continue  # What the process wrote before it read it is no input.
-        if event not in COUNTED:
-            events[event].add(name)
-        elif events[Event.TRACER_STARTED] and not events[Event.TRACER_STOPPED]:
-            counts[event][name] += 1
+class _Tally:
+    def __init__(self, contents: bytes = b"") -> None:
+        self._names: dict[Event, set[str]] = defaultdict(set)
+        self._counts: dict[Event, Counter[str]] = defaultdict(Counter)
+        self.first_lines: dict[str, list[int]] = defaultdict(list)
+        self._has_news = False
+        self._natives_at_last_look: object = None
+        for row in rows(contents):
+            self.add(*row)
+
+    def add(self, event: Event, name: str, lines: Collection[int]) -> None:
+        names = self._names
+        if event in _READING and name in names[Event.WRITTEN]:
+            return  # What the process wrote before it read it is no input.
+        if event in COUNTED:
+            if names[Event.TRACER_STARTED] and not names[Event.TRACER_STOPPED]:
+                self._counts[event][name] += 1
+            return
         if event is Event.FUNCTIONS_RAN:
-            first_lines[name] = sorted({*first_lines[name], *lines})
-    listed_natively = counts[Event.SYSTEM_LISTED] - counts[Event.PYTHON_LISTED]
-    events[Event.LISTED] |= listed_natively.keys() - events[Event.WRITTEN]
-    probed_natively = counts[Event.SYSTEM_PROBED] - counts[Event.PYTHON_PROBED]
-    probed = events[Event.PROBED_BY_SUBPROCESS] - _imported_by_subprocess(events) | probed_natively.keys()
-    probed = {path for path in probed - events[Event.WRITTEN] if "__pycache__" not in path}
-    # What was taken from the answer cannot be told.
-    events[Event.PROBED] |= probed
-    events[Event.SIZE_OR_MODE_READ] |= probed
-    return events, first_lines
+            self.first_lines[name] = sorted({*self.first_lines[name], *lines})
+        is_known = name in names[event] or (event is Event.FUNCTIONS_RAN and name in names[Event.IMPORTED])
+        self._has_news |= not is_known
+        names[event].add(name)
+
+    def take_news(self) -> bool:
+        """Whether anything but functions has come since it was last asked."""
+        natives = self._done_natively()
+        has_news = self._has_news or natives != self._natives_at_last_look
+        self._has_news, self._natives_at_last_look = False, natives
+        return has_news
+
+    def _done_natively(self) -> tuple[set[str], set[str]]:
+        """The paths that were listed, and those that were probed."""
+        counts = self._counts
+        return (
+            set(counts[Event.SYSTEM_LISTED] - counts[Event.PYTHON_LISTED]),
+            set(counts[Event.SYSTEM_PROBED] - counts[Event.PYTHON_PROBED]),
+        )
+
+    def events(self, places: Places) -> dict[Event, set[str]]:
+        events = defaultdict(set, {event: set(names) for event, names in self._names.items()})
+        listed_natively, probed_natively = self._done_natively()
+        events[Event.LISTED] |= listed_natively - events[Event.WRITTEN]
+        probed = events[Event.PROBED_BY_SUBPROCESS] - _imported_by_subprocess(events) | probed_natively
+        probed = {path for path in probed - events[Event.WRITTEN] if "__pycache__" not in path}
+        # What was taken from the answer cannot be told.
+        events[Event.PROBED] |= probed
+        events[Event.SIZE_OR_MODE_READ] |= probed
+        if events[Event.LINE_NUMBERS_READ]:
+            events[Event.TEXT_READ] |= set(filter(places.in_repository, events[Event.IMPORTED]))
+        events[Event.FUNCTIONS_RAN] -= events[Event.IMPORTED]
+        return events
 
 
 def _saw_syscalls(events: Events) -> bool:

@@ -64,6 +64,10 @@ class Tracer:
         self._calls: calls.Calls | None = None
         self._has_started_subprocess = False
         self._variables = VariablesRead(places, self.note)
+        self._noted_codes: dict[int, tuple[CodeType, str | None]] = {}
+        """By id, each with its file if it is a function of the project's."""
+        self._sources: dict[str, bytes] = {}
+        self._texts_that_ran: set[bytes] = set()
         self._compiled_texts: set[bytes] = set()
         self._has_executed_text = False
         self._imported_copies: list[bytes] = []
@@ -205,6 +209,7 @@ class Tracer:
         """Any key but the first has its own `folder`."""
         if folder:
             self.event_file.start_again_in(folder, self._events_of_loading)
+        self._noted_codes, self._sources, self._texts_that_ran = {}, {}, set()
         if self._calls:
             with paused():
                 self.watch_calls()
@@ -214,14 +219,34 @@ class Tracer:
         with paused():
             self.note_the_rest()
 
-    def note_the_rest(self) -> None:
-        """What it has so far only collected. It sees no more calls after this."""
+    def begin_test(self, key: str) -> None:
+        self.note(Event.TEST_BEGAN, key)
+        if self._calls:
+            with paused():
+                self._note_calls(self._calls.stop())
+                self._calls.begin_again()
+
+    def end_test(self) -> dict[str, list[int]]:
+        """Returns the first lines of the project's functions that ran in it, by file."""
+        with paused():
+            own: dict[str, set[int]] = {}
+            for code in self.note_the_rest():
+                if file := self._noted_codes[id(code)][1]:
+                    own.setdefault(file, set()).add(code.co_firstlineno)
+            if self._calls:
+                self._calls.take()
+        return {file: sorted(lines) for file, lines in own.items()}
+
+    def note_the_rest(self) -> list[CodeType]:
+        """What it has so far only collected, with the calls among that. It sees no more of them after this."""
         self._note_import_path()
-        self._note_calls(self._calls.stop() if self._calls else [])
+        codes = self._calls.stop() if self._calls else []
+        self._note_calls(codes)
         if not self._calls or self._calls.may_have_gaps():
             self.note(Event.CALLS_HIDDEN)
         self._note_text_that_was_data()
         self._note_text_that_ran()
+        return codes
 
     def note_calls_so_far(self) -> None:
         """Call while paused."""
@@ -230,6 +255,9 @@ class Tracer:
             self._note_calls(self._calls.take())
 
     def _note_calls(self, codes: list[CodeType]) -> None:
+        codes = [code for code in codes if id(code) not in self._noted_codes]
+        for code in codes:
+            self._noted_codes[id(code)] = code, self.places.in_repository(code.co_filename)
         if calls.ran_a_compiler(codes):
             self.note(Event.CALLS_HIDDEN)
         if calls.spawned_a_worker(codes):
@@ -286,16 +314,27 @@ class Tracer:
     def _note_text_that_ran(self) -> None:
         """Any other source that was read as text counts once it has also run, through `exec` or as a copy."""
         executed = self._compiled_texts if self._has_executed_text else set()
-        texts = [text.replace(b"\r\n", b"\n") for text in (*executed, *self._imported_copies)]
+        texts = {*executed, *self._imported_copies}
+        new_texts, self._texts_that_ran = texts - self._texts_that_ran, texts
         if not texts:
             return
+        new_sources = {}
+        for path in (self._scanned | self._read_by_tools) - self._sources.keys():
+            new_sources[path] = b""
+            with suppress(OSError):
+                new_sources[path] = syscalls.read_unwatched(path).replace(b"\r\n", b"\n").strip()
+        self._note_sources_within(new_texts, self._sources)
+        self._note_sources_within(texts, new_sources)
+        self._sources |= new_sources
+
+    def _note_sources_within(self, texts: set[bytes], sources: dict[str, bytes]) -> None:
+        if not (texts and sources):
+            return
         # A library may have read thousands of files, and run as many short texts.
-        longest, all_texts = max(map(len, texts)), b"\0".join(texts)
-        for path in self._scanned | self._read_by_tools:
-            with suppress(OSError), open(path, "rb") as file:
-                source = file.read().replace(b"\r\n", b"\n").strip()
-                if 0 < len(source) <= longest and source in all_texts:
-                    self.note(Event.SOURCE_USED, path)
+        longest, all_texts = max(map(len, texts)), b"\0".join(texts).replace(b"\r\n", b"\n")
+        for path, source in sources.items():
+            if 0 < len(source) <= longest and source in all_texts:
+                self.note(Event.SOURCE_USED, path)
 
     def _on_open(self, name: Any, mode: str | None, flags: int) -> None:
         path = self._absolute(os.fsdecode(name))

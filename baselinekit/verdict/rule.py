@@ -22,13 +22,16 @@ from baselinekit.model.tolerance import Terms, covers, is_stated, tolerance_for
 from baselinekit.verdict import hints, sketches
 from baselinekit.verdict.dtypes import DTYPES
 from baselinekit.verdict.limits import Limit, limits
-from baselinekit.verdict.pairing import pair
+from baselinekit.verdict.lining_up import line_up
 from baselinekit.verdict.tensors import Floats, Outputs, Sketch, Tensor, kinds
 
 
 def compare(baseline: Outputs, new: Outputs, terms: Terms) -> Comparison:
-    pairing = pair(baseline, new)
-    baseline, new = pairing.old_side(baseline), pairing.new_side(new)
+    lined_up = line_up(baseline, new)
+    return lined_up.told_in(_compare(lined_up.of(baseline), lined_up.of(new), terms))
+
+
+def _compare(baseline: Outputs, new: Outputs, terms: Terms) -> Comparison:
     allowed = limits(baseline, terms)
     drifts = {}
     for name in sorted({*baseline.tensors, *new.tensors}):
@@ -47,7 +50,7 @@ def compare(baseline: Outputs, new: Outputs, terms: Terms) -> Comparison:
                 note=f"was {baseline.precision}, is {new.precision}",
             )
         )
-    notes = list(pairing.notes)
+    notes = []
     if not terms.same_machine and any(rule.exact for rule in terms.tolerance.values()):
         notes.append("exact=True was not applied, because this is not the recorded environment")
     deciding = [row for row in rows if not row.passed] or [row for row in rows if row.moved]

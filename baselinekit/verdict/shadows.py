@@ -11,7 +11,7 @@ from baselinekit.verdict import precision
 from baselinekit.verdict.dtypes import DTYPES
 from baselinekit.verdict.elements import SHARE_OF_LARGEST_ERROR, STEP, Run, beyond_rounding
 from baselinekit.verdict.limits import limits
-from baselinekit.verdict.pairing import pair
+from baselinekit.verdict.lining_up import line_up
 from baselinekit.verdict.precision import (
     LESS_PRECISE,
     NOISE_OF_A_ZERO,
@@ -95,15 +95,11 @@ def output_that_replay_misses(real: Outputs, replay: Outputs, evidence: Precisio
 
 
 def compare_with_shadows(old: ShadowedRun, new: ShadowedRun, terms: Terms) -> Comparison:
-    pairing = pair(old.real, new.real)
-    errors = old.precision.errors
-    old_precision = replace(old.precision, errors=errors and pairing.of_old_side(errors))
-    comparison = _compare_pairs(
-        ShadowedRun(pairing.old_side(old.real), pairing.old_side(old.shadow), old_precision),
-        ShadowedRun(pairing.new_side(new.real), pairing.new_side(new.shadow), new.precision),
-        terms,
+    lined_up = line_up(old.real, new.real)
+    old, new = (
+        ShadowedRun(lined_up.of(run.real), lined_up.of(run.shadow), run.precision) for run in (old, new)
     )
-    return replace(comparison, notes=(*comparison.notes, *pairing.notes))
+    return lined_up.told_in(_compare_pairs(old, new, terms))
 
 
 def _compare_pairs(old: ShadowedRun, new: ShadowedRun, terms: Terms) -> Comparison:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from baselinekit.model.owners import Owners, without_numbers
+from baselinekit.model.names_of_outputs import without_numbers
 from baselinekit.verdict.dtypes import DTYPES
 
 Floats = NDArray[np.float64]
@@ -113,8 +113,8 @@ class Outputs:
     """The variant's compute dtype."""
     layers: tuple[str, ...] = ()
     """The names of the captured layers' outputs, in the order of execution."""
-    owners: Owners | None = None
-    """Only an unedited test has them."""
+    is_of_test: bool = False
+    """Whether they are an unedited test's."""
 
     @property
     def has_only_float64(self) -> bool:

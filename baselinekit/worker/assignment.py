@@ -4,8 +4,9 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from baselinekit import encoding
 from baselinekit.checkout import Checkout
@@ -44,9 +45,51 @@ class Sharing:
     """How many such jobs are waiting for a process."""
 
 
+class Order(Enum):
+    FORWARDS = auto()
+    BACKWARDS = auto()
+    WHOLE = auto()
+    """Forwards, and with every test that comes before one that is asked for."""
+
+
+class Batch(NamedTuple):
+    """Tests of one file that are to run in one pytest session."""
+
+    keys: tuple[Key, ...]
+    order: Order
+    claims_file: str
+    """One for all the processes that share these tests."""
+    passed_over: frozenset[Key] = frozenset()
+    """Those that have crashed or hung."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TestAnswer:
+    key: Key
+    answer: Answer
+    is_out_of_order: bool
+
+    def to_text(self) -> str:
+        return encoding.to_json({**vars(self), "kind": type(self.answer).__name__}).decode()
+
+    @classmethod
+    def from_text(cls, text: str) -> "TestAnswer":
+        document = json.loads(text)
+        return cls(
+            key=Key(document["key"]), answer=_answer_in(document), is_out_of_order=document["is_out_of_order"]
+        )
+
+
+def _answer_in(document: Mapping[str, Any]) -> Answer:
+    answer: Answer = encoding.convert(document["answer"], _ANSWERS[document["kind"]])
+    return answer
+
+
 @dataclass(frozen=True, kw_only=True)
 class Assignment:
     job: Job
+    batch: Batch | None = None
+    """For a test. The job then stands for each of these."""
     checkout: Checkout
     scratch: str
     """A folder for this job alone."""
@@ -82,7 +125,7 @@ class Assignment:
     def read_answer(self) -> tuple[Answer, list[str]]:
         """With the modules of torch that the job had to import itself."""
         document = json.loads(self.answer_file.read_bytes())
-        return encoding.convert(document["answer"], _ANSWERS[document["kind"]]), document["modules_of_torch"]
+        return _answer_in(document), document["modules_of_torch"]
 
 
 class Ending(NamedTuple):
@@ -92,3 +135,14 @@ class Ending(NamedTuple):
     files_read_or_crash: FilesRead | Failed
     started_warm: bool = False
     had_company: bool = False
+    running_test: Key | None = None
+    """The one that a crash came in."""
+
+
+class TestsEnded(NamedTuple):
+    """What it tells of a batch as that goes on."""
+
+    scratch: str
+    tests: list[tuple[str, FilesRead]]
+    """Each with the text of its `TestAnswer`."""
+    started_warm: bool = False

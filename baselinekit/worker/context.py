@@ -5,23 +5,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from baselinekit.authoring import context as authoring
 from baselinekit.authoring.named import Named
-from baselinekit.model.owners import Owners
 from baselinekit.tracing.patching import Patches
 
 if TYPE_CHECKING:
     from baselinekit.worker.launches import Launch, Trace
-
-
-class Kept(NamedTuple):
-    """What is known of an unedited test's outputs, besides their values."""
-
-    owners: Owners
-    in_full_detail: frozenset[str]
-    """The outputs that get more room in the object than the rest."""
 
 
 class Relay(ABC):
@@ -55,14 +46,18 @@ class KeyContext(authoring.Context, Patches):
         # What importing the project leaves.
         self.roots_of_state: list[object] = []
         """The fixtures' functions, what they are given and pytest's plugins, which no module need hold."""
+        self.runs_pytest = False
         self.project_sources: list[bytes] = []
 
         # What running the key leaves, besides its outputs.
         self.has_drawn = False
         """Whether it drew numbers that torch alone would draw otherwise on each machine, as for dropout."""
-        self.kept: Kept | None = None
+        self.in_full_detail: frozenset[str] | None = None
+        """The outputs that get more room in the object than the rest. None unless it is an unedited test."""
         self.dict_keys: set[str] = set()
         """Those that name outputs of an unedited test."""
+        self.texts: dict[str, str] = {}
+        """Those of an unedited test, whose outputs have only their checks."""
         self.has_failed_as_a_test = False
         self.named_outputs: Named | None = None
         """What the `baseline` fixture gives to the test that is being measured."""
@@ -81,6 +76,8 @@ class KeyContext(authoring.Context, Patches):
         self.keeps_outputs_whole = False
         """Rather than as sketches."""
         self.ignores_failed_tests = False
+        self.before_shared_work: list[Callable[[Patches], None]] = []
+        """Each arranges to forget what is noted of work that several tests share, whichever of them does it."""
         self.run_kernel: Callable[[Launch, Trace], None] | None = None
         """Takes the place of each launch of a Triton kernel."""
         self.on_launch: Callable[[Launch, Trace], None] | None = None

@@ -1,8 +1,9 @@
-"""Doing one job in the process that was started for it, and then any that may follow it there."""
+"""Doing the job that a process was started for: a batch of tests, or a key and any that may follow it there."""
 
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,22 +11,23 @@ from typing import TYPE_CHECKING
 from baselinekit import globs
 from baselinekit.authoring.fixtures import Fixture
 from baselinekit.model.accounts import Unrecorded
-from baselinekit.model.failures import Unmeasured
+from baselinekit.model.failures import Failed, Unmeasured
 from baselinekit.model.footprints import Declaration
-from baselinekit.model.measurements import Answer, Imported, ImportJob, Measured, TimeJob
+from baselinekit.model.keys import Key
+from baselinekit.model.measurements import Answer, Imported, ImportJob, Measured, TimeJob, may_share_a_session
 from baselinekit.tracing import tracer
 from baselinekit.tracing.events import Event
 from baselinekit.tracing.places import Places
 from baselinekit.tracing.tracer import Tracer
 from baselinekit.worker import attaching, devices, failures
-from baselinekit.worker.assignment import Assignment
+from baselinekit.worker.assignment import Assignment, Batch, TestAnswer
 from baselinekit.worker.context import KeyContext
 from baselinekit.worker.failures import CannotVouch, NothingToKeep, Skipped, Unavailable
 from baselinekit.worker.fixtures import timing
 from baselinekit.worker.fixtures.company import Company
 from baselinekit.worker.fixtures.measuring import KeyRun
 from baselinekit.worker.loading import importing
-from baselinekit.worker.loading.loader import Loader
+from baselinekit.worker.loading.loader import Loader, undeclared
 from baselinekit.worker.namespaces import modules_after
 from baselinekit.worker.process import JobProcess
 from baselinekit.worker.sources import package_of
@@ -33,6 +35,7 @@ from baselinekit.worker.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
     from baselinekit.worker.ranks.rank import Rank
+    from baselinekit.worker.suites.turns import Turn
 
 EXTRA_TIME = 10
 """How many times the key's timeout a run with instruments may take."""
@@ -110,13 +113,15 @@ class _Job:
                 return _imported(fixtures, self._loader.tests_without_key(), process)
         except BaseException as error:
             return _answer_to(error, self._context, process)
+        if process.assignment.batch:
+            return self._run_tests(process.assignment.batch)
         self._context.roots_of_state += [(each.function, each.variants) for each in fixtures]
         company = None
         if self._tracer and process.assignment.sharing.followers:
             company = Company(self._context, process, self._tracer)
         while True:
             with self._context.one_key():
-                answer = self._answer_of_key()
+                answer = self._answer_of_key(process.assignment.key, self._instruments)
                 had_ranks = self._context.folder_of_ranks is not None
                 self._imported_by_ranks = self._context.imported_by_ranks
             if had_ranks or os.getpid() != process.pid or not (company and company.may_go_on(answer)):
@@ -126,30 +131,65 @@ class _Job:
             process.position = None
             company.wait_for_next_key()
 
+    def _run_tests(self, batch: Batch) -> Answer:
+        """Each test's answer goes into the event file. The one that this returns is for those that have none."""
+        from baselinekit.worker.suites.turns import turns
+
+        process, suite = self._process, self._loader.suite
+        assert suite
+        process.position = None
+
+        def run_in_turn() -> None:
+            for turn in turns(batch, suite.keys_on(process.assignment.key.platform)):
+                suite.following = turn.following
+                self._run_test(turn, is_asked_for=turn.key in batch.keys)
+                if os.getpid() != process.pid or suite.session.is_broken:
+                    return
+
+        try:
+            suite.session.as_its_loop(run_in_turn)
+        except BaseException as error:
+            return _answer_to(error, self._context, process)
+        return Failed(undeclared(process.assignment.job.file))
+
+    def _run_test(self, turn: "Turn", *, is_asked_for: bool) -> None:
+        process, watching = self._process, self._tracer
+        assert watching
+        with suppress(OSError):
+            os.ftruncate(1, 0)  # A crash is told with the last output, which must be this test's.
+        watching.begin_test(turn.key)
+        is_instrumented = is_asked_for or may_share_a_session(process.assignment.job)
+        with self._context.one_key():
+            answer = self._answer_of_key(turn.key, self._instruments if is_instrumented else [])
+            self._imported_by_ranks = [*self._imported_by_ranks, *self._context.imported_by_ranks]
+        if os.getpid() != process.pid:
+            return
+        own_functions = watching.end_test()
+        if isinstance(answer, Measured):
+            answer = replace(answer, own_functions=own_functions, is_out_of_order=turn.is_out_of_order)
+        told = TestAnswer(key=turn.key, answer=answer, is_out_of_order=turn.is_out_of_order)
+        watching.note(Event.TEST_ENDED, told.to_text())
+
     def modules_of_torch(self) -> list[str]:
         """Those that the parent had not imported, and could for later jobs."""
         own = [name for name in modules_after(self._last_inherited_module) if package_of(name) == "torch"]
         return own + self._imported_by_ranks
 
-    def _answer_of_key(self) -> Answer:
+    def _answer_of_key(self, key: Key, instruments: Sequence[attaching.Attached]) -> Answer:
         try:
-            answer = self._run_key()
+            answer = self._run_key(key, instruments)
         except BaseException as error:
             answer = _answer_to(error, self._context, self._process)
         if self._rank and os.getpid() == self._rank.pid:
             self._rank.end(answer, self.modules_of_torch() + self._context.imported_by_ranks)
         return answer
 
-    def _run_key(self) -> Answer:
+    def _run_key(self, key: Key, instruments: Sequence[attaching.Attached]) -> Answer:
         process, job = self._process, self._process.assignment.job
         assert not isinstance(job, ImportJob)
-        fixture = self._loader.fixture_of(job.key)
+        job, fixture = replace(job, key=key), self._loader.fixture_of(key)
         process.stopwatch = Stopwatch()
-        # A test has pytest's state around it, such as its temporary folders, which no later command could use.
-        if process.position and not fixture.is_test:
-            process.position = replace(process.position, key=job.key)
-        else:
-            process.position = None
+        process.position = process.position and replace(process.position, key=key)
         run = KeyRun(self._context, process, job, fixture)
         seconds = min(run.timeout * (EXTRA_TIME if job.instruments else 1), process.assignment.most_seconds)
         ranks = fixture.ranks_of(job.key)
@@ -168,7 +208,7 @@ class _Job:
             self._rank = run.rank = started
             started.join_group(process.assignment.platform.device)
         measure: Callable[[], Measured] = partial(run.measure, self._platform_facts)
-        for instrument in self._instruments:
+        for instrument in instruments:
             measure = partial(instrument.measure, run, measure)
         return measure()
 

@@ -3,6 +3,7 @@
 import pytest
 
 from baselinekit.config import Config
+from baselinekit.model.checks import check_of
 from baselinekit.model.failures import FailureKind
 from baselinekit.worker.suites.kept import series
 from tests.keeping import Suite
@@ -37,12 +38,29 @@ PROJECT = """
     def apply(function):
         function()
 
+    def report(x, log):
+        log(x.sum())
+
+    def export(x, file):
+        torch.save(x * 2, file)
+
+    async def later(x):
+        return x * 2
+
+    activation, TABLE = torch.tanh, torch.arange(3.0)
+
+    class Filler:
+        def __init__(self, out):
+            self._out = out
+        def fill(self):
+            self._out.fill_(2)
+
     def describe():
         return {"rate": 0.1, "labels": ["a", "b"], "sizes": (2, 3), "raw": b"ab", "big": 10**30}
 
     class Box:
         def __init__(self, corners):
-            self._corners, self.unit = corners, "px"
+            self._corners, self.styles = corners, {"thin": {"width": 1, "gap": 2}}
         def __mul__(self, factor):
             return Box(self._corners * factor)
         @property
@@ -85,69 +103,105 @@ PROJECT = """
 X = "x = torch.randn(4, 3)\n"
 LEARNT = "x = torch.randn(4, 3, requires_grad=True)\n"
 FROZEN = "net = Net().eval().requires_grad_(False)\n"
-GRADS = ["grads.Net.up.bias", "grads.Net.up.weight"]
+NET = "net = Net()\n"
+GRADS = ["grads.net.up.bias", "grads.net.up.weight"]
 
 NAMES = {
-    "a function, and not what it calls": (X + "focal(x); focal(x)", ["focal", "focal#2"]),
-    "a helper's call, and not its result": (X + "check(x)", ["focal"]),
-    "a call within a callback": (X + "apply(lambda: focal(x))", ["focal"]),
-    "a call through a library": (X + "list(map(functools.partial(focal, alpha=1), [x]))", ["focal"]),
-    "an argument of a decorated function": (X + "clip_(x, 0.1)", ["clip_.values"]),
-    "writes that torch does not count": (X + "initialise(x, [])", ["initialise.log.0", "initialise.weights"]),
-    "each yield": (X + "list(windows(x))", ["windows", "windows#2"]),
-    "an operator and a property": (
-        X + "(Box(x) * 2).area",
-        ["Box.__mul__._corners", "Box.area"],
+    "a function, and not what it calls": (X + "focal(x); focal(x)", ["focal()", "focal()#2"]),
+    "nothing that the test computes itself": (X + "(focal(x) - x.log_softmax(-1)).abs().max()", ["focal()"]),
+    "a helper's call, and not its result": (X + "check(x)", ["focal()"]),
+    "a call within a callback": (X + "apply(lambda: focal(x))", ["focal()"]),
+    "what a callback is given": (X + "report(x, lambda loss: None)", ["given to lambda.loss"]),
+    "what a mock is given": (X + "from unittest import mock\nreport(x, mock.Mock())", ["given to a mock.0"]),
+    "a call through a library": (X + "list(map(functools.partial(focal, alpha=1), [x]))", ["list().0"]),
+    "an alias of one of torch's functions": (X + "activation(x)", ["activation()"]),
+    "a global": ("TABLE.sum(), TABLE.sum()", ["TABLE"]),
+    "a file that is read back": (
+        X + "import io\nexport(x, file := io.BytesIO()); file.seek(0); torch.load(file)",
+        ["torch.load()"],
     ),
-    "running state": (X + "Mean().update(x)", ["Mean.count", "Mean.total"]),
-    "a torch module": (X + "nn.Sequential(nn.ReLU(), nn.Tanh())(x)", ["Sequential"]),
+    "an argument of a decorated function": (X + "clip_(x, 0.1)", ["clip_().x"]),
+    "writes that torch does not count": (
+        X + "log = []; initialise(x, log)",
+        ["initialise().log.0", "initialise().x"],
+    ),
+    "a write to an earlier argument": (X + "Filler(x).fill()", ["x"]),
+    "each yield": (X + "for _ in windows(x): pass", ["item of windows()", "item of windows()#2"]),
+    "yields that are unpacked": (X + "a, b = windows(x)", ["item of windows()", "item of windows()#2"]),
+    "no items of the test's own": (X + "for _ in enumerate(zip(x, focal(x))): pass", ["focal()"]),
+    "an operator and a property": (X + "box = Box(x); (box * 2).area", ["(box * _).area"]),
+    "a private attribute that is read": (X + "Box(x)._corners", ["Box()._corners"]),
+    "only the end of a chain": ("Box(0).styles['thin']['width']", ["Box().styles[thin][width]"]),
+    "running state": (X + "mean = Mean(); mean.update(x)", ["mean.count", "mean.total"]),
+    "a torch module": (X + "nn.Sequential(nn.ReLU(), nn.Tanh())(x)", ["nn.Sequential()()"]),
     "a buffer, and a probe": (
-        X + "Net()(x)",
-        ["Net", "Net.grads.up.bias", "Net.grads.up.weight", "Net.level"],
+        X + NET + "net(x)",
+        ["net()", "net().grads.up.bias", "net().grads.up.weight", "net.level"],
     ),
-    "a method's floats": (X + FROZEN + "net.encode(x)", ["Net.encode"]),
+    "a method's floats": (X + FROZEN + "net.encode(x)", ["net.encode()"]),
     "the floats behind a method's labels": (
         X + FROZEN + "net.decode(x)",
-        ["Net in Net.decode", "Net.decode"],
+        ["(inside) net.decode(): module", "net.decode()"],
     ),
-    "a module that is only made": ("Net()", ["Net.level", "Net.table", "Net.up.bias", "Net.up.weight"]),
-    "a backward pass": (X + "Net().eval()(x).square().sum().backward()", ["Net", *GRADS]),
-    "a sum's, and a probe": (LEARNT + "focal(x).sum().backward()", ["focal", "focal.grads.x", "grads.x"]),
-    "autograd.grad": (LEARNT + "torch.autograd.grad(Double.apply(x), x, x)", ["Double.apply", "grads.x"]),
+    "a module that is only made": (
+        "Net()",
+        ["Net().level", "Net().table", "Net().up.bias", "Net().up.weight"],
+    ),
+    "a backward pass": (X + "net = Net().eval(); net(x).square().sum().backward()", [*GRADS, "net()"]),
+    "a sum's, and a probe": (LEARNT + "focal(x).sum().backward()", ["focal()", "focal().grads.x", "grads.x"]),
+    "autograd.grad": (LEARNT + "torch.autograd.grad(Double.apply(x), x, x)", ["Double.apply()", "grads.x"]),
     "the project's backward pass": (
-        X + "train(Net().eval(), x)",
-        ["Net in train", *(f"final.{name}" for name in GRADS)],
+        X + "net = Net().eval(); train(net, x)",
+        ["(inside) train(): module", *(f"final.{name}" for name in GRADS)],
     ),
-    "a transform": (X + "torch.func.jacrev(focal)(x)", ["focal"]),
+    "a transform": (X + "torch.func.jacrev(lambda x: focal(x))(x)", ["torch.func.jacrev()()"]),
     "forward mode": (
-        X + "with (ad := torch.autograd.forward_ad).dual_level(): focal(ad.make_dual(x, x))",
-        ["focal", "focal.tangent"],
+        X + "with torch.autograd.forward_ad.dual_level(): focal(torch.autograd.forward_ad.make_dual(x, x))",
+        ["focal()", "focal().tangent"],
     ),
     "gradcheck": (
-        "torch.autograd.gradcheck(focal, x := torch.randn(9, 9).double().requires_grad_())",
-        ["focal", "focal.grads.x"],
+        "x = torch.randn(9, 9).double().requires_grad_(); torch.autograd.gradcheck(lambda x: focal(x), x)",
+        ["torch.autograd.gradcheck()", "torch.autograd.gradcheck().grads.x"],
     ),
-    "a script": (X + "torch.jit.script(helper)(x)", ["helper"]),
+    "a script": (X + "script = torch.jit.script(helper); script(x)", ["script()"]),
     "a future": (
         X
         + "import concurrent.futures as c\nwith c.ThreadPoolExecutor(1) as pool: pool.submit(focal, x).result()",
-        ["Future.result"],
+        ["pool.submit().result()"],
+    ),
+    "an awaited result": (
+        X + "import asyncio\nasync def main(): await later(x)\nasyncio.run(main())",
+        ["later()"],
+    ),
+    "a call after one that raised": (
+        X + "with contextlib.suppress(AttributeError): focal(None)\n(x + 1).sum(), helper(x)",
+        ["helper()"],
     ),
 }
+
+
+def values_among(kept):
+    """Without what every test has of its draws and its modules."""
+    return [name for name in kept if not name.endswith(("(draws)", ".training", ".state_dict"))]
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 @pytest.mark.parametrize(("test", "names"), NAMES.values(), ids=NAMES)
 def test_it_keeps(test, names):
     with Suite(PROJECT, test, helpers="def check(x): return focal(x).sum()") as suite:
-        assert list(suite.kept()) == names
+        assert values_among(suite.kept()) == names
 
 
 def test_python_values_are_kept_and_bytes_and_long_numbers_as_text():
     with Suite(PROJECT, "describe()") as suite:
-        kept = {name.removeprefix("describe."): each.to_python() for name, each in suite.kept().items()}
+        kept = {name.removeprefix("describe()."): each.to_python() for name, each in suite.kept().items()}
     assert kept.pop("sizes").tolist() == [2, 3]
-    assert kept == {"rate": 0.1, "labels": "a\nb", "raw": "ab", "big": str(10**30)}
+    assert kept == {
+        "rate": 0.1,
+        "labels": check_of("a\nb"),
+        "raw": check_of("ab"),
+        "big": check_of(str(10**30)),
+    }
 
 
 def test_a_step_leaves_parameters_and_the_optimisers_state_and_a_schedule_gives_each_rate():
@@ -160,9 +214,9 @@ def test_a_step_leaves_parameters_and_the_optimisers_state_and_a_schedule_gives_
     """
     with Suite(PROJECT, test) as suite:
         kept = suite.kept()
-    assert {"Net.up.weight", "SGD.state.0.momentum_buffer", "grads#2.Net.up.weight"} <= kept.keys()
-    assert [kept[f"LambdaLR.step{call}.lr.0"].to_python() for call in ("", "#2")] == [0.5, 0.25]
-    assert "SGD.params.0" not in kept
+    assert {"net.up.weight", "optimiser.state.0.momentum_buffer", "grads#2.net.up.weight"} <= kept.keys()
+    assert [kept[f"scheduler.step(){call}.lr.0"].to_python() for call in ("", "#2")] == [0.5, 0.25]
+    assert "optimiser.params.0" not in kept
 
 
 def test_the_test_cannot_tell_that_it_is_probed():
@@ -179,32 +233,32 @@ def test_the_test_cannot_tell_that_it_is_probed():
             y.sum().backward()
     """
     with Suite(PROJECT, test) as suite:
-        assert "Net.encode.grads.x" in suite.kept()
+        assert "net.encode().grads.x" in suite.kept()
 
 
 def test_probes_can_be_switched_off():
     with Suite(PROJECT, LEARNT + "focal(x)", config=Config(probe_gradients=False)) as suite:
-        assert list(suite.kept()) == ["focal"]
+        assert values_among(suite.kept()) == ["focal()"]
 
 
 def test_thousands_of_calls_stay_small_and_the_last_stays_apart():
     with Suite(PROJECT, "for step in range(3000): focal(torch.randn(8, 8))") as suite:
         kept = suite.kept()
-    assert {"focal", "focal#3-377", "focal#3000"} <= kept.keys()
+    assert {"focal()", "focal()#3-377", "focal()#3000"} <= kept.keys()
     assert suite.size < 6000
 
 
 def test_calls_for_which_there_is_no_room_are_named(monkeypatch):
     monkeypatch.setattr(series, "MOST_CALLS", 10)
     with Suite(PROJECT, "for step in range(30): focal(torch.randn(2))") as suite:
-        assert "focal#30" in suite.kept()
-    assert "focal#9-28 (too many calls)" in suite.warnings
+        assert "focal()#30" in suite.kept()
+    assert "focal()#9-28 (too many calls)" in suite.warnings
 
 
 def test_hundreds_of_gradients_take_little_room():
     test = "nn.Sequential(*[nn.Linear(24, 24) for _ in range(100)])(torch.randn(2, 24))"
     with Suite("", test) as suite:
-        assert len(suite.kept()) == 201
+        assert len(values_among(suite.kept())) == 201
     assert suite.size < 20_000
 
 
@@ -234,33 +288,55 @@ ODD = """
 
 def test_subclasses_are_kept_where_they_can_be_and_all_else_is_named():
     with Suite(ODD, "odd(torch.ones(2)), has_gpu()") as suite:
-        assert list(suite.kept()) == ["odd.flattening", "odd.tagged"]
+        assert values_among(suite.kept()) == ["odd().flattening", "odd().tagged"]
     for name in (
         "opaque (Opaque)",
         "meta (on the",
         "path (text",
         "address (text",
-        "client.key (text",
-        "has_gpu (",
     ):
         assert name in suite.warnings
 
 
-def test_a_trace_function_of_the_tests_own_hears_all_and_hides_nothing():
+def test_test_code_means_what_it_meant():
     test = """
-        lines = []
-        def trace(frame, event, argument):
-            lines.append((frame.f_code.co_name, event))
-            return trace
-        sys.settrace(trace)
-        focal(torch.ones(2))
-        assert sys.gettrace() is trace
-        sys.settrace(None)
-        assert [event for name, event in lines if name == "focal"] == ["call", "line", "return"]
+        import pytest, warnings
+        global COUNT
+        COUNT = total = 0
+        def count(step=1):
+            "Its docstring."
+            nonlocal total
+            total += step
+            return sys._getframe(1).f_code.co_name
+        class Child(Mean):
+            __hidden = 2
+            def __init__(self):
+                super().__init__()
+                self.size: int = self.__hidden
+        assert (count(), count.__doc__, total, COUNT, Child().size) == ("test_it", "Its docstring.", 1, 0, 2)
+        match torch.ones(2, 2)[..., 1:].dtype, -1:
+            case torch.float32, -1:
+                assert eval("total") == 1 and [*"ab", f"{total + 1:>{1 + total}}"] == ["a", "b", " 2"]
+            case _:
+                assert False
+        with pytest.raises(TypeError, match="'int' object is not callable"):
+            total()
         focal(torch.ones(2))
     """
     with Suite(PROJECT, test) as suite:
-        assert list(suite.kept()) == ["focal", "focal#2"]
+        assert list(suite.kept()) == ["(unread) Child().total", "focal()"]
+
+
+def test_a_modules_modes_and_the_keys_of_its_checkpoint_are_kept():
+    with Suite(PROJECT, X + NET + "net.up.eval(); net(x)") as suite:
+        kept = suite.kept()
+    assert kept["net.training"].to_python().tolist() == [False, True]
+    assert kept["net.state_dict"].text == check_of("level\ntable\nup.bias\nup.weight")
+
+
+def test_a_view_that_is_too_large_is_refused_before_it_is_copied():
+    with Suite("def wide(): return torch.ones(1).expand(1 << 40)", "wide()") as suite:
+        assert "more than 2 GiB" in suite.run().error
 
 
 @pytest.mark.slow
@@ -268,8 +344,10 @@ def test_compiled_code_gives_its_result():
     project = (
         PROJECT + "\n    def outer(x): return torch.compile(helper, backend='eager', fullgraph=True)(x)\n"
     )
-    with Suite(project, X + "torch.compile(focal, backend='eager', fullgraph=True)(x), outer(x)") as suite:
-        assert list(suite.kept()) == ["focal", "outer"]
+    with Suite(
+        project, X + "torch.compile(lambda x: focal(x * 2), backend='eager', fullgraph=True)(x), outer(x)"
+    ) as suite:
+        assert values_among(suite.kept()) == ["outer()", "torch.compile()()"]
 
 
 @pytest.mark.parametrize(
@@ -278,7 +356,7 @@ def test_compiled_code_gives_its_result():
         ("focal(torch.ones(3), alpha=0)", "are zero"),
         (
             "net = nn.Linear(2, 2).requires_grad_(False); net.weight.zero_(); net(torch.ones(2))",
-            "Linear.weight is all zero",
+            "net.weight is all zero",
         ),
     ],
 )

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from functools import cache
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -13,13 +14,14 @@ from types import CodeType, ModuleType
 from baselinekit.errors import BaselineError
 from baselinekit.files import sha256, write_atomically
 from baselinekit.model.measurements import is_of_hooks
-from baselinekit.tracing import calls, imports, syscalls, tracer
+from baselinekit.tracing import imports, syscalls, tracer
 from baselinekit.tracing.patching import ask_later_finders
 from baselinekit.tracing.places import Places
 from baselinekit.worker.context import KeyContext
 from baselinekit.worker.namespaces import file_of, modules_after
 from baselinekit.worker.process import JobProcess
 from baselinekit.worker.sources import modules_named_in, package_of
+from baselinekit.worker.suites.kept import rewriting
 
 _LOADED_ONLY_FOR_US = ("statistics", "profile", "resource")
 """Standard modules that must not hide a project's module of the same name."""
@@ -123,8 +125,7 @@ class _SourceLoading:
             with self._process.stopwatch.paused(), seeing_calls:
                 was_within_installed, self._is_within_installed = self._is_within_installed, is_installed
                 try:
-                    with calls.without_trace_function() if is_installed else nullcontext():
-                        pythons_exec_module(loader, module)
+                    pythons_exec_module(loader, module)
                 finally:
                     self._is_within_installed = was_within_installed
             if not was_within_installed:
@@ -155,19 +156,35 @@ class _SourceLoading:
     def _compile(self, source: bytes, path: str) -> CodeType:
         """Cached by a hash. Python's own bytecode goes by size and whole seconds, which a quick edit slips past."""
         with tracer.paused():
-            if not (self._bytecode_folder and self._process.places.in_repository(path)):
-                return compile(source, path, "exec", dont_inherit=True)
-            source_hash = importlib.util.source_hash(source)
-            file = self._bytecode_folder / (sha256(f"{path} {sys.version} {sys.flags.optimize}") + ".pyc")
+            name, checkout = self._process.places.in_repository(path), self._process.assignment.checkout
+            is_watched = bool(name and self._context.runs_pytest and checkout.is_test_code(name))
+            if not (self._bytecode_folder and name):
+                return _compiled(source, path, is_watched=is_watched)
+            source_hash = importlib.util.source_hash(source + _rewriter() if is_watched else source)
+            file = self._bytecode_folder / (
+                sha256(f"{path} {sys.version} {sys.flags.optimize} {is_watched}") + ".pyc"
+            )
             with suppress(OSError, EOFError, ValueError):
                 data = syscalls.read_unwatched(str(file))
                 if data.startswith(source_hash):
                     cached: CodeType = marshal.loads(data[len(source_hash) :])
                     return cached
-            code = compile(source, path, "exec", dont_inherit=True)
+            code = _compiled(source, path, is_watched=is_watched)
             with suppress(BaselineError):
                 write_atomically(file, source_hash + marshal.dumps(code), durable=False)
             return code
+
+
+def _compiled(source: bytes, path: str, *, is_watched: bool) -> CodeType:
+    if is_watched:
+        return rewriting.compile_watched(source, path)
+    return compile(source, path, "exec", dont_inherit=True)
+
+
+@cache
+def _rewriter() -> bytes:
+    """Cached test code is only as good as what rewrote it."""
+    return _read(rewriting.__file__)
 
 
 def _read(path: str) -> bytes:

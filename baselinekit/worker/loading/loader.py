@@ -23,12 +23,16 @@ WORTH_A_PAUSE = 0.02
 """Seconds of work. A pause costs about as much."""
 
 
+def undeclared(file: str) -> str:
+    return f"{file} did not declare this key on a second import. Declare the same keys each time."
+
+
 class Loader:
     def __init__(self, context: KeyContext, process: JobProcess, begin: Callable[[], object]) -> None:
         self._context = context
         self._process = process
         self._begin = begin
-        self._suite: Suite | None = None
+        self.suite: Suite | None = None
         self._fixtures: dict[str, Fixture] = {}
 
     def load(self) -> list[Fixture]:
@@ -48,16 +52,13 @@ class Loader:
 
     def fixture_of(self, key: Key) -> Fixture:
         fixture = self._fixtures.get(key.fixture)
-        if fixture is None or key not in fixture.keys:
-            raise BaselineError(
-                f"{self._process.assignment.job.file} did not declare this key on a second import. "
-                "Declare the same keys each time."
-            )
+        if fixture is None or not (fixture.is_test or key in fixture.keys):
+            raise BaselineError(undeclared(self._process.assignment.job.file))
         return fixture
 
     def tests_without_key(self) -> list[Unrecorded]:
         with tracer.paused():
-            return self._suite.session.tests_without_key() if self._suite else []
+            return self.suite.session.tests_without_key() if self.suite else []
 
     def _arrive(self, position: Position) -> None:
         process = self._process
@@ -72,15 +73,15 @@ class Loader:
         elif step.kind is StepKind.START_PYTEST:
             from baselinekit.worker.suites.collecting import Suite
 
-            self._suite = Suite(self._context, self._process)
+            self.suite = Suite(self._context, self._process)
         elif step.kind is StepKind.ENTER_FOLDER:
-            assert self._suite
-            self._suite.enter_folder()
+            assert self.suite
+            self.suite.enter_folder()
         elif step.kind is StepKind.IMPORT:
-            if not self._suite or self._suite.session.allows_leading_imports():
+            if not self.suite or self.suite.session.allows_leading_imports():
                 self._import(step.subject)
         else:
-            return (self._suite.collect if self._suite else self._import_fixtures)(step.subject)
+            return (self.suite.collect if self.suite else self._import_fixtures)(step.subject)
         return []
 
     def _import(self, statement: str) -> None:

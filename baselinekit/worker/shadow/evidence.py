@@ -63,6 +63,17 @@ class Evidence:
         shared = {id(each): each for each in (self.why_not, *self.saved_twins.values())}
         patches.callback(vars(self).update, deepcopy(vars(self), shared))
 
+    def restore_counts_later(self, patches: Patches) -> None:
+        for name in (
+            "read_out",
+            "choices",
+            "choices_of_gradients",
+            "elements",
+            "functions",
+            "casts_from_float64",
+        ):
+            patches.replace(self, name, deepcopy(getattr(self, name)))
+
     def refuse(self, why: CannotVouch) -> None:
         self.why_not = self.why_not or why
 

@@ -44,7 +44,7 @@ def finish(result: object, precision: str, evidence: Evidence, *, is_jittered: b
         for name, value in named.items():
             twin = _twin_of(value, evidence)
             if (
-                twin is None and context.current().kept
+                twin is None and context.current().in_full_detail is not None
             ):  # Nobody chose it, so it must not cost the rest their shadow.
                 continue
             if twin is None:

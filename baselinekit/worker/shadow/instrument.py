@@ -27,6 +27,7 @@ class ShadowRun(Attached):
         mode = Widening(self._evidence, jitter=self.jitter)
         patches.install(context, mode, process.assignment.platform.device)
         context.enter_context(mode)
+        context.before_shared_work.append(self._evidence.restore_counts_later)
         context.relays.append(ShadowRelay(self._evidence))
         context.run_kernel = KernelShadows(self._evidence, jitter=self.jitter).run
         # A shadow's values are not quite those that a test asserts. If that stops it early, its outputs show it.

@@ -1,6 +1,5 @@
 """A float64 twin for the storage of each float tensor. Views and in-place operations then need no care."""
 
-import ctypes
 import zlib
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -20,11 +19,7 @@ WIDE = {
 _COMPONENT = {torch.complex32: torch.float16, torch.complex64: torch.float32}
 _ATTRIBUTE = "_baselinekit_twin"
 _SAMPLED_WORDS = 256
-_READ_ONLY = 0x100
 _CPU = torch.device("cpu")
-_memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
-    ("PyMemoryView_FromMemory", ctypes.pythonapi)
-)
 
 
 @dataclass(slots=True)
@@ -242,8 +237,7 @@ def _checksum(storage: Any) -> int:
 @lru_cache(maxsize=4096)
 def _sample_at(address: int, words: int) -> memoryview:
     """A view of whatever is there. It takes a tenth of the time that torch would, and addresses come again."""
-    memory: memoryview = _memory_at(address, 2 * words, _READ_ONLY)
-    return memory.cast("h")[:: _step_over(words)]
+    return torch_compat.memory_at(address, 2 * words).cast("h")[:: _step_over(words)]
 
 
 def _step_over(words: int) -> int:

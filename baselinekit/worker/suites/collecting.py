@@ -3,9 +3,11 @@
 import inspect
 import sys
 from collections import defaultdict
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -16,29 +18,44 @@ from baselinekit.model.dependencies import PYTEST_CONFIGS, PYTEST_MODULES
 from baselinekit.model.keys import Key
 from baselinekit.tracing import tracer
 from baselinekit.tracing.events import Event
+from baselinekit.tracing.patching import Patches
 from baselinekit.worker import devices
 from baselinekit.worker.context import KeyContext
 from baselinekit.worker.failures import NothingToKeep
 from baselinekit.worker.process import JobProcess
 from baselinekit.worker.suites import naming
 from baselinekit.worker.suites.finding import WayToFile
+from baselinekit.worker.suites.kept import inherited
 from baselinekit.worker.suites.kept.keeper import Keeper
+from baselinekit.worker.suites.kept.sites import HOOKS
 from baselinekit.worker.suites.named import names_its_outputs
-from baselinekit.worker.suites.seeding import seed_global_generators, seeded
+from baselinekit.worker.suites.seeding import GlobalGenerators, make_hypothesis_repeat, seeded, seeded_by_name
 from baselinekit.worker.suites.session import PytestSession
 
 
 class Suite:
-    """It begins with what the job's file has in common with all that are below the same conftest.py and settings."""
+    """A pytest plugin. It begins with what all files below the same conftest.py and settings have in common."""
 
     def __init__(self, context: KeyContext, process: JobProcess) -> None:
         self._context = context
         self._process = process
+        context.runs_pytest = True
         self._keeper = Keeper(context, process)
-        seed_global_generators(context, process.places)
+        self._generators = GlobalGenerators(context, process.places)
         devices.hide_accelerators(context, process.assignment.platform.device)
+        context.when_imported("hypothesis", make_hypothesis_repeat)
         _note_what_pytest_looks_for(WayToFile(process).anchor, process.assignment.checkout.root)
         self.session = PytestSession(context, process)
+        self.session.config.pluginmanager.register(self)
+        self._items: dict[Key, pytest.Function] = {}
+        """In pytest's order."""
+        self.following: Key | None = None
+        """The test that is to run after the current one."""
+        self._watching = ExitStack()
+        self._kept: tuple[dict[str, object], str] | Exception | None = None
+
+    def keys_on(self, platform: str) -> list[Key]:
+        return [key for key in self._items if key.platform == platform]
 
     def enter_folder(self) -> None:
         root, file = self._process.assignment.checkout.root, WayToFile(self._process).file
@@ -51,12 +68,9 @@ class Suite:
     def collect(self, file: str) -> list[Fixture]:
         checkout = self._process.assignment.checkout
         items = self.session.collect()
-        self._context.roots_of_state += [item.callspec.params for item in items if hasattr(item, "callspec")]
-        self._context.roots_of_state += filter(
-            inspect.ismodule, self.session.config.pluginmanager.get_plugins()
-        )
         with tracer.paused():
             chosen = checkout.chosen_tests(file)
+            self._watch_what_pytest_has_loaded(items)
         by_fixture: dict[str, dict[Key, pytest.Function]] = defaultdict(dict)
         for platform in checkout.config.test_platforms:
             keys = naming.keys_of(items, file.removeprefix(checkout.prefix), str(checkout.root), platform)
@@ -64,8 +78,18 @@ class Suite:
                 if any(
                     not name or f"{naming.name_in_file(item)}::".startswith(f"{name}::") for name in chosen
                 ):
-                    by_fixture[key.fixture][key] = item
+                    by_fixture[key.fixture][key] = self._items[key] = item
         return [self._fixture(name, tests, str(checkout.root / file)) for name, tests in by_fixture.items()]
+
+    def _watch_what_pytest_has_loaded(self, items: Sequence[pytest.Function]) -> None:
+        names = {getattr(inspect.unwrap(item.function), "__module__", "") for item in items}
+        names |= {base.__module__ for kind in {item.cls for item in items} if kind for base in kind.__mro__}
+        plugins = filter(inspect.ismodule, self.session.config.pluginmanager.get_plugins())
+        for module in {*map(sys.modules.get, names), *plugins}:
+            file = getattr(module, "__file__", None) or ""
+            is_projects = file.endswith(".py") and self._process.places.in_repository(file)
+            if module and is_projects and HOOKS not in vars(module):
+                inherited.watch(module)
 
     def _fixture(self, name: str, items: dict[Key, pytest.Function], path: str) -> Fixture:
         given = Named()
@@ -75,7 +99,7 @@ class Suite:
         variants = dict.fromkeys(key.variant for key in items)
         return Fixture(
             name,
-            partial(self._run, items, given),
+            partial(self._run, given),
             path,
             platforms=platforms,
             variants={variant: {} for variant in variants},
@@ -91,28 +115,51 @@ class Suite:
             is_unedited_test=not names_outputs,
         )
 
-    def _run(self, items: dict[Key, pytest.Function], given: Named, case: Case) -> object:
-        item = items[Key(case.key)]
+    def _run(self, given: Named, case: Case) -> object:
+        item, context = self._items[Key(case.key)], self._context
         given.outputs, given.tolerance = {}, {}
-        self._context.named_outputs = given
-        with seeded(case.device):
-            if names_its_outputs(item):
-                self._run_to_its_end(item, nullcontext())
-                outputs = given.outputs
-            else:
-                self._run_to_its_end(item, self._keeper.watching(item.function))
-                outputs, case.precision = self._keeper.outputs()
+        context.named_outputs, self._kept = given, None
+        self._generators.rewind()
+        with seeded(case.device), self._watching:
+            if not names_its_outputs(item):
+                self._watching.enter_context(self._keeping(item))
+            self.session.run(item, self._items[self.following] if self.following else None)
+        if not context.ignores_failed_tests:
+            self.session.reports.raise_failure()
+        context.has_failed_as_a_test = self.session.reports.has_failure
+        self.session.reports.raise_skip()
+        if isinstance(self._kept, Exception):
+            raise self._kept
+        outputs, case.precision = self._kept or (given.outputs, case.precision)
+        self._kept = None
         if not outputs:
             raise NothingToKeep
         return outputs
 
-    def _run_to_its_end(self, item: pytest.Function, watching: AbstractContextManager[object]) -> None:
-        with watching:
-            self.session.run(item)
-        if not self._context.ignores_failed_tests:
-            self.session.reports.raise_failure()
-        self._context.has_failed_as_a_test = self.session.reports.has_failure
-        self.session.reports.raise_skip()
+    @contextmanager
+    def _keeping(self, item: pytest.Function) -> Iterator[None]:
+        with self._keeper.watching(item.callspec.params if hasattr(item, "callspec") else {}):
+            yield
+        try:
+            self._kept = self._keeper.outputs(item.fixturenames)
+        except Exception as error:  # pytest would take it for a failure of the test.
+            self._kept = error
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_teardown(self) -> Generator[None, None, None]:
+        """The outputs are taken before it, since what it undoes depends on which test comes next."""
+        self._watching.close()
+        yield
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
+        if fixturedef.scope == "function":
+            return (yield)
+        with Patches() as patches, seeded_by_name(fixturedef.argname):
+            for forget_later in self._context.before_shared_work:
+                forget_later(patches)
+            with self._keeper.watching_shared_fixture(fixturedef.argname):
+                return (yield)
 
 
 def _note_what_pytest_looks_for(file: Path, root: Path) -> None:

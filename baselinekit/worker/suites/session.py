@@ -3,7 +3,7 @@
 import gc
 import os
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,8 @@ _OVERRIDDEN_OPTIONS = {
     "dist": "no",
     "forked": False,
     "testmon": False,
+    "maxfail": 0,
+    "hypothesis_seed": "0",
     "reruns": 0,
     "randomly_seed": 0,
     "lf": False,
@@ -94,6 +96,7 @@ class Reports:
 
     def clear(self) -> None:
         self._reports.clear()
+        self._errors.clear()
 
     @property
     def has_failure(self) -> bool:
@@ -121,6 +124,16 @@ class _Overrides:
         return (yield)
 
 
+class _Loop:
+    def __init__(self, run_tests: Callable[[], None]) -> None:
+        self._run_tests = run_tests
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self) -> bool:
+        self._run_tests()
+        return True
+
+
 def _override(options: object) -> None:
     vars(options).update(
         {name: value for name, value in _OVERRIDDEN_OPTIONS.items() if name in vars(options)}
@@ -137,6 +150,8 @@ class PytestSession:
         self._deselection = Deselection()
         self._own_arguments = process.assignment.config.pytest_args
         self._set_ups = SetUps(context, process)
+        self.is_broken = False
+        """Whether a test has left it halfway, as `pytest.exit` does."""
         self._has_started = self._skips_imports_of_one_file = False
         context.replace(process, "may_be_copied", lambda: self._set_ups.allow_a_copy(None))
         with self._explaining_refusals():
@@ -217,13 +232,17 @@ class PytestSession:
         self.reports.clear()
         return items
 
-    def run(self, item: pytest.Function) -> None:
+    def as_its_loop(self, run_tests: Callable[[], None]) -> None:
         self._use_own_scratch()
         self._set_ups.before_test()
+        self.config.pluginmanager.register(_Loop(run_tests))
+        self.config.hook.pytest_runtestloop(session=self._session)
+
+    def run(self, item: pytest.Function, following: pytest.Function | None) -> None:
         self.reports.clear()
-        self._session.items = [item]
-        with suppress(pytest.Session.Failed):  # So `-x` ends the loop. The reports tell why.
-            self.config.hook.pytest_runtestloop(session=self._session)
+        self.is_broken = True
+        self.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+        self.is_broken = False
 
     def _use_own_scratch(self) -> None:
         """That of the job which started the session may be gone."""

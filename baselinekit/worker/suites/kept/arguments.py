@@ -1,53 +1,43 @@
 """The arguments that a call changes in place."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
 from baselinekit.torch_compat import count_of_writes
-from baselinekit.worker.suites.kept.values import Parts, Values, are_equal, copy_of, unwatched
+from baselinekit.worker import context
+from baselinekit.worker.suites.kept.values import Parts, Values, fingerprint, is_shared, unwatched
 
 _CAN_CHANGE = (torch.Tensor, np.ndarray, list, tuple, dict)
 
 
 class Arguments:
-    """As they were when a call started."""
-
-    def __init__(
-        self, arguments: Mapping[str, object], new_parts: Callable[[], Parts], *, is_quick: bool
-    ) -> None:
-        """`is_quick` spares the copies, and sees only the writes to tensors that torch counts."""
+    def __init__(self, given: Mapping[str, object], *, is_quick: bool) -> None:
+        """`is_quick` spares reading them, and sees only the writes to tensors that torch counts."""
         kinds = torch.Tensor if is_quick else _CAN_CHANGE
-        self._arguments: dict[str, Any] = {
-            name: each for name, each in arguments.items() if isinstance(each, kinds)
+        self._given: dict[str, Any] = {
+            name: value for name, value in given.items() if isinstance(value, kinds)
         }
-        self._new_parts, self._is_quick = new_parts, is_quick
-        self._before: dict[str, Any] = {}
-        if is_quick:
-            self._before = {name: count_of_writes(each) for name, each in self._arguments.items()}
-        elif self._arguments:
-            with unwatched():
-                self._before = {name: copy_of(each) for name, each in self._values().items()}
-
-    def _values(self) -> Values:
-        parts = self._new_parts()
-        for name, value in self._arguments.items():
-            parts.add(f".{name}", value)
-        return parts.values
+        self._fingerprint = count_of_writes if is_quick else fingerprint
+        self._before: dict[str, object] = {}
+        self.changed()
 
     def changed(self) -> Values:
-        before = self._before
-        if self._is_quick:
-            self._arguments = {
-                name: each for name, each in self._arguments.items() if count_of_writes(each) != before[name]
-            }
-            return self._values() if self._arguments else {}
-        values = self._values()
+        """Since it was last asked."""
+        if not self._given:
+            return {}
+        parts = Parts(keeps_text=False)
         with unwatched():
-            return {
-                name: now
-                for name, now in values.items()
-                if name not in before or not are_equal(before[name], now)
-            }
+            for name, value in self._given.items():
+                parts.add(f".{name}", value)
+            before, self._before = (
+                self._before,
+                {end: self._fingerprint(value) for end, value in parts.values.items()},
+            )
+        changed = {end: value for end, value in parts.values.items() if before.get(end) != self._before[end]}
+        if context.current().rank is None:
+            return changed
+        # Other ranks may be writing to shared memory just now. It is kept once they all have ended.
+        return {ending: value for ending, value in changed.items() if not is_shared(value)}

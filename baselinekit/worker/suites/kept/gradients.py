@@ -1,48 +1,46 @@
 """The gradients that a test takes, leaves behind or could have taken, and what they are called."""
 
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
-from types import FrameType
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from baselinekit.worker.suites.kept import graphs
 from baselinekit.worker.suites.kept.probes import Gradients, Probes
 from baselinekit.worker.suites.kept.series import Series
-from baselinekit.worker.suites.kept.sides import TEST, Sides
 from baselinekit.worker.suites.kept.state import NamedTensors, State
 from baselinekit.worker.suites.kept.values import Parts, Values, are_equal, copy_of, unwatched
 
 _MOST_ITEMS_TO_NAME = 16
+_MOST_LEAVES = 1000
 _UNNAMED = "tensor"
 
 
 class GradientsOfTest:
-    def __init__(self, state: State, sides: Sides, probes: Probes) -> None:
-        self._state, self._sides, self._probes = state, sides, probes
+    def __init__(self, state: State, probes: Probes) -> None:
+        self._state, self._probes = state, probes
         self.taken = Series("grads")
         self.not_kept: dict[str, str] = {}
         self.has_hidden_backward_pass = False
         """Whether the project has run one."""
-        self._variables: MutableMapping[torch.Tensor, str] = WeakIdKeyDictionary()
-        self._arguments: NamedTensors = {}
+        self._leaves: NamedTensors = {}
+        """By the words that the test first used for them."""
         self._latest: dict[int, torch.Tensor | None] = {}
         """The gradient that was last kept of each leaf, by its id."""
 
-    def note_arguments(self, arguments: Mapping[str, object]) -> None:
-        for name, value in arguments.items():
-            if _is_learnt(value):
-                self._arguments.setdefault(id(value), (name, value))  # type: ignore[arg-type]
+    def note_leaves(self, words: Iterable[str], operands: Iterable[object]) -> None:
+        for name, value in zip(words, operands, strict=False):
+            kind = type(value)
+            if kind in (list, tuple) and len(value) <= _MOST_ITEMS_TO_NAME:  # type: ignore[arg-type]
+                for position, item in enumerate(value):  # type: ignore[arg-type,var-annotated]
+                    self._note_leaf(f"{name}.{position}", item)
+            elif kind in (torch.Tensor, torch.nn.Parameter):
+                self._note_leaf(name, value)
 
-    def note_variables(self, frame: FrameType) -> None:
-        for name, value in frame.f_locals.items():
-            is_short = type(value) in (list, tuple) and len(value) <= _MOST_ITEMS_TO_NAME
-            items = [(f"{name}.{at}", each) for at, each in enumerate(value)] if is_short else [(name, value)]
-            for item_name, item in items:
-                if isinstance(item, torch.Tensor) and item.requires_grad:
-                    self._variables.setdefault(item, item_name)
+    def _note_leaf(self, name: str, value: object) -> None:
+        is_leaf = isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf
+        if is_leaf and len(self._leaves) < _MOST_LEAVES:
+            self._leaves.setdefault(id(value), (name, value))  # type: ignore[arg-type]
 
     def run_for_test(self, run: Callable[..., Any], given: dict[str, Any], *, returns_gradients: bool) -> Any:
         """Run `torch.autograd.grad` or `backward`, with the arguments that the test has `given`."""
@@ -96,15 +94,13 @@ class GradientsOfTest:
 
     def _left(self) -> Gradients:
         """The `.grad` that no backward pass of the test has shown as they are now."""
-        tensors = [each for _, each in {**self._arguments, **self._state.tensors}.values()]
+        tensors = [each for _, each in {**self._leaves, **self._state.tensors}.values()]
         pairs = [(each, each.grad) for each in tensors if each.is_leaf and each.grad is not None]
         with unwatched():
             return [(leaf, now) for leaf, now in pairs if not are_equal(self._latest.get(id(leaf)), now)]
 
     def _copies(self, gradients: Gradients) -> Values:
-        parts = Parts(lambda _: False)
-        if any(id(leaf) not in self._state.tensors and leaf not in self._variables for leaf, _ in gradients):
-            self._note_variables_of_callers()
+        parts = Parts()
         # Such as a loss that the project starts from `torch.tensor(0.0, requires_grad=True)`.
         gradients = [pair for pair in gradients if pair[0].dim() or self._name_of(pair[0]) != _UNNAMED]
         names = self._names([leaf for leaf, _ in gradients])
@@ -130,18 +126,7 @@ class GradientsOfTest:
     def _name_of(self, leaf: torch.Tensor) -> str:
         if id(leaf) in self._state.tensors:
             return self._state.tensors[id(leaf)][0]
-        return self._variables.get(leaf) or self._arguments.get(id(leaf), (_UNNAMED,))[0]
-
-    def _note_variables_of_callers(self) -> None:
-        frame: FrameType | None = sys._getframe()
-        while frame:
-            if self._sides.get(frame.f_globals.get("__file__")) == TEST:
-                self.note_variables(frame)
-            frame = frame.f_back
-
-
-def _is_learnt(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf
+        return self._leaves.get(id(leaf), (_UNNAMED,))[0]
 
 
 def _listed(given: Any) -> list[Any]:

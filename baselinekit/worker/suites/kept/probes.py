@@ -5,18 +5,21 @@ They are taken once the test has ended, so that none of its hooks, generators or
 
 import math
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, MutableMapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from baselinekit import torch_compat
 from baselinekit.worker.suites.kept import graphs
-from baselinekit.worker.suites.kept.values import Values
+from baselinekit.worker.suites.kept.values import Values, unwatched
 
 FIRST_CALLS = 3
-"""Of each callee. These and its last call are probed."""
+"""Of each site. These and its last call are probed."""
 _PRIME = 2_147_483_647
 
 Gradients = list[tuple[torch.Tensor, torch.Tensor]]
@@ -39,21 +42,34 @@ class Probe:
 class Probes:
     def __init__(self, differentiate: Callable[..., Any], *, are_on: bool) -> None:
         self._are_on = are_on
-        self.is_in_gradcheck: Callable[[], bool] = lambda: False
+        self._is_in_gradcheck = False
+        self._offered: MutableMapping[torch.Tensor, None] = WeakIdKeyDictionary()
         self._differentiate = differentiate
         self._by_callee: dict[str, list[Probe]] = {}
         self._skipped: set[str] = set()
 
-    def are_wanted(self) -> bool:
+    def wants(self, result: torch.Tensor) -> bool:
+        """Each result once, though the test may read it again."""
+        if result.grad_fn is None or not torch.is_grad_enabled() or result in self._offered:
+            return False
+        self._offered[result] = None
+        return self._are_on or self._is_in_gradcheck
+
+    @contextmanager
+    def taken_at_once(self) -> Iterator[None]:
         """One probe stands for all the gradients that `gradcheck` takes."""
-        return self._are_on or self.is_in_gradcheck()
+        self._is_in_gradcheck = True
+        try:
+            yield
+        finally:
+            self._is_in_gradcheck = False
 
     def offer(self, callee: str, name: str, subject: str, results: Values) -> None:
         probes = self._by_callee.setdefault(callee, [])
         if len(probes) > FIRST_CALLS and probes.pop().results:
             self._skipped.add(callee)
         probes.append(Probe(name, subject, [results[ending] for ending in sorted(results)]))
-        if self.is_in_gradcheck():  # It is about to free the graph.
+        if self._is_in_gradcheck:  # It is about to free the graph.
             self._take(probes[-1], retain_graph=True)
 
     def _waiting(self) -> list[Probe]:
@@ -128,7 +144,17 @@ def _projection(results: Sequence[torch.Tensor]) -> torch.Tensor:
     return sum(terms[1:], terms[0])
 
 
-def _weights(shape: Sequence[int], seed: int) -> torch.Tensor:
+@lru_cache(maxsize=64)
+def _small_weights(shape: torch.Size, seed: int) -> torch.Tensor:
+    return _new_weights(shape, seed)
+
+
+def _weights(shape: torch.Size, seed: int) -> torch.Tensor:
+    with unwatched():
+        return (_small_weights if shape.numel() <= 1 << 14 else _new_weights)(shape, seed)
+
+
+def _new_weights(shape: Sequence[int], seed: int) -> torch.Tensor:
     """Between -1 and 1, never 0, exact in every dtype, and the same on every machine."""
     mixed = (torch.arange(math.prod(shape), device="cpu") * 1_103_515_245 + seed * 912_367_421) % _PRIME
     mixed = (mixed * mixed + 12_345) % _PRIME

@@ -2,13 +2,12 @@
 
 import multiprocessing.connection
 import multiprocessing.popen_fork
+import multiprocessing.queues
 import random
 import signal
 import sys
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.process import BaseProcess
@@ -21,6 +20,7 @@ from torch.multiprocessing.spawn import ProcessContext
 
 from baselinekit import torch_compat
 from baselinekit.errors import BaselineError
+from baselinekit.model.names_of_outputs import DRAWS, of_rank
 from baselinekit.tracing import tracer
 from baselinekit.tracing.events import Event
 from baselinekit.tracing.patching import Patches
@@ -29,19 +29,25 @@ from baselinekit.worker.process import JobProcess
 from baselinekit.worker.ranks import forking, parcels
 from baselinekit.worker.ranks.forking import RankProcess
 from baselinekit.worker.ranks.waiting import SECONDS_BETWEEN_LOOKS, Deadlocks
-from baselinekit.worker.suites.kept.calls import Call, Calls, Seen
-from baselinekit.worker.suites.kept.crossings import Crossing, Crossings
-from baselinekit.worker.suites.kept.in_rank import CallsInRank, is_shared
+from baselinekit.worker.suites.kept import watcher
+from baselinekit.worker.suites.kept.origins import Origin, Origins, is_test_function
 from baselinekit.worker.suites.kept.series import numbered
-from baselinekit.worker.suites.kept.sides import PROJECT, TEST, Sides
-from baselinekit.worker.suites.kept.values import are_equal, copy_of, unwatched
+from baselinekit.worker.suites.kept.sight import Seen, Sight
+from baselinekit.worker.suites.kept.sites import Kind, Site
+from baselinekit.worker.suites.kept.values import are_equal, copy_of, is_shared, unwatched
+from baselinekit.worker.suites.kept.watcher import Watcher, watched_by
 
 SECONDS_OF_DEADLOCK = 10
 """Longer than a fixture's, since a test may be waiting for a short timeout of its own."""
 SECONDS_TO_END = 10
 """For a rank that the test has not joined."""
 
-Watch = Callable[[CallsInRank], AbstractContextManager[Crossings[Call]]]
+_WAYS_TO_HAND_OVER = (
+    (torch, "save", "saved", 0),
+    (multiprocessing.queues.Queue, "put", "sent", 1),
+    (multiprocessing.queues.SimpleQueue, "put", "sent", 1),
+)
+"""The owner and name of each function, what its values are called, and which argument they are."""
 
 
 @dataclass
@@ -55,10 +61,14 @@ class RanksOfTest:
     """They are forked whatever the test asks for, so that they have the tracer and the instruments."""
 
     def __init__(
-        self, context: KeyContext, process: JobProcess, new_calls: Callable[[], CallsInRank], watch: Watch
+        self, context: KeyContext, process: JobProcess, origins: Origins, new_watcher: Callable[[], Watcher]
     ) -> None:
-        """In a rank, `watch` ends the watching of the test and begins that of the rank."""
-        self._context, self._process, self._new_calls, self._watch = context, process, new_calls, watch
+        self._context, self._process, self._origins, self._new_watcher = (
+            context,
+            process,
+            origins,
+            new_watcher,
+        )
         self._started: list[_Started] = []
         self._counts = Counter[int]()
         self._round = 0
@@ -68,20 +78,21 @@ class RanksOfTest:
         self._shared: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         """The arguments of ranks that lie in shared memory, each with its values at the start."""
 
-    def install(self, patches: Patches, sides: Sides, crossings: Crossings[Call]) -> None:
-        start, join, thread = BaseProcess.start, BaseProcess.join, threading.get_ident()
+    def install(self, patches: Patches) -> None:
+        """For one test."""
+        self._started, self._counts, self._not_kept, self._shared = [], Counter(), {}, {}
+        start, join = BaseProcess.start, BaseProcess.join
         join_all = ProcessContext.join
 
         def start_worker(worker: BaseProcess) -> None:
-            is_ours = threading.get_ident() == thread
-            number = self._number_as_rank(worker, sides, crossings) if is_ours else None
+            number = self._number_as_rank(worker)
             if number is None:
                 start(worker)
             elif why := _why_not_forked(self._process):
                 self._not_kept["what its ranks compute"] = why
                 start(worker)
             else:
-                with crossings.hidden():
+                with watched_by(None):
                     self._start(number, worker, start)
 
         def join_worker(worker: BaseProcess, timeout: float | None = None) -> None:
@@ -98,9 +109,10 @@ class RanksOfTest:
         patches.replace(BaseProcess, "join", join_worker)
         patches.replace(ProcessContext, "join", join_spawned)
 
-    def _number_as_rank(self, worker: Any, sides: Sides, crossings: Crossings[Call]) -> int | None:
+    def _number_as_rank(self, worker: Any) -> int | None:
         """None for the workers of pools, managers and DataLoaders, and for the project's other processes."""
-        if self._context.rank is not None:
+        running = watcher.current()
+        if self._context.rank is not None or not running:
             return None
         target = getattr(worker, "_target", None)
         if (number := torch_compat.number_of_spawned(target, getattr(worker, "_args", ()))) is not None:
@@ -108,13 +120,14 @@ class RanksOfTest:
         while isinstance(target, partial):
             target = target.func
         module = getattr(target or type(worker), "__module__", "")
-        side = sides.of(getattr(sys.modules.get(module), "__dict__", {}))
-        is_rank = side in (TEST, PROJECT) or module.startswith("torch.testing")
-        return len(self._started) if is_rank and crossings.is_in_test_code else None
+        is_rank = self._origins.of_module(module) in (Origin.TEST, Origin.PROJECT) or module.startswith(
+            "torch.testing"
+        )
+        return len(self._started) if is_rank and not running.is_within_project else None
 
     def _start(self, number: int, worker: Any, start: Callable[[BaseProcess], None]) -> None:
         if not self._started and torch.distributed.is_available():
-            torch_compat.replace_tcp_store(self._context, self._store_for)
+            torch_compat.replace_tcp_store(self._context.of_key, self._store_for)
         self._round += not self._running()
         self._counts[number] += 1
         rank = RankProcess.planned(number, self._process)
@@ -128,7 +141,7 @@ class RanksOfTest:
                 if is_shared(tensor):
                     self._shared.setdefault(id(tensor), (tensor, copy_of(tensor)))
         worker._Popen = multiprocessing.popen_fork.Popen
-        worker.run = partial(self._run, rank, worker.run, is_afresh=is_afresh)
+        worker.run = partial(self._run, rank, worker, worker.run, is_afresh=is_afresh)
         with forking.forking_a_rank(self._context, self._process):
             start(worker)
         rank.pid = worker.pid
@@ -140,7 +153,7 @@ class RanksOfTest:
         name = f"store-{self._round}-{port}-{self._meetings[self._round, port]}"
         return torch_compat.file_store(f"{self._process.assignment.scratch}/{name}", ranks)
 
-    def _run(self, rank: RankProcess, run: Callable[[], None], *, is_afresh: bool) -> None:
+    def _run(self, rank: RankProcess, worker: Any, run: Callable[[], None], *, is_afresh: bool) -> None:
         forking.become(rank, self._context, self._process)
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # torch has this end a rank whose parent has died.
         # New interpreters would each draw differently, which a missing broadcast has to show.
@@ -148,20 +161,25 @@ class RanksOfTest:
         if is_afresh:
             np.random.seed(rank.number + 1)
             torch.default_generator.manual_seed(rank.number + 1)
-        calls, has_returned = self._new_calls(), False
+        running, has_returned = self._new_watcher(), False
         try:
-            with Patches() as patches, self._watch(calls) as crossings:
-                calls.hear_what_is_handed_over(patches, crossings)
-                crossings.on_start(sys._getframe(), Crossing.TEST_CODE)
+            with Patches() as patches, watched_by(running):
+                for owner, function, words, position in _WAYS_TO_HAND_OVER:
+                    patches.call_before(owner, function, partial(_on_handing_over, running, words, position))
+                target, args = torch_compat.target_of(worker)
+                if not is_test_function(target or run):  # It is the project's, so all of it is one step.
+                    running.before_call(sys._getframe(), Site(Kind.CALL, "target()"), None, target, args, {})
                 try:
                     run()
                     has_returned = True
                 except SystemExit as leaving:
                     has_returned = not leaving.code
                     raise
+                finally:
+                    running.after_step(sys._getframe(), None)
         finally:
-            outputs = calls.outputs() if has_returned else {}
-            parcels.send(rank, self._context, outputs, calls.seen() if has_returned else None)
+            outputs = running.sight.outputs() if has_returned else {}
+            parcels.send(rank, self._context, outputs, running.sight.seen() if has_returned else None)
 
     def _running(self) -> list[_Started]:
         return [each for each in self._started if not _has_ended(each.worker, 0)]
@@ -177,8 +195,8 @@ class RanksOfTest:
                     rank.signal(signal.SIGKILL)
                 raise BaselineError("\n".join(["its ranks wait for each other for ever.", *stuck]))
 
-    def outputs(self, into: Calls) -> Iterator[tuple[str, object]]:
-        """Also adds what is known of them to the test's own calls."""
+    def outputs(self, into: Sight) -> Iterator[tuple[str, object]]:
+        """Also adds what is known of them to what the test itself saw."""
         into.not_kept |= self._not_kept
         for each in self._started:
             _has_ended(each.worker, 0 if each.worker.daemon else SECONDS_TO_END)
@@ -192,19 +210,26 @@ class RanksOfTest:
         for started, parcel in zip(self._started, filter(None, arrived), strict=True):
             seen: Seen = parcel.about_outputs
             prefix = f"{started.name}."
-            into.may_go.update(prefix + name for name in seen.may_go)
-            into.may_come.update(prefix + name for name in seen.may_come)
             into.in_full_detail.update(prefix + name for name in seen.in_full_detail)
             into.not_kept |= {prefix + name: kind for name, kind in seen.not_kept.items()}
             into.dtypes |= seen.dtypes
             self._context.dict_keys |= seen.dict_keys
-            yield from ((prefix + name, value) for name, value in parcel.outputs.items())
+            yield from (
+                (of_rank(started.name, name), value)
+                for name, value in parcel.outputs.items()
+                if name != DRAWS
+            )
         for number, (tensor, before) in enumerate(self._shared.values(), 1):
             with unwatched():
                 has_changed = not are_equal(tensor, before)
             if has_changed:
-                into.may_go.add("shared")
                 yield numbered("shared", number), copy_of(tensor)
+
+
+def _on_handing_over(running: Watcher, words: str, position: int, *args: object, **kwargs: object) -> None:
+    """Only the project's counts. What test code hands over is kept already, as far as it comes from there."""
+    if running.is_within_project:
+        running.on_item(Site(Kind.CALL, words), args[position] if len(args) > position else kwargs.get("obj"))
 
 
 def _why_not_forked(process: JobProcess) -> str:

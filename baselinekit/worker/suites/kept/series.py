@@ -1,4 +1,4 @@
-"""All the calls of one callee, and the outputs that they become."""
+"""All the values that come under the same words of a test, and the outputs that they become."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,6 +16,8 @@ MOST_SEPARATE_OUTPUTS = 64
 MOST_STRETCHES = 8
 FEW_PARTS = 8
 _AT_EACH_END = 2
+_SMALLEST_MASK = 9000
+"""-1e4 is the usual one in 16 bits."""
 _SMALLEST_SHARE = 2.0**-28
 """Of the largest in a stretch. A call that is smaller still may be only rounding, and is not raised further."""
 
@@ -104,16 +106,27 @@ def _on_one_scale(stacks: list[torch.Tensor]) -> list[torch.Tensor]:
     The factor is continuous, so that rounding cannot make it jump, and no two scales come out the same.
     """
     stacks = [stack if stack.itemsize >= 4 else stack.float() for stack in stacks]
-    scales = [_scales(stack) for stack in stacks]
+    masks = [_finite_masks(stack) for stack in stacks]
+    scales = [_sizes(stack).masked_fill(mask, 0).amax(1) for stack, mask in zip(stacks, masks, strict=True)]
     largest = torch.cat(scales).amax() + torch.finfo(torch.float32).tiny
     raised = []
-    for stack, scale in zip(stacks, scales, strict=True):
-        factor = (scale / largest + _SMALLEST_SHARE) ** -0.875
-        raised.append(stack * factor.reshape(-1, *[1] * (stack.dim() - 1)))
+    for stack, mask, scale in zip(stacks, masks, scales, strict=True):
+        factors = ((scale / largest + _SMALLEST_SHARE) ** -0.875)[:, None].where(~mask, 1)
+        raised.append(stack * factors.reshape(stack.shape) if stack.numel() else stack)
     return raised
 
 
-def _scales(stack: torch.Tensor) -> torch.Tensor:
+def _sizes(stack: torch.Tensor) -> torch.Tensor:
+    """A row for each call."""
     if not stack.numel():
-        return stack.new_zeros(len(stack))
-    return stack.reshape(len(stack), -1).nan_to_num(0, 0, 0).abs().amax(1)
+        return stack.new_zeros(len(stack), 1)
+    return stack.reshape(len(stack), -1).nan_to_num(0, 0, 0).abs()
+
+
+def _finite_masks(stack: torch.Tensor) -> torch.Tensor:
+    """Where a call has a value such as -1e9 that stands far above all its others, and so says nothing of its scale."""
+    with unwatched():
+        sizes = _sizes(stack)
+        is_largest = sizes == sizes.amax(1, keepdim=True)
+        next_largest = sizes.masked_fill(is_largest, 0).amax(1, keepdim=True)
+        return is_largest & (sizes >= _SMALLEST_MASK) & (sizes > 100 * next_largest) & (next_largest > 0)

@@ -1,11 +1,12 @@
 """Taking apart whatever a test gets, down to tensors, arrays, numbers and text."""
 
+import dataclasses
 import re
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import zlib
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,13 +17,13 @@ from baselinekit.verdict.dtypes import DTYPES
 from baselinekit.worker import context
 
 MOST_PARTS = 2000
-_DEPTH_IN_OBJECTS = 3
 _SMALLEST_IDENTIFIER = 10**7
 """From here on a Python integer may be an account's number, so it counts as text, of which only a check is kept."""
 _STORABLE = {getattr(torch, name) for name in DTYPES if hasattr(torch, name)}
-_HAVE_STATE = (torch.nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)
 _DIFFERS_BETWEEN_RUNS = re.compile(r" at 0x[0-9a-f]{6}|\d\.\d{7}")
 """An address, or a float with digits that other rounding would move."""
+_OF_THE_MACHINE = ("os", "time", "resource")
+"""Their results are tuples, such as that of `Path.stat`."""
 
 Values = dict[str, Any]
 """By the endings of their names, such as `.logits`. A lone value has an empty one."""
@@ -31,86 +32,66 @@ Values = dict[str, Any]
 class Parts:
     """Those of one or more values. Nothing is copied."""
 
-    def __init__(self, opens: Callable[[type], bool], local_paths: Iterable[str] = ()) -> None:
-        """`opens` tells whether to look into the attributes of a class that has no converter."""
-        self._opens = opens
-        self._local_paths = local_paths
-        self._opened: dict[int, object] = {}
+    def __init__(
+        self, local_paths: Iterable[str] = (), *, keeps_text: bool = True, opens_dataclasses: bool = True
+    ) -> None:
+        self._local_paths, self._keeps_text, self._opens_dataclasses = (
+            local_paths,
+            keeps_text,
+            opens_dataclasses,
+        )
         self._room = MOST_PARTS
         self.values: Values = {}
-        self.attributes: list[str] = []
-        """The names of all that objects had, whether or not they gave a value."""
-        self.of_attributes: set[str] = set()
-        """The names of the values that they gave."""
-        self.with_state: list[object] = []
-        """Modules and optimisers, whose values count only as they are at the end."""
+        self.objects: Values = {}
+        """Those that have no converter. The test sees of them what it reads."""
         self.not_kept: dict[str, str] = {}
         """What kind of thing each is."""
 
     def add(self, name: str, value: object) -> "Parts":
-        if type(value) is torch.Tensor and _is_ordinary(value):
+        if type(value) in (torch.Tensor, torch.nn.Parameter) and _is_ordinary(value):  # type: ignore[arg-type]
             self.values[name] = value
         else:
-            self._add_all(name, lambda: self._add(name, value, 0, None))
+            self._room = MOST_PARTS
+            self._add(name, value)
+            if self._room < 0:
+                self.not_kept[name] = f"all but its first {MOST_PARTS:,} parts"
         return self
 
-    def add_attributes(self, name: str, thing: object, *, but: Iterable[str] = ()) -> None:
-        self._opened[id(thing)] = thing
-        for attribute, value in _attributes_of(thing).items():
-            if attribute not in but:
-                self._add_all(f"{name}.{attribute}", lambda: self._add_attribute(name, attribute, value, 1))  # noqa: B023
-
-    def _add_all(self, name: str, add: Callable[[], None]) -> None:
-        self._room = MOST_PARTS
-        add()
-        if self._room < 0:
-            self.not_kept[name] = f"all but its first {MOST_PARTS:,} parts"
-
-    def _add_attribute(self, name: str, attribute: str, value: object, objects: int) -> None:
-        self.attributes.append(f"{name}.{attribute}")
-        self._add(f"{name}.{attribute}", value, objects, attribute)
-
-    def _add(self, name: str, value: object, objects: int, attribute: str | None) -> None:
-        """`objects` counts those that it lies within, and `attribute` is that of the innermost."""
+    def _add(self, name: str, value: object) -> None:
         self._room -= 1
         if value is None or self._room < 0 or name.count(".") > 2 * MAX_DEPTH:
             return
-        if isinstance(value, _HAVE_STATE):
-            self.with_state.append(value)
+        if isinstance(value, torch.nn.Module) or type(value).__module__ in _OF_THE_MACHINE:
+            self.objects[name] = value
             return
         value = _simplified(value)
         if isinstance(value, (torch.Tensor, np.ndarray, np.generic, bool, int, float, str)):
-            self._add_leaf(name, value, attribute)
-        elif (children := children_of(value)) is not None:
+            self._add_leaf(name, value)
+        elif (children := self._children_of(value)) is not None:
             for position, (key, child) in enumerate(children):
                 ending = self._name_of_key(key, position)
                 if isinstance(value, Mapping):
                     context.current().dict_keys.add(ending)
-                self._add(f"{name}.{ending}", child, objects, attribute)
-        elif self._opens(type(value)) and objects < _DEPTH_IN_OBJECTS:
-            if id(value) not in self._opened:
-                self._opened[id(value)] = value
-                for inner, child in _attributes_of(value).items():
-                    self._add_attribute(name, inner, child, objects + 1)
-        elif not _holds_no_values(value):
-            self.not_kept[name] = type(value).__name__
+                self._add(f"{name}.{ending}", child)
+        else:
+            self.objects[name] = value
 
-    def _add_leaf(self, name: str, value: Any, attribute: str | None) -> None:
-        if attribute is not None and not isinstance(value, (torch.Tensor, np.ndarray)):
-            if attribute.startswith("_"):
-                return
-            # An object may hold a key that came from anywhere, which its author never meant to hand over.
-            if isinstance(value, str):
-                self.not_kept[name] = "text in an attribute"
-                return
+    def _children_of(self, value: object) -> Iterable[tuple[object, object]] | None:
+        if isinstance(value, (Mapping, list, tuple)):
+            return children_of(value)
+        if isinstance(value, type) or not (self._opens_dataclasses and dataclasses.is_dataclass(value)):
+            return None
+        return [(key, child) for key, child in children_of(value) or () if not str(key).startswith("_")]
+
+    def _add_leaf(self, name: str, value: Any) -> None:
+        if isinstance(value, str) and not self._keeps_text:
+            return
         if kind := self._why_not_kept(value):
             self.not_kept[name] = kind
             return
         while name in self.values:
             name += "'"
         self.values[name] = value
-        if attribute is not None:
-            self.of_attributes.add(name)
 
     def _why_not_kept(self, value: Any) -> str:
         if isinstance(value, str):
@@ -169,33 +150,6 @@ def _of_subclass(tensor: Any) -> object:
     return _simplified(*inner.values()) if len(inner) == 1 else inner  # Such as a DTensor's shard.
 
 
-def _attributes_of(thing: object) -> Mapping[str, object]:
-    slots = (name for kind in type(thing).__mro__ for name in vars(kind).get("__slots__", ()))
-    found = {name: getattr(thing, name, None) for name in slots if not name.startswith("__")}
-    return found | getattr(thing, "__dict__", {})
-
-
-def _holds_no_values(value: object) -> bool:
-    is_of_python = type(value).__module__.partition(".")[0].lstrip("_") in (
-        "contextlib",
-        "asyncio",
-        "threading",
-    )
-    return (
-        value is None
-        or value is NotImplemented
-        or callable(value)
-        or isinstance(value, Iterator)
-        or is_of_python
-    )
-
-
-def is_of_a_package(kind: type) -> bool:
-    """As opposed to Python's and torch's own classes, whose attributes vary with their versions."""
-    package = kind.__module__.partition(".")[0]
-    return package != "torch" and package not in sys.stdlib_module_names and not issubclass(kind, type)
-
-
 def copy_of(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value.detach().clone()
@@ -227,3 +181,25 @@ def are_equal(one: Any, other: Any) -> bool:
     if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
         return (one.dtype, one.shape) == (other.dtype, other.shape) and one.tobytes() == other.tobytes()
     return type(one) is type(other) and bool(one == other or (one != one and other != other))
+
+
+class Fingerprint(NamedTuple):
+    """Enough to tell later whether a value has changed, without a copy of it."""
+
+    shape: tuple[int, ...]
+    check: object
+
+
+def fingerprint(value: Any) -> Fingerprint:
+    if isinstance(value, torch.Tensor):
+        on_cpu = value if value.is_cpu else value.cpu()
+        return Fingerprint(tuple(value.shape), zlib.crc32(torch_compat.memory_of(on_cpu)))
+    if isinstance(value, np.ndarray):
+        # An axis that is only broadcast would make the copy far larger than the array's memory.
+        once = value[tuple(slice(None) if stride else slice(1) for stride in value.strides)]
+        return Fingerprint(value.shape, zlib.crc32(once.tobytes()))
+    return Fingerprint((), repr(value))
+
+
+def is_shared(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_cpu and value.untyped_storage().is_shared()
