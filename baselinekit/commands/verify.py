@@ -57,7 +57,9 @@ def verify(
         choice = choice._replace(touched=touched_in_worktree(project, base))
     store = Store(project, WORKTREE)
     damage = store_problems(store)
-    measurer = ProcessMeasurer(session, memo=MemoUse.IGNORE)
+    measurer = ProcessMeasurer(
+        session, memo=MemoUse.IGNORE, options=replace(session.options, sees_calls_of_tests=bool(base))
+    )
     done = run(measurer, choice, store, for_bundle=bundle is not None)
     groups = findings.groups_of(project, done, done.results, WORKTREE, base)
     outcome = outcome_of(done, damage, bundle, groups)

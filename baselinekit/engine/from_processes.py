@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -28,6 +28,7 @@ from baselinekit.model.footprints import Declaration
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import (
     Answer,
+    FilesRead,
     Imported,
     ImportJob,
     Instrument,
@@ -75,6 +76,9 @@ class ProcessMeasurer:
         self._others: dict[Side, ProcessMeasurer] = {}
         """The one that was used longest ago first."""
         self._imports: dict[Job, Answer] = {}
+        self._variables: dict[object, dict[str, str]] = {}
+        self._private_sources: dict[object, PrivateSources] = {}
+        self._latest_look: tuple[FilesRead | None, bool, str] = None, False, ""
         self._real_runs: dict[Key, Measured] = {}
         """The runs without instruments, whose lists of calls also stand for their shadows'."""
         if copies.needs_copy(self._project, side):
@@ -224,7 +228,7 @@ class ProcessMeasurer:
     def _variables_in_memo(self, job: Job) -> dict[str, str]:
         """A repeat has its own, so that a first run never stands for it."""
         is_repeat = job.is_fresh and not job.instruments
-        return variables_for(self.checkout.config, job, Start.FRESH if is_repeat else Start.COLD)
+        return self._variables_of(job, Start.FRESH if is_repeat else Start.COLD)
 
     def _with_calls_of_real_run(self, job: MeasureJob, answer: Measured) -> Measured | None:
         """For a shadow that replayed it. Its own calls are not watched, so the memo would have to go by files."""
@@ -284,12 +288,20 @@ class ProcessMeasurer:
         return screened
 
     def _screened(self, job: Job, answer: Imported | Measured) -> Answer:
-        def is_tracked(path: str) -> bool:
-            # The job's own file has to be committed along with its baselines.
-            return path == job.file or bool(self._paths.tracked_as(path)) or path in self._tracked_folders
-
-        variables = variables_for(self.checkout.config, job)
-        sources = PrivateSources(answer.files_read, variables, self.checkout.root, is_tracked)
+        files_read, variables = answer.files_read, self._variables_of(job, Start.COLD)
+        alike = (
+            job.file,
+            files_read.dependencies,
+            files_read.of_company,
+            files_read.has_connected,
+            id(variables),
+        )
+        if alike not in self._private_sources:
+            is_tracked = partial(self._is_tracked, job.file)
+            self._private_sources[alike] = PrivateSources(
+                files_read, variables, self.checkout.root, is_tracked
+            )
+        sources = self._private_sources[alike]
         screened: Answer = screening.without_private_names(
             answer, sources, lambda key: self._project.ref_path(key) in self._paths.tracked
         )
@@ -299,24 +311,44 @@ class ProcessMeasurer:
             return screening.without_text(job, screened, self._session.objects_folder, self._project.git.head)
         return screened
 
+    def _is_tracked(self, own_file: str, path: str) -> bool:
+        """A job's own file has to be committed along with its baselines."""
+        return path == own_file or bool(self._paths.tracked_as(path)) or path in self._tracked_folders
+
+    def _variables_of(self, job: Job, start: Start) -> dict[str, str]:
+        alike = type(job), "" if isinstance(job, ImportJob) else job.key.platform, job.instruments, start
+        if alike not in self._variables:
+            self._variables[alike] = variables_for(self.checkout.config, job, start)
+        return self._variables[alike]
+
     def _is_trusted(self, job: Job, answer: Answer) -> bool:
         if not (isinstance(job, MeasureJob) and isinstance(answer, Measured)):
             return True
         return job.expects(answer) if answer.had_company else not (job.in_order and answer.is_out_of_order)
 
     def _why_unfaithful(self, answer: Imported | Measured) -> str:
-        return faithful.why_unfaithful(answer.files_read, self.side, self._on_disk, self._project)
+        return self._look_at(answer.files_read)[2]
 
     def _is_overtaken(self, answer: Imported | Measured) -> bool:
-        """Whether the working tree stood in for the side, and was edited meanwhile."""
+        return self._look_at(answer.files_read)[1]
+
+    def _look_at(self, files_read: FilesRead) -> tuple[FilesRead | None, bool, str]:
+        """Once for the tests that are reported together."""
+        if self._latest_look[0] is not files_read:
+            why = faithful.why_unfaithful(files_read, self.side, self._on_disk, self._project)
+            self._latest_look = files_read, self._was_edited_meanwhile(files_read), why
+        return self._latest_look
+
+    def _was_edited_meanwhile(self, files_read: FilesRead) -> bool:
+        """For the working tree, where that stood in for the side."""
         if self.side.tree == WORKTREE or self.checkout.is_copy:
             return False
-        written = list(faithful.files_written_since(self._began_ns, answer.files_read, self.checkout))
+        written = list(faithful.files_written_since(self._began_ns, files_read, self.checkout))
         return bool(written and self._project.git.entries(self.side.tree, *written))
 
     @cached_property
     def _runner(self) -> Runner:
-        return self._session.start_runner(self.checkout, self._options.budget, on_ray=self._options.uses_ray)
+        return self._session.start_runner(self.checkout, self._options)
 
     @cached_property
     def _memo(self) -> Memo:

@@ -45,6 +45,8 @@ class RunnerOptions:
     """For each key that has no timeout of its own."""
     budget: Budget = field(default_factory=Budget)
     progress: Progress = _silently
+    sees_calls_of_tests: bool = True
+    """Only the memo and the reports on edited functions need them. Before Python 3.12 they cost a third of the time."""
     may_run_code: bool = True
     """False where the project is not trusted, so that no path of the code can start a runner there."""
 
@@ -89,20 +91,25 @@ class Session(ExitStack):
         self.callback(parents.close)
         return parents
 
-    def start_runner(self, checkout: Checkout, budget: Budget, *, on_ray: bool) -> Runner:
+    def start_runner(self, checkout: Checkout, options: RunnerOptions) -> Runner:
         if not self.options.may_run_code:
             raise BaselineError(
                 "this would run the project's code, which is not allowed here. Record it in a checkout."
             )
         runner: Runner
-        if on_ray:
+        if options.uses_ray:
             from baselinekit.processes.cluster import RayRunner
 
             runner = RayRunner(self.project, checkout, self.scratch, self.objects_folder)
         else:
             scratch, objects = self.scratch, self.objects_folder  # First, so that they outlast the parents.
             runner = LocalRunner(
-                checkout, self._parents, scratch=scratch, objects_folder=objects, budget=budget
+                checkout,
+                self._parents,
+                scratch=scratch,
+                objects_folder=objects,
+                budget=options.budget,
+                sees_calls_of_tests=options.sees_calls_of_tests,
             )
         self.callback(runner.close)
         return runner

@@ -12,7 +12,10 @@ from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Measured, Measurement, ReadObject
 from baselinekit.model.provenance import Repeats
 from baselinekit.model.refs import Ref
-from baselinekit.model.shadows import NoShadow, Shadow, WhyNoShadow
+from baselinekit.model.shadows import WOBBLE, NoShadow, Shadow, WhyNoShadow
+
+_MOST_WOBBLE = 2.0
+"""Where rounding leaks into a shadow, the jitter moves it by thousands of times the key's own errors."""
 
 
 def unlike_siblings(
@@ -61,6 +64,15 @@ def _differ_by_element(real: str, one: Shadow, other: Shadow, read_object: ReadO
         ShadowedRun(outputs, decode(read_object(each.sha256)), one.precision) for each in (one, other)
     )
     return bool(differences_of_elements(first, second))
+
+
+def _wobble(real: str, one: Shadow, other: Shadow, read_object: ReadObject) -> float:
+    from baselinekit.store.objects import decode
+    from baselinekit.verdict.precision import ShadowedRun
+    from baselinekit.verdict.shadows import wobble
+
+    run = ShadowedRun(decode(read_object(real)), decode(read_object(one.sha256)), one.precision)
+    return wobble(run, decode(read_object(other.sha256)))
 
 
 def _without(measured: Measured, why: WhyNoShadow | None) -> Measured:
@@ -121,8 +133,13 @@ def confirmed(first: Measured, second: Measurement, read_object: ReadObject) -> 
     had_company = isinstance(second, Measured) and second.had_company
     if not isinstance(second, Measured) or not second.shadow:
         return first if had_company else _without(first, _why_none(second))
+    distances = dict(first.shadow.precision.distances)
     if drift := first_difference(first.shadow.sha256, second.shadow.sha256, first.sha256, read_object):
-        return first if had_company else _without(first, WhyNoShadow(NoShadow.NOT_REPEATABLE, drift.name))
+        if had_company:
+            return first
+        distances[WOBBLE] = _wobble(first.sha256, first.shadow, second.shadow, read_object)
+        if distances[WOBBLE] > _MOST_WOBBLE:
+            return _without(first, WhyNoShadow(NoShadow.NOT_REPEATABLE, drift.name))
     # The error of a few elements can be small by luck. The second run has told what to expect of those.
     expected = second.shadow.precision.errors or {}
     errors = {
@@ -130,5 +147,7 @@ def confirmed(first: Measured, second: Measurement, read_object: ReadObject) -> 
         for name, error in (first.shadow.precision.errors or {}).items()
     }
     is_rounded = _differ_by_element(first.sha256, first.shadow, second.shadow, read_object)
-    precision = replace(first.shadow.precision, errors=errors, has_rounded_elements=is_rounded)
+    precision = replace(
+        first.shadow.precision, errors=errors, distances=distances, has_rounded_elements=is_rounded
+    )
     return replace(first, shadow=replace(first.shadow, precision=precision, repeated=True))

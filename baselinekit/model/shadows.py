@@ -7,6 +7,11 @@ from enum import Enum
 
 READ_OUT = "(read out)"
 """Stands for the floats from which choices and Python numbers were made."""
+WOBBLE = "(wobble)"
+"""Stands for how far two runs of the shadow were apart, as a share of the key's own rounding errors.
+
+A solver on an ill-conditioned problem amplifies float64's rounding too, until it shows.
+"""
 INTEGER_CASTS = "cast of an integer"
 """The kind of choice that counts the integers which a float cannot hold."""
 RANKINGS = ("argmax", "argmin")

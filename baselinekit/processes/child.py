@@ -95,6 +95,7 @@ class _Child(JobProcess):
             own_files = [*self._inherited_files, self._to_parent.fileno(), watcher.event_file.fileno()]
             if forking.is_safe(own_files, watcher.temporary_paths, self.threads_of_torchs_pool):
                 watcher.note_calls_so_far()
+                self.modules_of_torch()
                 pause = Pause(
                     position=self.position,
                     seconds=seconds,
@@ -131,6 +132,10 @@ class _Child(JobProcess):
             importlib.invalidate_caches()
         if self._timeout:
             self.start_timeout(self._timeout)
+
+    def end(self) -> None:
+        sys.stdout.flush()
+        os._exit(0)
 
     def wait_for_next_job(self) -> None:
         sys.stdout.flush()

@@ -112,13 +112,14 @@ class LocalRunner:
         scratch: Path,
         objects_folder: Path,
         budget: Budget,
+        sees_calls_of_tests: bool = True,
     ) -> None:
         if sys.platform != "linux":  # Forking is not safe there.
             checkout = checkout.with_config(checkout.config._replace(runner="spawn"))
         self._checkout = checkout
         self._config = checkout.config
         self._scratch = scratch
-        self._budget = budget
+        self._budget, self._sees_calls_of_tests = budget, sees_calls_of_tests
         self._objects_folder = objects_folder
         self._preloads = Preloads(checkout)
         self._steps_to_load = cache(lambda file: routes.steps_to_load(file, checkout))
@@ -228,7 +229,11 @@ class LocalRunner:
         if is_kept_from_gpus and not device.startswith("cuda"):
             # A test that uses a GPU where there is one would fail its cpu key there.
             own_variables["CUDA_VISIBLE_DEVICES"] = ""
-        route = (routes.first_step(job, config), *self._steps_to_load(job.file))
+        # Seeing calls would double a shadow's time, which goes into many small ones of ours. Nor does a repeat need it.
+        sees_calls = not (job.instruments or job.is_fresh) and (
+            self._sees_calls_of_tests or not checkout.is_test_file(job.file)
+        )
+        route = (routes.first_step(job, config, sees_calls=sees_calls), *self._steps_to_load(job.file))
         scratch = tempfile.mkdtemp(dir=self._scratch)
         is_shadow_of_test = is_widened(job) and checkout.is_test_file(job.file)
         if turn.batch:
@@ -240,6 +245,7 @@ class LocalRunner:
             scratch=scratch,
             variables={**parent.variables, **environment.fresh_caches(scratch), **own_variables},
             route=route,
+            sees_calls=sees_calls,
             most_seconds=self._budget.seconds_for_a_shadow if is_shadow_of_test else math.inf,
             sharing=Sharing(
                 family=routes.family_of(job, checkout, own_variables),
@@ -269,8 +275,8 @@ class LocalRunner:
     def _with_reads(self, answer: Answer, files_read: FilesRead, assignment: Assignment) -> Answer:
         if isinstance(answer, Measured):
             for name in answer.objects:
-                with suppress(FileNotFoundError):  # Another test has given the same.
-                    os.replace(f"{assignment.scratch}/{name}", f"{self._objects_folder}/{name}")
+                if not os.path.exists(target := f"{self._objects_folder}/{name}"):
+                    os.replace(f"{assignment.scratch}/{name}", target)
             if revisions := self._hub_revisions(files_read.dependencies):
                 answer = replace(answer, provenance=replace(answer.provenance, hub=revisions))
         return replace(answer, files_read=files_read) if isinstance(answer, (Imported, Measured)) else answer

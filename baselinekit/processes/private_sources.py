@@ -37,6 +37,11 @@ class PrivateSources:
     def exist(self) -> bool:
         return bool(self._files_read.has_connected or self._private_variables or self._private_files)
 
+    @cached_property
+    def private_probes(self) -> set[Dependency]:
+        probes = (each for each in self._files_read.dependencies if each.kind is Kind.PROBE)
+        return {each for each in probes if not self.is_tracked(each.name) and self.may_have_given(each.name)}
+
     def may_have_given(self, name: str) -> bool:
         """For a parameter's id or a path. These have to be committed as they are, or not at all."""
         for word in _WORD.findall(name):

@@ -32,8 +32,8 @@ def _lies_in_a_package_with_code(file: str, checkout: Checkout) -> bool:
     return False
 
 
-def first_step(job: Job, config: Config) -> Step:
-    return Step(StepKind.BEGIN, f"{job.instruments} on {platform_for(config, job)}")
+def first_step(job: Job, config: Config, *, sees_calls: bool = True) -> Step:
+    return Step(StepKind.BEGIN, f"{job.instruments} on {platform_for(config, job)}, {sees_calls}")
 
 
 def family_of(job: Job, checkout: Checkout, own_variables: Mapping[str, str]) -> str:

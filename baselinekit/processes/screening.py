@@ -97,10 +97,7 @@ def _copy_with_checks(
 
 def _without_private_probes(files_read: FilesRead, sources: PrivateSources) -> FilesRead:
     """They stay as a kind that the memo minds, and that no footprint has."""
-    probes = [each for each in files_read.dependencies if each.kind is Kind.PROBE]
-    private = {
-        each for each in probes if not sources.is_tracked(each.name) and sources.may_have_given(each.name)
-    }
+    private = sources.private_probes
     if not private:
         return files_read
     for_the_memo = {each._replace(kind=Kind.OUTSIDE_PROBE) for each in private}

@@ -84,12 +84,14 @@ def _element_bytes(tensor: Tensor) -> int:
 
 def write(outputs: Outputs, folder: Path) -> str:
     """Write the object into `folder` under its sha256, and return that."""
-    digest = hashlib.sha256()
-    with open(folder / "object", "wb", opener=unwatched) as file:
-        for piece in encode(outputs):
-            digest.update(piece)
-            file.write(piece)
-    (folder / "object").replace(folder / digest.hexdigest())
+    digest, pieces = hashlib.sha256(), list(encode(outputs))
+    for piece in pieces:
+        digest.update(piece)
+    # A command may be taking away one of that name, which an earlier test gave. So it is never written in place.
+    if not (folder / digest.hexdigest()).exists():
+        with open(folder / "object", "wb", opener=unwatched) as file:
+            file.writelines(pieces)
+        (folder / "object").replace(folder / digest.hexdigest())
     return digest.hexdigest()
 
 

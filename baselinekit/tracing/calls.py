@@ -94,9 +94,12 @@ class Calls:
         self.switch(was_on)
         return codes
 
-    def begin_again(self) -> None:
-        """After `stop`. It forgets what has run, and will see each function again."""
+    def forget(self) -> None:
         self._started.clear()
+
+    def begin_again(self) -> None:
+        """After `stop`. It will see each function again."""
+        self.forget()
         if sys.version_info >= (3, 12):
             sys.monitoring.restart_events()
         self.switch(True)
@@ -136,6 +139,11 @@ def _next_thread_number() -> int:
     thread.start()
     thread.join()
     return numbers[0]
+
+
+def may_hide_calls(file: str) -> bool:
+    """Whether the two functions below can have anything to say of it."""
+    return any(part in file for part in ("/symbolic_convert.py", "/numba/", "/triton/runtime/", "/popen_"))
 
 
 def ran_a_compiler(codes: list[CodeType]) -> bool:

@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import wraps
+from functools import cache, wraps
 from inspect import CO_OPTIMIZED
 from types import CodeType, FrameType
 from typing import Any
@@ -64,8 +64,7 @@ class Tracer:
         self._calls: calls.Calls | None = None
         self._has_started_subprocess = False
         self._variables = VariablesRead(places, self.note)
-        self._noted_codes: dict[int, tuple[CodeType, str | None]] = {}
-        """By id, each with its file if it is a function of the project's."""
+        self._names_of_files = cache(self._name_if_followed)
         self._sources: dict[str, bytes] = {}
         self._texts_that_ran: set[bytes] = set()
         self._compiled_texts: set[bytes] = set()
@@ -189,11 +188,15 @@ class Tracer:
         if syscalls.is_installed and self.places.in_repository(path := self._absolute(name)):
             self.note(event, path)
 
-    def stop(self) -> None:
+    def note_its_end(self) -> None:
         global _running
         _running = None
         self.note(Event.TRACER_STOPPED)
         self.note_the_rest()
+
+    def stop(self) -> None:
+        if _running is self:
+            self.note_its_end()
         self._patches.close()
         if self._calls:
             self._calls.close()
@@ -209,7 +212,7 @@ class Tracer:
         """Any key but the first has its own `folder`."""
         if folder:
             self.event_file.start_again_in(folder, self._events_of_loading)
-        self._noted_codes, self._sources, self._texts_that_ran = {}, {}, set()
+        self._sources, self._texts_that_ran = {}, set()
         if self._calls:
             with paused():
                 self.watch_calls()
@@ -226,22 +229,26 @@ class Tracer:
                 self._note_calls(self._calls.stop())
                 self._calls.begin_again()
 
+    def see_no_more_calls(self) -> None:
+        """For the rest of a test's run, which is all ours."""
+        if self._calls:
+            self._calls.switch(False)
+
     def end_test(self) -> dict[str, list[int]]:
         """Returns the first lines of the project's functions that ran in it, by file."""
         with paused():
             own: dict[str, set[int]] = {}
             for code in self.note_the_rest():
-                if file := self._noted_codes[id(code)][1]:
+                if file := self._names_of_files(code.co_filename):
                     own.setdefault(file, set()).add(code.co_firstlineno)
             if self._calls:
-                self._calls.take()
+                self._calls.forget()
         return {file: sorted(lines) for file, lines in own.items()}
 
     def note_the_rest(self) -> list[CodeType]:
         """What it has so far only collected, with the calls among that. It sees no more of them after this."""
         self._note_import_path()
-        codes = self._calls.stop() if self._calls else []
-        self._note_calls(codes)
+        codes = self._note_calls(self._calls.stop() if self._calls else [])
         if not self._calls or self._calls.may_have_gaps():
             self.note(Event.CALLS_HIDDEN)
         self._note_text_that_was_data()
@@ -254,15 +261,22 @@ class Tracer:
         if self._calls:
             self._note_calls(self._calls.take())
 
-    def _note_calls(self, codes: list[CodeType]) -> None:
-        codes = [code for code in codes if id(code) not in self._noted_codes]
-        for code in codes:
-            self._noted_codes[id(code)] = code, self.places.in_repository(code.co_filename)
+    def _name_if_followed(self, file: str) -> str | None:
+        """Empty for a file outside the repository, and None if its functions are of no interest."""
+        path = os.path.abspath(file)
+        if file.startswith("<") or (self.places.is_system(path) and not calls.may_hide_calls(file)):
+            return None
+        return self.places.in_repository(path) or ""
+
+    def _note_calls(self, codes: list[CodeType]) -> list[CodeType]:
+        """Returns those of any interest."""
+        codes = [code for code in codes if self._names_of_files(code.co_filename) is not None]
         if calls.ran_a_compiler(codes):
             self.note(Event.CALLS_HIDDEN)
         if calls.spawned_a_worker(codes):
             self._on_subprocess([])
         self._note_functions(codes)
+        return codes
 
     def sources_read_as_text(self) -> frozenset[str]:
         """Those that the event file does not name yet."""
@@ -296,13 +310,13 @@ class Tracer:
     def _note_functions(self, codes: list[CodeType]) -> None:
         first_lines: dict[str, set[int]] = {}
         for code in codes:
-            if _reads_line_numbers(code) and self.places.in_repository(code.co_filename):
+            if _reads_line_numbers(code) and self._names_of_files(code.co_filename):
                 self.note(Event.LINE_NUMBERS_READ)
             if code.co_name != "<module>" and not code.co_filename.startswith("<"):
                 first_lines.setdefault(code.co_filename, set()).add(code.co_firstlineno)
         for file, lines in first_lines.items():
             path = os.path.abspath(file)
-            if not self.places.is_system(path):
+            if self._names_of_files(file) or not self.places.is_system(path):
                 self.note(Event.FUNCTIONS_RAN, path, tuple(sorted(lines)))
 
     def _note_text_that_was_data(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from baselinekit.model.comparison import Comparison, Drift, number
-from baselinekit.model.shadows import READ_OUT, Cause, JudgedBy, Precision
+from baselinekit.model.shadows import READ_OUT, WOBBLE, Cause, JudgedBy, Precision
 from baselinekit.model.tolerance import Terms, Tolerance, is_stated, tolerance_for
 from baselinekit.verdict import precision
 from baselinekit.verdict.dtypes import DTYPES
@@ -25,28 +25,41 @@ from baselinekit.wording import first_few
 
 _SMALLEST_STORED = 2.0**-126
 """Below this, float32 has fewer digits."""
+_ROOM_FOR_WOBBLE, _MOST_ROOM_FOR_WOBBLE = 64, 4.0
+"""It is one sample of something chaotic. The second is in rounding errors of the key's own."""
 
 
 def compare_shadows(
-    old: Outputs, new: Outputs, real: Outputs, largest_errors: Mapping[str, float] = {}
+    old: Outputs, new: Outputs, real: Outputs, noises: Mapping[str, float] = {}
 ) -> dict[str, Drift]:
     """On each output's own scale, which is all that the sums of a sketch allow.
 
-    `real` is the real run of the `old` shadow. Its noise gives a scale to an output that should be zero, and so do
-    the `largest_errors` that rounding makes in either run.
+    `real` is the real run of the `old` shadow. Its noise gives a scale to an output that should be zero. No difference
+    below an output's entry in `noises` counts.
     """
     terms = Terms({"*": Tolerance(k=1)})
     allowed, real_limits = limits(old, terms), limits(real, Terms())
     for name in allowed.keys() & real_limits.keys():
         if not allowed[name].exact and not real_limits[name].upper_tiers:
-            noise = max(
-                STEP * real_limits[name].scale, SHARE_OF_LARGEST_ERROR * largest_errors.get(name, 0.0)
-            )
+            noise = max(STEP * real_limits[name].scale, noises.get(name, 0.0))
             allowed[name] = replace(allowed[name], absolute=max(allowed[name].absolute, noise))
     return {
         name: compare_tensors(name, old.tensors.get(name), new.tensors.get(name), allowed.get(name))
         for name in sorted({*old.tensors, *new.tensors})
     }
+
+
+def wobble(run: ShadowedRun, other_shadow: Outputs) -> float:
+    """How far that is from the run's own shadow, as a share of the run's rounding errors."""
+    shares = [0.0]
+    for name, drift in compare_shadows(run.shadow, other_shadow, run.real).items():
+        if not drift.passed:
+            has_floats = (
+                not drift.note and name in run.real.tensors and DTYPES[run.real.tensors[name].dtype].constants
+            )
+            error = run.rounding_error(name) if has_floats else None
+            shares.append(drift.error / error if error else math.inf)
+    return float(f"{max(shares):.2g}")
 
 
 def differences_of_elements(old: ShadowedRun, new: ShadowedRun) -> dict[str, Drift]:
@@ -183,8 +196,11 @@ def _differences_of_logic(
     without_shadow = {
         name for side in (old, new) for name in side.real.tensors if name not in side.shadow.tensors
     }
-    drifts = compare_shadows(old.shadow, new.shadow, old.real, _largest_errors(old, new))
-    if not new.precision.has_rounded_elements:
+    wobble = max(run.precision.distances.get(WOBBLE, 0.0) for run in (old, new))
+    share = max(SHARE_OF_LARGEST_ERROR, min(_ROOM_FOR_WOBBLE * wobble, _MOST_ROOM_FOR_WOBBLE))
+    noises = {name: share * error for name, error in _largest_errors(old, new).items()}
+    drifts = compare_shadows(old.shadow, new.shadow, old.real, noises)
+    if not (new.precision.has_rounded_elements or wobble):
         drifts |= {
             name: each for name, each in differences_of_elements(old, new).items() if drifts[name].passed
         }

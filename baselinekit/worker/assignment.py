@@ -96,6 +96,7 @@ class Assignment:
     variables: Mapping[str, str]
     route: Route
     sharing: Sharing
+    sees_calls: bool = True
     most_seconds: float = math.inf
     """For the key's run, whatever its timeout."""
 

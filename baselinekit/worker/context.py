@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,6 +38,9 @@ class KeyContext(authoring.Context, Patches):
         super().__init__()
         self.of_key = Patches()
         """For what is to be undone before the next key of the same file, should one run in this process."""
+        self.before_answer = ExitStack()
+        """For what has to happen even in a process that exits without undoing the rest."""
+        self.callback(self.before_answer.close)
         self.determinism = "error"
         """torch's mode for operations that have no deterministic form: `error`, `warn` or `default`."""
         self.earlier_compilations = 0

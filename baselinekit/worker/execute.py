@@ -1,7 +1,6 @@
 """Doing the job that a process was started for: a batch of tests, or a key and any that may follow it there."""
 
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -28,9 +27,7 @@ from baselinekit.worker.fixtures.company import Company
 from baselinekit.worker.fixtures.measuring import KeyRun
 from baselinekit.worker.loading import importing
 from baselinekit.worker.loading.loader import Loader, undeclared
-from baselinekit.worker.namespaces import modules_after
 from baselinekit.worker.process import JobProcess
-from baselinekit.worker.sources import package_of
 from baselinekit.worker.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
@@ -42,7 +39,7 @@ EXTRA_TIME = 10
 
 
 def execute(process: JobProcess) -> None:
-    """Leave the answer, the event file and any objects in the scratch folder, and the process as it was."""
+    """Leave the answer, the event file and any objects in the scratch folder."""
     with KeyContext() as context:
         job = _Job(context, process)
         answer = job.answer()
@@ -50,7 +47,9 @@ def execute(process: JobProcess) -> None:
         if os.getpid() != process.pid:  # The project forked, and its child came back here.
             context.pop_all()
             return
-    process.assignment.write_answer(answer, modules_of_torch)
+        context.before_answer.close()
+        process.assignment.write_answer(answer, modules_of_torch)
+        process.end()
 
 
 @tracer.paused()
@@ -75,7 +74,6 @@ class _Job:
         self._context, self._process = context, process
         self._platform_facts: Mapping[str, str] = {}
         self._instruments: list[attaching.Attached] = []
-        self._last_inherited_module = next(reversed(sys.modules))
         self._loader = Loader(context, process, begin=self._begin)
         self._rank: Rank | None = None
         """Set only in the process of one."""
@@ -91,11 +89,11 @@ class _Job:
             self._tracer = Tracer(process.places, process.assignment.scratch)
             self._tracer.start()
             context.callback(self._tracer.stop)
+            context.before_answer.callback(self._tracer.note_its_end)
 
     def _begin(self) -> None:
         assignment = self._process.assignment
-        # Seeing calls would double a shadow's time, which goes into many small ones of ours.
-        if self._tracer and not assignment.job.instruments:
+        if self._tracer and assignment.sees_calls:
             self._tracer.watch_calls()
         if why := devices.why_unavailable(assignment.platform):
             raise Unavailable(why)
@@ -172,8 +170,7 @@ class _Job:
 
     def modules_of_torch(self) -> list[str]:
         """Those that the parent had not imported, and could for later jobs."""
-        own = [name for name in modules_after(self._last_inherited_module) if package_of(name) == "torch"]
-        return own + self._imported_by_ranks
+        return self._process.modules_of_torch() + self._imported_by_ranks
 
     def _answer_of_key(self, key: Key, instruments: Sequence[attaching.Attached]) -> Answer:
         try:

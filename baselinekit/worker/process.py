@@ -12,6 +12,8 @@ from baselinekit.files import unwatched
 from baselinekit.model.routes import Position
 from baselinekit.tracing.places import Places
 from baselinekit.worker.assignment import Assignment
+from baselinekit.worker.namespaces import modules_after
+from baselinekit.worker.sources import package_of
 from baselinekit.worker.stopwatch import Stopwatch
 
 _PR_SET_PDEATHSIG = 1
@@ -32,6 +34,19 @@ class JobProcess(ABC):
         """Asked before each pause."""
         self.stopwatch = Stopwatch()
         """It runs while a test does, but not during imports."""
+        self._modules_of_torch: list[str] = []
+        self._latest_module = next(reversed(sys.modules))
+
+    def modules_of_torch(self) -> list[str]:
+        """Those that the parent had not imported. Ask before a pause too, or each copy would go through them all."""
+        self._modules_of_torch += [
+            name for name in modules_after(self._latest_module) if package_of(name) == "torch"
+        ]
+        self._latest_module = next(reversed(sys.modules))
+        return list(dict.fromkeys(self._modules_of_torch))
+
+    def end(self) -> None:  # noqa: B027
+        """The answer is written. A process that is to exit need not undo its patches, which would take a while."""
 
     @abstractmethod
     def start_timeout(self, seconds: float) -> None:

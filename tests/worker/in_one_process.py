@@ -37,10 +37,21 @@ def run(name, *instruments):
     )
     route = (routes.first_step(job, checkout.config), *routes.steps_to_load(file, checkout))
     assignment = Assignment(
-        job=job, checkout=checkout, scratch=scratch, variables={}, route=route, sharing=Sharing()
+        job=job,
+        checkout=checkout,
+        scratch=scratch,
+        variables={},
+        route=route,
+        sees_calls=not instruments,
+        sharing=Sharing(),
     )
     before = functions(), list(sys.meta_path)
+    modules, import_path = set(sys.modules), list(sys.path)
     execute(ThisProcess(assignment, places_of(assignment)))
+    sys.path[:] = import_path
+    for name in sys.modules.keys() - modules:  # So that the next key imports them under its own instruments.
+        if (vars(sys.modules[name]).get("__file__") or "").startswith(str(checkout.root)):
+            del sys.modules[name]
     assert (functions(), sys.meta_path) == before
     answer, _ = assignment.read_answer()
     assert answer.sha256, answer

@@ -18,7 +18,6 @@ from baselinekit.tracing import imports, syscalls, tracer
 from baselinekit.tracing.patching import ask_later_finders
 from baselinekit.tracing.places import Places
 from baselinekit.worker.context import KeyContext
-from baselinekit.worker.namespaces import file_of, modules_after
 from baselinekit.worker.process import JobProcess
 from baselinekit.worker.sources import modules_named_in, package_of
 from baselinekit.worker.suites.kept import rewriting
@@ -36,7 +35,6 @@ def import_from_checkout(context: KeyContext, process: JobProcess) -> None:
     checkout, places = process.assignment.checkout, process.places
     roots = [os.path.normpath(checkout.root / root) for root in checkout.import_roots]
     roots = list(filter(os.path.isdir, roots))
-    context.callback(_forget_project, next(reversed(sys.modules)), list(sys.path), places)
     context.add_finder(_CheckoutFinder(places, roots))
     sys.path[:] = dict.fromkeys([*roots, *map(places.in_checkout, sys.path)])
     if inherited := os.environ.get("PYTHONPATH"):
@@ -52,15 +50,6 @@ def import_from_checkout(context: KeyContext, process: JobProcess) -> None:
     # A copy has other paths each time, so its bytecode would never be used again.
     bytecode_folder = None if checkout.is_copy else checkout.caches.bytecode
     _SourceLoading(context, process, bytecode_folder).install()
-
-
-def _forget_project(last_earlier_module: str, import_path: list[str], places: Places) -> None:
-    """So that the next key imports it again, under its own instruments. Installed packages stay."""
-    sys.path[:] = import_path
-    for name in modules_after(last_earlier_module):
-        file = file_of(sys.modules[name])
-        if file and file.endswith(".py") and not places.is_system(file):
-            del sys.modules[name]
 
 
 def import_file(path: str, name: str) -> None:

@@ -128,6 +128,8 @@ class Suite:
             self.session.reports.raise_failure()
         context.has_failed_as_a_test = self.session.reports.has_failure
         self.session.reports.raise_skip()
+        if self._kept and (running := tracer.current()):
+            running.see_no_more_calls()
         if isinstance(self._kept, Exception):
             raise self._kept
         outputs, case.precision = self._kept or (given.outputs, case.precision)

@@ -158,7 +158,7 @@ class PytestSession:
             self.config = self._prepare_config()
         context.replace(process, "may_be_copied", self._may_be_copied)
         self._session = pytest.Session.from_config(self.config)
-        context.callback(self._finish)
+        context.before_answer.callback(self._finish)
         with self._explaining_refusals():
             pytest_compat.configure(self.config)
         self.config.pluginmanager.set_blocked("nfplugin")  # It would write a cache for each process.
@@ -258,6 +258,8 @@ class PytestSession:
 
     def _finish(self) -> None:
         """The outputs are in, so neither what this reads nor what it raises bears on them."""
+        if not self._set_ups.need_the_session_to_finish(self.config):
+            return
         session = self._session
         session.exitstatus = pytest.ExitCode.TESTS_FAILED if session.testsfailed else pytest.ExitCode.OK
         with tracer.paused(), Patches() as patches:

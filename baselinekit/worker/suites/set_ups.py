@@ -68,6 +68,10 @@ class SetUps:
     def before_test(self) -> None:
         self._lock.share()
 
+    def need_the_session_to_finish(self, config: pytest.Config) -> bool:
+        """pytest's own clean-ups take longer than most tests, and matter to no other process."""
+        return not self._will_clean_up(config).isdisjoint({PROJECT, *self._have_set_up})
+
     def before_finish(self, config: pytest.Config) -> None:
         self._is_finishing = True
         self._lock.release()
