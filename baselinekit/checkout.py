@@ -8,6 +8,7 @@ from pathlib import Path
 from baselinekit import globs, pytest_settings
 from baselinekit.config import Config
 from baselinekit.errors import BaselineError
+from baselinekit.files import read_if_present
 from baselinekit.model.dependencies import PYTEST_CONFIGS, looked_for_by_pytest
 from baselinekit.model.names_of_tests import is_folder_of_tests
 from baselinekit.state import Caches
@@ -39,6 +40,7 @@ class Checkout:
         self.config = config
         self._python_files: dict[Path, list[str]] = {}
         """pytest's setting of that name, by the folder that states it."""
+        self._runs_doctests: dict[Path, bool] = {}
         for pattern in config.fixtures:
             globs.check(pattern, prefix, "the config's fixtures")
         for entry in config.tests:
@@ -109,7 +111,7 @@ class Checkout:
             tests
             for pattern, tests in self._test_entries
             if (pattern == "." or globs.matches(pattern, path))
-            and (pattern.endswith(".py") or self._may_hold_tests(path))
+            and (pattern.endswith(".py") or self._may_hold_tests(path) or self._has_doctests(path))
         ]
 
     def _may_hold_tests(self, path: str) -> bool:
@@ -123,6 +125,15 @@ class Checkout:
             if pytest_settings.matches_any(self._python_files[folder], self.root / path):
                 return True
         return False
+
+    def _has_doctests(self, path: str) -> bool:
+        """That pytest is told to run."""
+        is_asked = "--doctest-modules" in self.config.pytest_args
+        for folder in Path(path).parents:
+            if folder not in self._runs_doctests:
+                self._runs_doctests[folder] = pytest_settings.runs_doctests_in(self.root / folder)
+            is_asked |= self._runs_doctests[folder]
+        return is_asked and b">>>" in (read_if_present(self.root / path) or b"")
 
     def named_for_pytest(self, test_file: str) -> str:
         """The file itself or the nearest folder above it that the config names, as a shell expands a glob."""
@@ -146,7 +157,10 @@ class Checkout:
 
     def is_test_code(self, path: str) -> bool:
         """A test file, a conftest.py, or a helper in a folder of tests."""
-        if posixpath.basename(path) == "conftest.py" or self.is_test_file(path):
+        is_only_for_doctests = self._has_doctests(path) and not self._may_hold_tests(path)
+        if posixpath.basename(path) == "conftest.py" or (
+            self.is_test_file(path) and not is_only_for_doctests
+        ):
             return True
         return any(map(self._holds_only_tests, (folder.as_posix() for folder in Path(path).parents)))
 

@@ -39,6 +39,19 @@ def python_files_in(folder: Path) -> list[str]:
     return [pattern.strip("'\"") for pattern in patterns]
 
 
+def runs_doctests_in(folder: Path) -> bool:
+    """Whether `addopts` has `--doctest-modules` in any config file in that folder."""
+    for name in PYTEST_CONFIGS:
+        data = read_if_present(folder / name) if (folder / name).is_file() else None
+        if (
+            data
+            and b"--doctest-modules" in data
+            and "--doctest-modules" in str(_settings(name, data).get("addopts"))
+        ):
+            return True
+    return False
+
+
 def matches_any(patterns: Sequence[str], path: Path) -> bool:
     """A pattern with a slash is held against the end of the path, and any other against its name."""
     return any(fnmatch.fnmatch(str(path), f"*/{each}") for each in patterns if "/" in each) or any(

@@ -19,7 +19,7 @@ def waiting_tests(
     planned: Plan,
     all_refs: Callable[[], Mapping[Key, Ref]],
 ) -> set[Key]:
-    """Those without a baseline, while the store is of a release that kept nothing of a test that called no module."""
+    """Those without a baseline, while the store is of a release that kept less of tests."""
     edited = choice.touched.fixture_files if choice.touched else frozenset()
     waiting = {
         key
@@ -34,11 +34,15 @@ def waiting_tests(
     ):  # A removed key may have been renamed.
         return set()
     baselines = [ref.provenance for ref in all_refs().values() if ref.sha256]
-    kept_less = [each for each in baselines if each.measured_by in (Release.FIRST, Release.SECOND)]
+    kept_less = [each for each in baselines if each.measured_by]
     if any(each.is_unedited_test for each in baselines):
         return waiting if any(each.is_unedited_test for each in kept_less) else set()
     # No test has a baseline, which is so in a new suite and in an old one that calls no module.
-    return waiting if kept_less and not choice.is_recording else set()
+    return (
+        waiting
+        if any(each.measured_by is not Release.THIRD for each in kept_less) and not choice.is_recording
+        else set()
+    )
 
 
 def advice(waiting: Collection[Key], results: Iterable[Result]) -> Iterator[Problem]:

@@ -18,6 +18,7 @@ from baselinekit.model.choice import Choice
 from baselinekit.model.failures import Unmeasured
 from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Measured, MeasureJob, Measurement
+from baselinekit.model.names_of_tests import DOCTESTS
 from baselinekit.model.refs import Ref, live
 from baselinekit.model.results import Result
 from baselinekit.model.verdict import Verdict
@@ -269,6 +270,8 @@ class EditFinder:
             and baseline
             and now.provenance.is_unedited_test
             and baseline.provenance.is_unedited_test
+            and DOCTESTS
+            not in key.split("/")  # Its file is the product's, so an edit to that excuses nothing.
         )
 
     def _differs_from_old_fixture(self, key: Key) -> bool:

@@ -333,11 +333,24 @@ def _old_subject(old: Subject | None, question: Question, now: Measured) -> Subj
 def _without_outputs(question: Question, now: Measurement, state: State) -> Finding:
     if isinstance(now, Unmeasured) and _is_a_skip(now) and _ran_before(question, state):
         now = replace(now, is_due_to_the_change=True)
+    if (
+        isinstance(now, Unmeasured)
+        and now.has_nothing_to_keep
+        and _kept_only_by_earlier_release(question, state)
+    ):
+        now = Unmeasured("the test sees none of the values that an earlier baselinekit kept of it")
     result, ref = _judged(question, now, state), live(question.ref)
     lacks_platform = isinstance(now, Unmeasured) and (now.lacks_platform or now.lacks_device)
     if question.checks_logic and lacks_platform and ref:
         result = _with_logic_checked(question, ref, result, state)
     return Finding(now, result)
+
+
+def _kept_only_by_earlier_release(question: Question, state: State) -> bool:
+    ref = live(question.ref)
+    own = state.old_code(question).own if ref and ref.provenance.measured_by else None
+    old = own and _require(state, own, Need.BITS)
+    return isinstance(old, Unmeasured) and old.has_nothing_to_keep
 
 
 def _is_a_skip(measurement: Measurement) -> bool:

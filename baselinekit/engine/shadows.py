@@ -138,7 +138,7 @@ def confirmed(first: Measured, second: Measurement, read_object: ReadObject) -> 
         if had_company:
             return first
         distances[WOBBLE] = _wobble(first.sha256, first.shadow, second.shadow, read_object)
-        if distances[WOBBLE] > _MOST_WOBBLE:
+        if distances[WOBBLE] > _MOST_WOBBLE or first.provenance.repeats:  # Then it may be chance.
             return _without(first, WhyNoShadow(NoShadow.NOT_REPEATABLE, drift.name))
     # The error of a few elements can be small by luck. The second run has told what to expect of those.
     expected = second.shadow.precision.errors or {}

@@ -2,6 +2,8 @@
 
 import re
 
+DOCTESTS = "doctests"
+"""Stands in the key of a doctest where a class would."""
 _NAME = r"_?(conftest|(unit_?)?tests?|test(s|ing)?_\w+|testing|testutils?|\w+_tests?)"
 
 

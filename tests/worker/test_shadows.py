@@ -167,3 +167,18 @@ def test_where_autograd_sums_is_no_matter_of_precision(empty):
     """
     empty.fixture("a", body, BFLOAT16).kit("record")
     assert [each["cause"] for each in empty.results("verify", env={"EARLY": "1"}).values()] == ["rounding"]
+
+
+def test_a_solver_that_amplifies_float64s_rounding_keeps_its_shadow():
+    def solve(case, last_digit=0.0, rate=3.9):
+        x = case.rand(16) / 2 + 0.25
+        for step in range(60):  # The logistic map doubles an error about every other step.
+            x = rate * x * (1 - x) + (last_digit if step == 0 else 0.0)
+        return case.rand(16) + x * 1e-4, x.new_ones(3) * rate
+
+    runs = iter([0.0, 0.0, 2e-16])  # As other kernels would round in the run that confirms it.
+    with Bench() as bench:
+        ref = bench.record(lambda case: solve(case, next(runs)))
+        assert ref.shadow.precision.distances[WOBBLE] > 0
+        assert bench.judge(lambda case: solve(case, -3e-16), ref).verdict is Verdict.UNCHANGED
+        assert bench.judge(lambda case: solve(case, rate=3.9001), ref).verdict is Verdict.CHANGED

@@ -20,6 +20,7 @@ from baselinekit.tracing.places import BASELINEKIT
 from baselinekit.verdict.tensors import HUGE
 from baselinekit.worker.failures import CannotVouch
 from baselinekit.worker.shadow.flips import Flips
+from baselinekit.worker.shadow.ties import error_and_scale
 from baselinekit.worker.shadow.twins import has_values
 from baselinekit.worker.shadow.upcasts import Upcasts, dtype_before_upcast
 from baselinekit.worker.torch_errors import is_out_of_memory
@@ -154,9 +155,11 @@ class Evidence:
 
     def note_read_out(self, real: torch.Tensor, twin: torch.Tensor) -> None:
         if has_values(real) and not real.is_complex():
-            is_ordinary = (twin.abs() < HUGE) & real.isfinite()
-            scale = float(torch.maximum(twin.abs(), real.abs()).where(is_ordinary, 0).max())
-            error = float((twin - real).where(is_ordinary, 0).abs().max())
+            error, scale = error_and_scale(real, twin)
+            if not (error < scale / 1000 and scale < HUGE):
+                is_ordinary = (twin.abs() < HUGE) & real.isfinite()
+                scale = float(torch.maximum(twin.abs(), real.abs()).where(is_ordinary, 0).max())
+                error = float((twin - real).where(is_ordinary, 0).abs().max())
             self.read_out = max(self.read_out, error / scale if scale else 0.0)
 
 

@@ -7,6 +7,7 @@ from types import FrameType
 
 import torch
 
+from baselinekit import torch_compat
 from baselinekit.worker.shadow.twins import is_plain
 
 _ATTRIBUTE = "_baselinekit_after_flip"
@@ -31,6 +32,15 @@ class Flips:
         return self.exist and any(
             not is_plain(tensor) or hasattr(tensor.untyped_storage(), _ATTRIBUTE) for tensor in tensors
         )
+
+    def follow(self, inputs: Iterable[torch.Tensor], outputs: Sequence[torch.Tensor]) -> None:
+        """Through an operation that makes no choice itself."""
+        if self.are_moving_a_gradient or self.have_reached(inputs):
+            self.reach(outputs)
+
+    @property
+    def are_moving_a_gradient(self) -> bool:
+        return self.have_reached_gradients and torch_compat.running_backward_node() is not None
 
     def reach(self, tensors: Sequence[torch.Tensor]) -> None:
         for tensor in filter(is_plain, tensors):

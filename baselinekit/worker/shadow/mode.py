@@ -16,15 +16,15 @@ from baselinekit.worker.shadow import (
     collectives,
     custom,
     operations,
+    quick,
     sampling,
     stand_ins,
     ties,
     twins,
 )
 from baselinekit.worker.shadow.evidence import Evidence, running_frame
-from baselinekit.worker.shadow.operations import OperationFacts, Role, mapped, tensors_in
+from baselinekit.worker.shadow.operations import KeysOwnError, OperationFacts, Role, mapped, tensors_in
 from baselinekit.worker.shadow.twins import WIDE
-from baselinekit.worker.torch_errors import is_out_of_memory
 
 _ONE_AT_A_TIME = threading.RLock()
 """The default dtype is one for all threads."""
@@ -47,6 +47,10 @@ class Widening(torch_compat.DispatchMode):
     def on_operation(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if torch_compat.is_making_a_graph():  # Its operations come back here when it is run.
             return function(*args, **kwargs)
+        if not (types or self.jitter) and (plan := quick.plan_for(function)):
+            result = self._guarded(quick.run, plan, args, kwargs, self.evidence)
+            if result is not quick.LONG_WAY:
+                return result
         # A subclass turns it into operations on plain tensors, which come back too.
         if any(map(torch_compat.has_own_dispatch, types)):
             return NotImplemented
@@ -64,20 +68,16 @@ class Widening(torch_compat.DispatchMode):
         elif call.operation.is_composite and all(map(twins.is_plain, call.inputs)):
             with self:
                 return torch_compat.run_in_parts(function, *args, **kwargs)
+        return self._guarded(call.run)
+
+    def _guarded(self, run: Callable[..., Any], *arguments: Any) -> Any:
         try:
             with _ONE_AT_A_TIME:
-                return call.run()
-        except _KeysOwnError as wrapped:
+                return run(*arguments)
+        except KeysOwnError as wrapped:
             raise wrapped.error from None
         except Exception as error:
             raise self.evidence.refusal_for(error) from None
-
-
-class _KeysOwnError(Exception):
-    """What an operation raises as the key called it, which the key may be expecting."""
-
-    def __init__(self, error: Exception) -> None:
-        self.error = error
 
 
 class _Call:
@@ -111,8 +111,7 @@ class _Call:
         flips = self.evidence.flips
         before = flips.count
         result = self._run_by_role()
-        is_gradient = flips.have_reached_gradients and torch_compat.running_backward_node() is not None
-        if flips.count > before or is_gradient or flips.have_reached(self.inputs):
+        if flips.count > before or flips.are_moving_a_gradient or flips.have_reached(self.inputs):
             outputs = tensors_in([result])
             flips.reach([*outputs, *self.written])
             if (not outputs and result is not None) or self._has_size_from_values():
@@ -147,7 +146,7 @@ class _Call:
         try:
             return self._with(self.operation.run, named or self.named)
         except Exception as error:
-            raise _KeysOwnError(error) from None
+            raise KeysOwnError(error) from None
 
     def _with(self, function: Callable[..., Any], named: Mapping[str, Any]) -> Any:
         if not self.kwargs:
@@ -228,11 +227,14 @@ class _Call:
         if before is not None:
             self._hold_kernel(before, result, state)
         twin = self._twin_of(result, widened, state)
-        if operation.kind in ties.ORDERINGS and not self.written and any(map(_is_choice, outputs)):
+        may_tie = any(map(_is_choice, outputs)) and not ties.are_far_apart(
+            operation.kind, self.named, widened
+        )
+        if may_tie and operation.kind in ties.ORDERINGS and not self.written:
             twin = self._with_ties_settled(twin, widened)
         if self._reads_out(outputs):
             self._note_read_out(widened, self.named.keys() - self.written_names)
-        if any(map(_is_choice, outputs)) and not operation.is_seeded and operation.role is not Role.STEPS:
+        if may_tie and not operation.is_seeded and operation.role is not Role.STEPS:
             self._count_near_ties(widened)
         for real, values in zip(self.written, self._written_among(widened), strict=True):
             self._settle(real, values, is_new=False)
@@ -296,9 +298,7 @@ class _Call:
             try:
                 return self._in_float64(self.wide_form, arguments, state_before)
             except RuntimeError as error:
-                if is_out_of_memory(error):
-                    raise CannotVouch(NoShadow.OUT_OF_MEMORY) from None
-                raise CannotVouch(NoShadow.OPERATION_LACKS_FLOAT64, str(self.function)) from None
+                raise stand_ins.refusal_of_float64(str(self.function), error) from None
 
         call = stand_ins.Replayed(self.operation.kind, self.named, widened, result)
         return stand_ins.twin_of(call, run, self.evidence)

@@ -51,6 +51,13 @@ _CHOICES = {
 # fmt: on
 
 
+class KeysOwnError(Exception):
+    """What an operation raises as the key called it, which the key may be expecting."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 class Role(Enum):
     COMPUTES = auto()
     VIEWS = auto()

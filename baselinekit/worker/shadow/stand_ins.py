@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import torch
 
 from baselinekit import torch_compat
-from baselinekit.model.shadows import INTEGER_CASTS, Choices
+from baselinekit.model.shadows import INTEGER_CASTS, Choices, NoShadow
+from baselinekit.worker.failures import CannotVouch
 from baselinekit.worker.shadow import twins
 from baselinekit.worker.shadow.evidence import Evidence
+from baselinekit.worker.torch_errors import is_out_of_memory
 
 _WITH_ARBITRARY_SIGNS = {"_linalg_svd", "_linalg_eigh", "linalg_eig"}
 
@@ -35,6 +37,20 @@ def twin_of(call: Replayed, in_float64: Callable[[Mapping[str, Any]], Any], evid
     elif _casts_integers(call):
         evidence.note_choices(INTEGER_CASTS, Choices(result.numel(), int((result != twin).sum())))
     return twin
+
+
+def has_own_rule(kind: str) -> bool:
+    """Whether its twin may be more than the same operation on widened arguments."""
+    is_special = (
+        kind in STAND_INS or kind in _WITH_ARBITRARY_SIGNS or kind.startswith(("_fused_", "_sparse_mm"))
+    )
+    return is_special or kind in ("native_dropout", "_to_copy", "copy")
+
+
+def refusal_of_float64(operation: str, error: RuntimeError) -> CannotVouch:
+    if is_out_of_memory(error):
+        return CannotVouch(NoShadow.OUT_OF_MEMORY)
+    return CannotVouch(NoShadow.OPERATION_LACKS_FLOAT64, operation)
 
 
 def _following_the_replay(call: Replayed) -> Mapping[str, Any]:

@@ -1,6 +1,8 @@
 """Counting the choices that rounding has flipped, and those that it nearly has."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -29,6 +31,7 @@ ORDERINGS = {
 }
 _DIGITS_OF_A_TIE = 2.0**36
 """Between float32's 24 bits, which must stay apart, and float64's 53, of which a long sum loses some."""
+_COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
 _WRAP_AROUND = ("frac", "remainder", "fmod")
 
 Arguments = dict[str, Any]
@@ -63,6 +66,27 @@ def count_flips(kind: str, one: torch.Tensor, other: torch.Tensor) -> int:
     if one.shape != other.shape:  # The size follows from the choices, as that of `unique` does.
         return max(1, abs(one.numel() - other.numel()))
     return int(flips(kind, one, other).sum()) if one.numel() else 0
+
+
+def are_far_apart(kind: str, real: Arguments, wide: Arguments) -> bool:
+    """For a comparison, whether no element comes near a tie. It is much quicker than counting those."""
+    if kind not in _COMPARISONS or not (twins.is_narrow(real["self"]) and twins.has_values(real["self"])):
+        return False
+    if real["self"].is_complex():
+        return False
+    reach = 0.0
+    for name in ("self", "other"):
+        if twins.is_narrow(real[name]) and twins.has_values(real[name]) and not real[name].is_complex():
+            error, scale = error_and_scale(real[name], wide[name])
+            reach += NEAR * (error + scale * torch.finfo(real[name].dtype).eps)
+        elif isinstance(real[name], torch.Tensor):
+            return False
+    return float(torch.linalg.vector_norm(wide["self"] - wide["other"], -math.inf)) > reach
+
+
+def error_and_scale(real: torch.Tensor, twin: torch.Tensor) -> tuple[float, float]:
+    """The largest of each. They are not finite if any element is not."""
+    return float(torch.dist(twin, real, math.inf)), float(torch.linalg.vector_norm(twin, math.inf))
 
 
 def count_near_ties(
@@ -123,13 +147,15 @@ def _reach(real: torch.Tensor, twin: torch.Tensor) -> torch.Tensor:
 
 def _pattern(like: torch.Tensor) -> torch.Tensor:
     """Factors of either sign that look random, so that equal elements move apart."""
-    waves = (
-        torch.arange(1, like.numel() + 1, dtype=torch.float64, device=like.device)
-        .square_()
-        .mul_(0.7548776662)
-        .sin_()
-    )
-    return (waves.sign() + waves).div_(2).view(like.shape)
+    return (_small_waves if like.numel() <= _SAMPLE else _waves)(like.numel(), like.device).view(like.shape)
+
+
+def _waves(count: int, device: torch.device) -> torch.Tensor:
+    waves = torch.arange(1, count + 1, dtype=torch.float64, device=device).square_().mul_(0.7548776662).sin_()
+    return (waves.sign() + waves).div_(2)
+
+
+_small_waves = lru_cache(maxsize=256)(_waves)
 
 
 def kinks_of(kind: str, arguments: Mapping[str, Any]) -> Sequence[float]:

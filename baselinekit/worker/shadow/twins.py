@@ -32,6 +32,9 @@ class _Twin:
     """None while another rank may be writing to it."""
     storage: Any
     """None while the real values are exact, as loaded weights are."""
+    place: Any = None
+    view: Any = None
+    """The tensor that was last made of `storage`, at that place in it. Most are asked for again."""
 
 
 _of_other_layouts = WeakIdKeyDictionary()
@@ -66,6 +69,10 @@ def wide(tensor: torch.Tensor, *, to_write: bool = False) -> torch.Tensor:
             _of_other_layouts[tensor] = tensor.to(WIDE[tensor.dtype])
         found: torch.Tensor = _of_other_layouts[tensor]
         return found
+    return wide_of_plain(tensor, to_write=to_write)
+
+
+def wide_of_plain(tensor: torch.Tensor, *, to_write: bool = False) -> torch.Tensor:
     if torch_compat.is_zero_tensor(tensor):
         return torch.zeros((), dtype=WIDE[tensor.dtype], device=tensor.device).expand(tensor.shape)
     storage = tensor.untyped_storage()
@@ -74,7 +81,11 @@ def wide(tensor: torch.Tensor, *, to_write: bool = False) -> torch.Tensor:
         if not to_write:
             return tensor.to(WIDE[tensor.dtype])
         twin = _attach(tensor, _flat(storage, _component(tensor)).double().untyped_storage())
-    view = _view(twin.storage, WIDE[tensor.dtype], tensor.storage_offset(), tensor.shape, tensor.stride())
+    place = WIDE[tensor.dtype], tensor.storage_offset(), tensor.shape, tensor.stride()
+    view = twin.view
+    if place != twin.place:
+        view = _view(twin.storage, *place)
+        twin.place, twin.view = place, view
     view = view.conj() if tensor.is_conj() else view
     return torch_compat.negated_view(view) if tensor.is_neg() else view
 
@@ -121,7 +132,9 @@ def pair(real: torch.Tensor, twin: torch.Tensor) -> None:
     if torch_compat.is_zero_tensor(real):
         return
     if _lie_alike(real, twin):
-        _attach(real, twin.untyped_storage())
+        attached, shape = _attach(real, twin.untyped_storage()), twin.shape
+        if shape == real.shape and not (twin.is_conj() or twin.is_neg()):
+            attached.place, attached.view = (twin.dtype, twin.storage_offset(), shape, twin.stride()), twin
     else:
         write(real, twin)
 
@@ -143,6 +156,10 @@ def write(real: torch.Tensor, values: torch.Tensor) -> None:
         return
     note_written(real)
     twin = getattr(real.untyped_storage(), _ATTRIBUTE, None)
+    if twin and twin.view is values:
+        if twin.place[2] == values.shape == real.shape:
+            return
+        twin.place = twin.view = None  # `out=` has resized it.
     if twin and twin.storage is values.untyped_storage() and _lie_alike(real, values):
         return  # The operation has written to the twin itself.
     target = wide(real, to_write=True)
@@ -186,13 +203,17 @@ def copy_storage(target: torch.Tensor, source: torch.Tensor) -> None:
 def copy_of_twin(storage: Any) -> _Twin | None:
     """None if the storage holds exact values."""
     twin: _Twin | None = getattr(storage, _ATTRIBUTE, None)
-    return replace(twin, storage=twin.storage.clone()) if twin and twin.storage is not None else None
+    return (
+        replace(twin, storage=twin.storage.clone(), place=None, view=None)
+        if twin and twin.storage is not None
+        else None
+    )
 
 
 def adopt(storage: Any, twin: _Twin | None) -> None:
     """Give a storage a copy of the twin of another that had the same bytes."""
     if twin:
-        setattr(storage, _ATTRIBUTE, replace(twin, storage=twin.storage.clone()))
+        setattr(storage, _ATTRIBUTE, replace(twin, storage=twin.storage.clone(), place=None, view=None))
 
 
 def bytes_of(storage: Any) -> torch.Tensor:
@@ -229,9 +250,14 @@ def _checksum(storage: Any) -> int:
     """Of an even sample, which is enough to notice a kernel that wrote behind torch's back."""
     words = storage.nbytes() // 2
     if storage.device == _CPU:
-        return zlib.crc32(_sample_at(storage.data_ptr(), words).tobytes()) if words else 0
+        if words < _SAMPLED_WORDS:
+            return zlib.crc32(_whole_at(storage.data_ptr(), 2 * words)) if words else 0
+        return zlib.crc32(_sample_at(storage.data_ptr(), words).tobytes())
     step = _step_over(words)
     return zlib.crc32(_view(storage, torch.int16, 0, (-(-words // step),), (step,)).cpu().numpy().tobytes())
+
+
+_whole_at = lru_cache(maxsize=4096)(torch_compat.memory_at)
 
 
 @lru_cache(maxsize=4096)

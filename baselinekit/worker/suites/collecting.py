@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import pytest
@@ -25,7 +26,7 @@ from baselinekit.worker.failures import NothingToKeep
 from baselinekit.worker.process import JobProcess
 from baselinekit.worker.suites import naming
 from baselinekit.worker.suites.finding import WayToFile
-from baselinekit.worker.suites.kept import inherited
+from baselinekit.worker.suites.kept import inherited, rewriting
 from baselinekit.worker.suites.kept.keeper import Keeper
 from baselinekit.worker.suites.kept.sites import HOOKS
 from baselinekit.worker.suites.named import names_its_outputs
@@ -43,11 +44,14 @@ class Suite:
         self._keeper = Keeper(context, process)
         self._generators = GlobalGenerators(context, process.places)
         devices.hide_accelerators(context, process.assignment.platform.device)
+        context.when_imported(
+            "doctest", lambda doctest: context.replace(doctest, "compile", _compile_example)
+        )
         context.when_imported("hypothesis", make_hypothesis_repeat)
         _note_what_pytest_looks_for(WayToFile(process).anchor, process.assignment.checkout.root)
         self.session = PytestSession(context, process)
         self.session.config.pluginmanager.register(self)
-        self._items: dict[Key, pytest.Function] = {}
+        self._items: dict[Key, pytest.Item] = {}
         """In pytest's order."""
         self.following: Key | None = None
         """The test that is to run after the current one."""
@@ -70,8 +74,8 @@ class Suite:
         items = self.session.collect()
         with tracer.paused():
             chosen = checkout.chosen_tests(file)
-            self._watch_what_pytest_has_loaded(items)
-        by_fixture: dict[str, dict[Key, pytest.Function]] = defaultdict(dict)
+            self._watch_what_pytest_has_loaded([item for item in items if isinstance(item, pytest.Function)])
+        by_fixture: dict[str, dict[Key, pytest.Item]] = defaultdict(dict)
         for platform in checkout.config.test_platforms:
             keys = naming.keys_of(items, file.removeprefix(checkout.prefix), str(checkout.root), platform)
             for key, item in zip(keys, items, strict=True):
@@ -91,7 +95,7 @@ class Suite:
             if module and is_projects and HOOKS not in vars(module):
                 inherited.watch(module)
 
-    def _fixture(self, name: str, items: dict[Key, pytest.Function], path: str) -> Fixture:
+    def _fixture(self, name: str, items: dict[Key, pytest.Item], path: str) -> Fixture:
         given = Named()
         first = next(iter(items.values()))
         names_outputs = names_its_outputs(first)
@@ -139,11 +143,11 @@ class Suite:
         return outputs
 
     @contextmanager
-    def _keeping(self, item: pytest.Function) -> Iterator[None]:
+    def _keeping(self, item: pytest.Item) -> Iterator[None]:
         with self._keeper.watching(item.callspec.params if hasattr(item, "callspec") else {}):
             yield
         try:
-            self._kept = self._keeper.outputs(item.fixturenames)
+            self._kept = self._keeper.outputs(getattr(item, "fixturenames", ()))
         except Exception as error:  # pytest would take it for a failure of the test.
             self._kept = error
 
@@ -162,6 +166,10 @@ class Suite:
                 forget_later(patches)
             with self._keeper.watching_shared_fixture(fixturedef.argname):
                 return (yield)
+
+
+def _compile_example(source: str, name: str, mode: str, flags: int, *_: object) -> CodeType:
+    return rewriting.compile_watched(source, name, mode, flags)
 
 
 def _note_what_pytest_looks_for(file: Path, root: Path) -> None:

@@ -37,7 +37,7 @@ class Deselection:
         for item in self._collected:
             if item.path != checkout.root / file:
                 continue
-            if not isinstance(item, pytest.Function):
+            if not naming.has_a_key(item):
                 if "" in chosen:
                     yield Unrecorded(file_in_project.removesuffix(".py"), NoBaseline.NOT_A_FUNCTION)
             elif item.nodeid not in selected_ids and _is_among(item, chosen):
@@ -46,5 +46,5 @@ class Deselection:
             yield Unrecorded(key.fixture, NoBaseline.DESELECTED)
 
 
-def _is_among(item: pytest.Function, names: Sequence[str]) -> bool:
+def _is_among(item: pytest.Item, names: Sequence[str]) -> bool:
     return any(not name or f"{naming.name_in_file(item)}::".startswith(f"{name}::") for name in names)

@@ -10,6 +10,7 @@ import pytest
 from baselinekit.errors import BaselineError
 from baselinekit.files import sha256
 from baselinekit.model.keys import MAX_KEY_BYTES, Key, check_name, in_letters_of_a_key
+from baselinekit.model.names_of_tests import DOCTESTS
 
 _LEAST_ROOM_FOR_VARIANT = 40
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>\d*")
@@ -33,12 +34,19 @@ def keys_of(items: Sequence[Any], file: str, root: str, platform: str = "cpu") -
     return list(map(Key, _apart_in_case(keys)))
 
 
+def has_a_key(item: pytest.Item) -> bool:
+    """As opposed to the items of linters and their like."""
+    return isinstance(item, pytest.Function) or hasattr(item, "dtest")
+
+
 def name_in_file(item: Any) -> str:
     """Such as `TestModel::test_forward`."""
     return "::".join(_names_of(item))
 
 
 def _names_of(item: Any) -> list[str]:
+    if hasattr(item, "dtest"):
+        return [DOCTESTS, item.name]
     classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
     return [*classes, item.originalname]
 

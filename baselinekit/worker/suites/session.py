@@ -19,7 +19,7 @@ from baselinekit.worker import pytest_compat
 from baselinekit.worker.context import KeyContext
 from baselinekit.worker.failures import Skipped
 from baselinekit.worker.process import JobProcess
-from baselinekit.worker.suites import named
+from baselinekit.worker.suites import named, naming
 from baselinekit.worker.suites.deselecting import Deselection
 from baselinekit.worker.suites.finding import WayToFile
 from baselinekit.worker.suites.plugins import owners_of_hooks
@@ -41,7 +41,6 @@ _OVERRIDDEN_OPTIONS = {
     "randomly_seed": 0,
     "lf": False,
     "stepwise": False,
-    "doctestmodules": False,
     "usepdb": False,
     "trace": False,
     "collectonly": False,
@@ -215,7 +214,7 @@ class PytestSession:
         self._skips_imports_of_one_file = self._way.is_left_out(self.config)
         return not self._skips_imports_of_one_file
 
-    def collect(self) -> list[pytest.Function]:
+    def collect(self) -> list[pytest.Item]:
         """The tests of the job's file, if `pytest FOLDER` would run them."""
         self._use_own_scratch()
         self.config.args = [str(self._way.start(self.config))]
@@ -226,7 +225,7 @@ class PytestSession:
                 raise self._deselection.refusal
         self.reports.raise_failure()
         found = getattr(self._session, "items", ())
-        items = [item for item in found if isinstance(item, pytest.Function) and item.path == self._way.file]
+        items = [item for item in found if naming.has_a_key(item) and item.path == self._way.file]
         if not items:
             self.reports.raise_skip()
         self.reports.clear()
@@ -238,7 +237,7 @@ class PytestSession:
         self.config.pluginmanager.register(_Loop(run_tests))
         self.config.hook.pytest_runtestloop(session=self._session)
 
-    def run(self, item: pytest.Function, following: pytest.Function | None) -> None:
+    def run(self, item: pytest.Item, following: pytest.Item | None) -> None:
         self.reports.clear()
         self.is_broken = True
         self.config.hook.pytest_runtest_protocol(item=item, nextitem=following)

@@ -88,7 +88,7 @@ def words_of(node: ast.expr) -> str:
 
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, tree: ast.AST, *, watches_top_level: bool) -> None:
-        self._is_watching = watches_top_level
+        self._is_watching = self._is_an_example = watches_top_level
         self._locals: set[str] = set()
         self._sources: dict[str, str] = dict.fromkeys(_BUILTINS, "builtins")
         """The module that each name is taken from."""
@@ -202,7 +202,9 @@ class _Rewriter(ast.NodeTransformer):
     # Values that come by no step of their own
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        is_global = node.id not in self._locals and node.id not in self._hold_no_values
+        is_global = (
+            not self._is_an_example and node.id not in self._locals and node.id not in self._hold_no_values
+        )
         if not (self._is_watching and is_global and isinstance(node.ctx, ast.Load)):
             return node
         site = Site(Kind.READ, node.id, source=self._sources.get(node.id, ""))
