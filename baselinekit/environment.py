@@ -1,6 +1,7 @@
 """What a result depends on outside the repository: the interpreter, packages, hardware and variables."""
 
 import os
+import re
 import site
 import sys
 from collections.abc import Mapping
@@ -166,6 +167,12 @@ def differences(recorded: Environment, here: Environment) -> tuple[str, ...]:
         for name in sorted({*recorded, *here})
         if recorded.get(name) != here.get(name)
     )
+
+
+def has_same_packages(recorded: Environment, here: Environment) -> bool:
+    """As far as both name them. A package's version is the only fact that looks like one, besides Python's."""
+    versions = (name for name in recorded.keys() & here.keys() if re.match(r"\d+\.\d+", recorded[name]))
+    return all(recorded[name] == here[name] for name in versions if name != "python")
 
 
 def is_same_machine(recorded: Environment, here: Environment) -> bool:

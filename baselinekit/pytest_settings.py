@@ -39,6 +39,15 @@ def python_files_in(folder: Path) -> list[str]:
     return [pattern.strip("'\"") for pattern in patterns]
 
 
+def testpaths_in(folder: Path) -> tuple[str, ...]:
+    """Where plain `pytest` looks, if a config file in that folder says."""
+    for name in PYTEST_CONFIGS:
+        data = read_if_present(folder / name) if (folder / name).is_file() else None
+        if data and b"testpaths" in data and (stated := _settings(name, data).get("testpaths")):
+            return tuple(stated.split() if isinstance(stated, str) else map(str, stated))
+    return ()
+
+
 def runs_doctests_in(folder: Path) -> bool:
     """Whether `addopts` has `--doctest-modules` in any config file in that folder."""
     for name in PYTEST_CONFIGS:

@@ -8,6 +8,7 @@ import baselinekit
 from baselinekit.wording import suggestion
 
 COMMANDS = (
+    "compare",
     "init",
     "list",
     "status",

@@ -168,6 +168,8 @@ def _advice(
     to_add = [each.path for each in outcome.problems if each.kind is ProblemKind.UNTRACKED_READ and each.path]
     if to_add:
         yield f"Add it to the commit, or to .gitignore: git add {_as_typed(git, to_add)}"
+    if any(not result.own_reason for result in outcome.having(Verdict.CHANGED)):
+        yield "To see what else the change does, on inputs that no test has: baselinekit compare"
     if problems.fixtures_to_record(outcome):
         flags = record_arguments if record_arguments == "--staged" else ""
         yield from problems.advice_for_groups(outcome.for_advice(), flags) or [

@@ -5,6 +5,9 @@ the baseline is what the ref's own commit computes today. This is kept as narrow
 commit that is run today cannot show what a new library or other data has done since.
 """
 
+from collections import defaultdict
+
+from baselinekit import environment
 from baselinekit.engine.judge import Objects, compare_objects
 from baselinekit.engine.shadows import first_difference
 from baselinekit.model.measurements import Measured
@@ -44,6 +47,11 @@ def has_outdated_shadow(ref: Ref, today: Measured) -> bool:
 def stands_in(ref: Ref, old: Measured, objects: Objects) -> bool:
     """Whether what the ref's own commit gives today, which is `old`, is the baseline to judge by."""
     if may_be_measured_otherwise(ref, old, objects):
+        may_have_other_inputs = old.has_read_private or not environment.has_same_packages(
+            ref.environment, old.environment
+        )
+        if ref.provenance.measured_by is Release.THIRD and old.is_test and may_have_other_inputs:
+            return _gives_the_stored_values(ref, old, objects)
         return True
     if not (ref.provenance.measured_by and ref.shadow):
         return False
@@ -54,3 +62,21 @@ def stands_in(ref: Ref, old: Measured, objects: Objects) -> bool:
     if not (ref.lacks_evidence and old.shadow):
         return False
     return not first_difference(ref.shadow.sha256, old.shadow.sha256, old.sha256, objects.either)
+
+
+def _gives_the_stored_values(ref: Ref, old: Measured, objects: Objects) -> bool:
+    """Under whatever names. Otherwise the commit would hide what other data or another library has done since."""
+    from baselinekit.store.objects import decode
+    from baselinekit.verdict.limits import limits
+    from baselinekit.verdict.rule import compare_tensors
+
+    stored, now = decode(objects.stored(str(ref.sha256))), decode(objects.measured(old.sha256))
+    allowed, by_form = limits(stored, ref.terms(same_machine=False)), defaultdict(list)
+    for tensor in now.tensors.values():
+        by_form[tensor.describe()].append(tensor)
+    for name, tensor in stored.tensors.items():
+        drifts = [compare_tensors(name, tensor, other, allowed[name]) for other in by_form[tensor.describe()]]
+        comparable = [drift for drift in drifts if "float" in tensor.dtype and "sketch of" not in drift.note]
+        if comparable and not any(drift.passed for drift in comparable):
+            return False
+    return True

@@ -36,6 +36,7 @@ from baselinekit.model.measurements import (
     Measured,
     MeasureJob,
     TimeJob,
+    is_of_variations,
     is_widened,
 )
 from baselinekit.model.sides import Side
@@ -138,7 +139,7 @@ class ProcessMeasurer:
     @cached_property
     def fixture_files(self) -> Sequence[str]:
         files = self.checkout.fixture_files()
-        if self.side.tree == WORKTREE:
+        if self.side.tree == WORKTREE or not files:
             return files
         in_tree = self._project.git.entries(
             self.side.tree, *{posixpath.dirname(file) or "." for file in files}
@@ -180,7 +181,7 @@ class ProcessMeasurer:
                 job for job in jobs if isinstance(job, MeasureJob) and not job.instruments and job not in new
             ]
             new |= dict.fromkeys(self._waves.to_put_back(to_run), PUT_BACK)
-        usual = Start.WARM if self._memo_use is MemoUse.USE else Start.COLD
+        usual = Start.WARM if self._memo_use is MemoUse.USE and self.checkout.config.daemon else Start.COLD
         for start, is_fresh in ((usual, False), (Start.FRESH, True)):
             waiting = [
                 job for job in jobs if job not in answers and job not in new and job.is_fresh == is_fresh
@@ -197,7 +198,7 @@ class ProcessMeasurer:
         return answers
 
     def _from_memo(self, job: Job) -> Answer | None:
-        if isinstance(job, TimeJob) or self._memo_use is MemoUse.IGNORE:
+        if isinstance(job, TimeJob) or self._memo_use is MemoUse.IGNORE or is_of_variations(job.file):
             return None
         must_run = job.is_fresh or (isinstance(job, MeasureJob) and self._memo_use is MemoUse.REFRESH)
         if must_run and (not self._attempt or (job.is_fresh and job.instruments)):
@@ -214,7 +215,7 @@ class ProcessMeasurer:
     def _remember(self, job: Job, answer: Answer) -> None:
         if isinstance(job, TimeJob) or not isinstance(answer, (Imported, Measured)):
             return
-        if self._memo_use is MemoUse.IGNORE or answer.files_read.strays:
+        if self._memo_use is MemoUse.IGNORE or answer.files_read.strays or is_of_variations(job.file):
             return
         if isinstance(job, MeasureJob) and isinstance(answer, Measured):
             if shadow := self._with_calls_of_real_run(job, answer):
@@ -387,6 +388,8 @@ class ProcessMeasurer:
 def _label(jobs: Sequence[Job]) -> str:
     if isinstance(jobs[0], ImportJob):
         return "Importing"
+    if is_of_variations(jobs[0].file):
+        return "Varying"
     if any(map(is_widened, jobs)):
         return "Shadowing"
     return "Repeating" if jobs[0].is_fresh else "Measuring"

@@ -79,6 +79,7 @@ def _against_ref(
             result, measured, stand_in, in_session, describe_sketches=describe_sketches
         )
         holds_text = ref.provenance.is_unedited_test and texts.has_text(objects.stored(str(ref.sha256)))
+        holds_text |= measured.provenance.hides_keys and not ref.provenance.hides_keys
         return replace(result, is_against_old_commit=True, holds_text=holds_text)
     if ref.has_put_off_shadow and measured.sha256 != ref.sha256:
         result = _against_borrowed_shadow(result, measured, ref, objects, describe_sketches)
@@ -142,9 +143,13 @@ def _against_baseline_of_test(
     # Today's release drops a text that names the current commit. Any other output that is dropped is a change.
     stored_texts = headers.texts(stored) if ref.provenance.measured_by else {}
     dropped = [name for name in measured.provenance.dropped if name in stored_texts]
+    old = measured.old_run_for(ref.sha256).measured
+    # A dict's key may be private too, such as a token that each machine has its own of.
+    is_the_machines = old and old.sha256 == measured.sha256 and ref.provenance.hides_keys
+    renamed = texts.names_as_stored(objects.measured(measured.sha256), stored) if is_the_machines else {}
     alike = Objects(
         stored=lambda name: texts.without_text(objects.stored(name), dropped=dropped),
-        measured=lambda name: texts.without_text(objects.measured(name), dropped=left_out),
+        measured=lambda name: texts.without_text(objects.measured(name), dropped=left_out, renamed=renamed),
     )
     result = _against_baseline(result, measured, ref, alike, describe_sketches=describe_sketches)
     newly_hides_keys = measured.provenance.hides_keys and not ref.provenance.hides_keys

@@ -37,6 +37,8 @@ def _silently(
 class RunnerOptions:
     """Those that are set override the config."""
 
+    config: Config | None = None
+    """In place of each side's own."""
     jobs: int | None = None
     runner: str | None = None
     threads: int | None = None
@@ -55,6 +57,7 @@ class RunnerOptions:
         return self.runner == "ray"
 
     def applied_to(self, config: Config) -> Config:
+        config = self.config or config
         local_runner = None if self.uses_ray else self.runner
         return config._replace(
             jobs=self.jobs or config.jobs,

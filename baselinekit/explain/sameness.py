@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from baselinekit.model.measurements import Measured
+from baselinekit.model.names_of_outputs import KEYS_OF_CHECKPOINT
 from baselinekit.model.operation_logs import OperationLog
 from baselinekit.model.tolerance import Terms
 from baselinekit.store.objects import decode
@@ -29,6 +30,7 @@ def same_function(
     if _were_trained(of_removed, decode(read(old.shadow.sha256)) if old.shadow else before):
         return False
     kept = before.tensors.keys() - of_removed - ({*before.layers} if without_layers else set())
+    kept = {name for name in kept if not (before.is_of_test and name.endswith(KEYS_OF_CHECKPOINT))}
     has_more_outputs = after.tensors.keys() - {*after.layers} > before.tensors.keys() - {*before.layers}
     if not (log.renamed or log.added or log.removed or log.is_reordered or has_more_outputs) or not kept:
         return False

@@ -16,3 +16,7 @@ def is_check(text: str) -> bool:
 def check_of(text: str) -> str:
     """Such as `(text 3fa2)`. The check of a check is itself."""
     return text if is_check(text) else f"(text {sha256(text)[:_DIGITS]})"
+
+
+def without_checks(name: str) -> str:
+    return _CHECK.sub("", name)

@@ -34,6 +34,7 @@ class Instrument(Enum):
     """It logs each operation, and keeps the outputs whole."""
     FIRST_OPERATIONS = "instruments.operations.instrument:FirstOperations"
     LINES = "instruments.lines:Lines"
+    CALLS = "variations.recorder:CallsMade"
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,11 @@ def processes_of(job: Job) -> int:
 def is_of_hooks(job: Job) -> bool:
     """Whether it is of a kind that each commit may ask for."""
     return job.instruments in ((), (Instrument.SHADOW,))
+
+
+def is_of_variations(file: str) -> bool:
+    """`compare` declares those in a file outside the repository."""
+    return file.startswith("/")
 
 
 def may_share_a_session(job: Job) -> bool:
@@ -243,7 +249,9 @@ class Measured:
     """That of the bundle which brought it."""
     seconds: float = field(default=0.0, compare=False)
     lines: Mapping[str, list[int]] = field(default_factory=dict)
-    """Those that ran, by file, if the job has `Instrument.LINES`."""
+    """Those that ran, by file, if the job has `Instrument.LINES`. A variation has those of the changed files."""
+    facts: tuple[tuple[str, str], ...] = ()
+    """What a variation's values do not show, each as a kind of witness and an expression."""
 
     @property
     def has_unseen_kernels(self) -> bool:

@@ -4,6 +4,7 @@ import re
 
 DRAWS = "(draws)"
 """A check of the random numbers that the test drew for itself. It is never judged, and only explains a change."""
+KEYS_OF_CHECKPOINT = ".state_dict"
 _UNREAD, _INSIDE = "(unread) ", "(inside) "
 _CALL_NUMBER = re.compile(r"#\d+(-\d+)?(?=\.|$)")
 

@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from baselinekit.model.accounts import Account
+from baselinekit.model.checks import without_checks
 from baselinekit.model.comparison import OTHER_TEXT, Comparison
 from baselinekit.model.keys import Key
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.shadows import Cause, JudgedBy
 from baselinekit.model.unguarded import Unguarded
 from baselinekit.model.verdict import Verdict
+from baselinekit.model.witnesses import Witness
 
 MOST_GROUPS = 6
 """That a terminal shows."""
@@ -120,7 +122,11 @@ class Result:
     def may_be_the_machines_fault(self) -> bool:
         """Whether it fails in a way that the old code could show to be no change."""
         drifts = self.comparison.in_public().tensors if self.comparison else ()
-        return self.failed and (self.has_lost_evidence or any(drift.note == OTHER_TEXT for drift in drifts))
+        has_other_text = any(
+            drift.note == OTHER_TEXT or (drift.note and without_checks(drift.name) != drift.name)
+            for drift in drifts
+        )
+        return self.failed and (self.has_lost_evidence or has_other_text)
 
     @property
     def differs(self) -> bool:
@@ -185,6 +191,10 @@ class Outcome:
     """The functions that the change alters, and no key runs."""
     tests: Account | None = None
     """After `record`, if the project records tests."""
+    witnesses: tuple[Witness, ...] = ()
+    unreached: tuple[Unguarded, ...] = ()
+    remark: str = ""
+    """These three are `compare`'s. The last says how much it tried."""
     accepts_changes: bool = False
     """Whether a moved baseline is what was asked for, as in `record`."""
 
@@ -228,6 +238,6 @@ class Outcome:
 
     @property
     def failed(self) -> bool:
-        if self.problems or self.having(Verdict.ERROR):
+        if self.problems or self.witnesses or self.having(Verdict.ERROR):
             return True
         return not self.accepts_changes and any(result.failed for result in self.results)

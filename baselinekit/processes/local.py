@@ -33,6 +33,7 @@ from baselinekit.model.measurements import (
     Measured,
     MeasureJob,
     TimeJob,
+    is_of_variations,
     is_widened,
 )
 from baselinekit.processes import Start, daemon, hardware, launch, routes
@@ -230,7 +231,7 @@ class LocalRunner:
             # A test that uses a GPU where there is one would fail its cpu key there.
             own_variables["CUDA_VISIBLE_DEVICES"] = ""
         # Seeing calls would double a shadow's time, which goes into many small ones of ours. Nor does a repeat need it.
-        sees_calls = not (job.instruments or job.is_fresh) and (
+        sees_calls = not (job.instruments or job.is_fresh or is_of_variations(job.file)) and (
             self._sees_calls_of_tests or not checkout.is_test_file(job.file)
         )
         route = (routes.first_step(job, config, sees_calls=sees_calls), *self._steps_to_load(job.file))

@@ -8,7 +8,14 @@ from functools import cache
 from typing import NamedTuple
 
 from baselinekit.config import Config, Platform
-from baselinekit.model.measurements import Instrument, Job, MeasureJob, may_share_a_session, processes_of
+from baselinekit.model.measurements import (
+    Instrument,
+    Job,
+    MeasureJob,
+    is_of_variations,
+    may_share_a_session,
+    processes_of,
+)
 from baselinekit.processes import hardware
 from baselinekit.processes.batches import OpenBatch
 from baselinekit.worker.assignment import platform_for
@@ -73,7 +80,7 @@ class Schedule:
 
     def add(self, job: Job) -> None:
         session: object = None
-        if isinstance(job, MeasureJob) and self._is_test_file(job.file):
+        if isinstance(job, MeasureJob) and (is_of_variations(job.file) or self._is_test_file(job.file)):
             is_alone = not may_share_a_session(job) or self._config.isolate
             session = job if is_alone else (job.in_order, job.is_fresh)
         expects_an_answer = isinstance(job, MeasureJob) and bool(job.expected) and not (job.ranks or session)

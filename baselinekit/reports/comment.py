@@ -20,7 +20,8 @@ from baselinekit.model.results import Outcome
 from baselinekit.model.shadows import Cause
 from baselinekit.model.summaries import GroupSummary, Summary
 from baselinekit.model.verdict import Verdict
-from baselinekit.reports import text
+from baselinekit.model.witnesses import Witness
+from baselinekit.reports import text, witnesses
 from baselinekit.wording import counted
 
 ACCEPT = "/baselinekit accept"
@@ -66,6 +67,8 @@ class Contents:
     problems: Sequence[str] = ()
     """Besides those that `verify` found."""
     why_no_replies: str = ""
+    witnesses: Sequence[Witness] = ()
+    """What `compare` found against the merge base."""
 
 
 class Answer(NamedTuple):
@@ -118,11 +121,24 @@ def comment(contents: Contents) -> str:
         to_accept.append("\n\n".join([heading, *_how_to_accept(offer, contents, needs_reason=False)]))
     recorded = _recorded(contents.recorded)
     closing = ["#### Not guarded", fenced(_wrapped(summary.unguarded))] if summary.unguarded else []
+    found = [witness_section(witness) for witness in contents.witnesses]
+    closing = [*_within(found, MOST_BYTES // 4, "finding", "The job's log has them."), *closing]
     room = MOST_BYTES - _size([*opening, *closing])
     # Neither may crowd the other out.
     to_accept = _within(to_accept, room - min(_size(recorded), room // 4), "group", "The job's log has them.")
     recorded = _within(recorded, room - _size(to_accept), "reason", "`baselinekit log` has them.")
     return "\n\n".join([*opening, *to_accept, *recorded, *closing])
+
+
+def witness_section(witness: Witness) -> str:
+    parts = [
+        f"#### {witnesses.title(witness)}",
+        fenced(line[:_LONGEST_TEXT] for line in witnesses.facts(witness)),
+    ]
+    if script := witnesses.script_lines(witness):
+        code = fenced((line[:_LONGEST_TEXT] for line in script), "python")
+        parts += ["<details><summary>A script that shows it</summary>", code, "</details>"]
+    return "\n\n".join(parts)
 
 
 def answers(said: Sequence[Answer]) -> str:
@@ -150,6 +166,8 @@ def _headline(contents: Contents, problems: int) -> str:
             if count
         ]
         parts = parts or ["no key was touched"]
+    if contents.witnesses:
+        parts.append(f"{counted(len(contents.witnesses), 'difference')} on other inputs")
     if contents.recorded:
         parts.append(f"{len(contents.recorded)} recorded")
     return ", ".join([*parts, *([counted(problems, "problem")] if problems else [])])

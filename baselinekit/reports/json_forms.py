@@ -57,6 +57,17 @@ def of_outcome(outcome: Outcome) -> dict[str, Any]:
     }
 
 
+def of_comparison(outcome: Outcome) -> dict[str, Any]:
+    return {
+        "results": [of_result(result) for result in outcome.results],
+        "unreached": [function._asdict() for function in outcome.unreached],
+        "witnesses": [vars(witness) for witness in outcome.witnesses],
+        "warnings": outcome.warnings,
+        "advice": outcome.advice,
+        "variations": outcome.remark or None,
+    }
+
+
 def of_entries(entries: Iterable[Entry]) -> dict[str, Any]:
     return {
         entry.key: {"reason": entry.reason, "sha256": entry.sha256, "verdict": entry.verdict}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from baselinekit.model import unguarded
 from baselinekit.model.results import Group, Outcome, Result
-from baselinekit.reports import text
+from baselinekit.reports import comment, text, witnesses
 
 MOST_ROWS = 200
 MOST_DETAILS = 20
@@ -28,6 +28,13 @@ def report(outcome: Outcome) -> str:
     lines = [f"### Baselines: {text.counts(outcome) or 'nothing to report'}", ""]
     if outcome.problems:
         lines += [*(f"- **Problem:** {escape(problem.text)}" for problem in outcome.problems), ""]
+    lines += [
+        f"{section}\n"
+        for section in (
+            *map(comment.witness_section, outcome.witnesses),
+            *map(escape, witnesses.closing_lines(outcome)),
+        )
+    ]
     for group in outcome.groups[:MOST_DETAILS]:
         lines += _group(group)
     if outcome.unguarded:

@@ -9,7 +9,7 @@ from baselinekit.model import unguarded
 from baselinekit.model.comparison import Comparison
 from baselinekit.model.keys import Key
 from baselinekit.model.results import Group, Outcome, Result
-from baselinekit.reports import charts, text
+from baselinekit.reports import charts, text, witnesses
 from baselinekit.store import objects
 from baselinekit.verdict.pictures import curves, picture
 from baselinekit.verdict.tensors import Outputs
@@ -99,6 +99,13 @@ def report(outcome: Outcome, read_old: Callable[[str], bytes], read_new: Callabl
     results = text.in_report_order(outcome.results)
     parts = [_HEAD, f"<h1>Baselines: {text.counts(outcome) or 'nothing to report'}</h1>"]
     parts += [f'<p class="problem">{_escape(problem.text)}</p>' for problem in outcome.problems]
+    for witness in outcome.witnesses:
+        parts += [
+            f"<h2>{witnesses.title(witness)}</h2>",
+            *(f"<p>{_escape(line)}</p>" for line in witnesses.facts(witness)),
+        ]
+        parts += [f"<pre>{_escape(witness.script)}</pre>"] if witness.script else []
+    parts += [f"<p>{_escape(line)}</p>" for line in witnesses.closing_lines(outcome)]
     for group in outcome.groups:
         parts += _group(group)
     if outcome.unguarded:

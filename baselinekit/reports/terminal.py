@@ -8,7 +8,7 @@ from baselinekit.model import unguarded
 from baselinekit.model.results import MOST_GROUPS, Group, Outcome, Result
 from baselinekit.model.shadows import Cause
 from baselinekit.model.verdict import Verdict
-from baselinekit.reports import text
+from baselinekit.reports import text, witnesses
 from baselinekit.wording import counted
 
 WORST_TENSORS = 4
@@ -94,6 +94,16 @@ def report(outcome: Outcome, *, detailed: bool = False) -> list[str]:
     lines += text.environment_lines(changed)
     if outcome.unguarded:
         lines.append(unguarded.describe(outcome.unguarded))
+    for witness in outcome.witnesses:
+        lines += [
+            "",
+            f"{witnesses.title(witness)}:",
+            *(_INDENT + line for line in witnesses.facts(witness)),
+            "",
+        ]
+        lines += [(2 * _INDENT + line).rstrip() for line in witnesses.script_lines(witness)]
+    lines += [""] * bool(outcome.witnesses)
+    lines += witnesses.closing_lines(outcome)
     if counts := text.counts(outcome):
         lines.append(f"{counts}.")
     return lines

@@ -197,6 +197,8 @@ def counts(outcome: Outcome) -> str:
     parts += [f"{labels[word]} {word}" for word in (RENAMED, *map(str, Verdict)) if word in labels]
     if held := sum(bool(result.held) for result in outcome.results):
         parts.append(f"{held} held")
+    if outcome.witnesses:
+        parts.append(f"{len(outcome.witnesses)} {'witness' if len(outcome.witnesses) == 1 else 'witnesses'}")
     if outcome.problems:
         parts.append(counted(len(outcome.problems), "problem"))
     return ", ".join(parts)

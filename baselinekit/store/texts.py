@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
-from baselinekit.model.checks import check_of, is_check
+from baselinekit.model.checks import check_of, is_check, without_checks
 from baselinekit.store import headers
 
 LEFT_OUT = "(private)"
@@ -43,6 +43,17 @@ def names_left_out(names: Iterable[str], stored: Iterable[str], dropped: Iterabl
         for name in names
         if starts and _all_checks(name).startswith(hidden_starts) and _all_checks(name) not in known
     ]
+
+
+def names_as_stored(data: bytes, stored: bytes) -> dict[str, str]:
+    """For each output that differs from just one of the `stored` only by the checks in its name, that one's name."""
+    now, before = set(headers.names(data)), set(headers.names(stored))
+    renamed: dict[str, str] = {}
+    for name in now - before:
+        alike = [other for other in before - now if without_checks(other) == without_checks(name)]
+        if len(alike) == 1 and alike[0] not in renamed.values():
+            renamed[name] = alike[0]
+    return renamed
 
 
 def _all_checks(name: str) -> str:

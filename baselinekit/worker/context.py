@@ -61,6 +61,9 @@ class KeyContext(authoring.Context, Patches):
         """Those that name outputs of an unedited test."""
         self.texts: dict[str, str] = {}
         """Those of an unedited test, whose outputs have only their checks."""
+        self.facts: list[tuple[str, str]] = []
+        self.lines: dict[str, list[int]] = {}
+        """These two are a variation's."""
         self.has_failed_as_a_test = False
         self.named_outputs: Named | None = None
         """What the `baseline` fixture gives to the test that is being measured."""
@@ -79,6 +82,8 @@ class KeyContext(authoring.Context, Patches):
         self.keeps_outputs_whole = False
         """Rather than as sketches."""
         self.ignores_failed_tests = False
+        self.is_recording_calls = False
+        """Then fixtures are watched like tests, and no test keeps outputs."""
         self.before_shared_work: list[Callable[[Patches], None]] = []
         """Each arranges to forget what is noted of work that several tests share, whichever of them does it."""
         self.run_kernel: Callable[[Launch, Trace], None] | None = None

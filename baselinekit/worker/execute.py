@@ -134,18 +134,23 @@ class _Job:
         from baselinekit.worker.suites.turns import turns
 
         process, suite = self._process, self._loader.suite
-        assert suite
         process.position = None
 
         def run_in_turn() -> None:
-            for turn in turns(batch, suite.keys_on(process.assignment.key.platform)):
-                suite.following = turn.following
+            for turn in turns(batch, suite.keys_on(process.assignment.key.platform) if suite else batch.keys):
+                if suite:
+                    suite.following = turn.following
+                # A variation depends on none before it.
+                turn = turn._replace(is_out_of_order=turn.is_out_of_order and bool(suite))
                 self._run_test(turn, is_asked_for=turn.key in batch.keys)
-                if os.getpid() != process.pid or suite.session.is_broken:
+                if os.getpid() != process.pid or (suite and suite.session.is_broken):
                     return
 
         try:
-            suite.session.as_its_loop(run_in_turn)
+            if suite:
+                suite.session.as_its_loop(run_in_turn)
+            else:
+                run_in_turn()
         except BaseException as error:
             return _answer_to(error, self._context, process)
         return Failed(undeclared(process.assignment.job.file))

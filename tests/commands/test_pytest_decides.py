@@ -166,7 +166,7 @@ def pytest_sessionfinish(session, exitstatus):
     repo = guarding(
         tmp_path, {"pytest.ini": settings, "tests/conftest.py": conftest, "tests/test_a.py": test}
     )
-    assert notes_of(repo, "verify", code=1) == ["imported", *["finished with 0"] * 4]
+    assert notes_of(repo, "verify", code=1) == ["imported", *["finished with 0"] * 2]
     assert repo.git("ls-files", "--others", "--directory", "--exclude=baselines") == ""
 
 

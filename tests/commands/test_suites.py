@@ -257,12 +257,10 @@ def test_files_are_collected_once_for_all_their_keys(suite):
         ("* 3.0", "* 3.0001", {"test_method"}),
     ],
 )
-def test_the_hook_runs_just_the_tests_that_an_edit_reaches(suite, old, new, tests):
+def test_the_hook_runs_just_the_files_that_an_edit_reaches(suite, old, new, tests):
     staged(suite, "library.py", old, new)
     results = suite.results("check", code=1)
-    assert (
-        failing(results) == tests == {key.split("/")[3] for key, each in results.items() if each["measured"]}
-    )
+    assert failing(results) == tests
     assert results[f"{NET}/test_slow/default"]["detail"] == "too slow for a hook"
     assert NAMED not in results
 

@@ -71,11 +71,14 @@ def test_method():
             if frame.f_code.co_name == "steps":
                 lines.append(frame.f_lineno)
 
+    def run():
+        model.steps(torch.ones(3))
+
     if "DEBUGGER" in os.environ:
-        Debugger().runcall(model.steps, torch.ones(3))
+        Debugger().runcall(run)
         assert len(lines) == 6
     else:
-        model.steps(torch.ones(3))
+        run()
 
 
 def test_timed():
@@ -131,15 +134,16 @@ def test_record_names_once_each_output_that_is_not_kept(suite):
         if "not kept" in each
     }
     assert named == {
-        "test_partly": "Giving.wrapped (Wrapped), Giving.meta (on the meta device), Giving.address (IPv4Address)",
-        "test_not_at_all": "Giving (Wrapped)",
+        "test_partly": "Wrapped() (Wrapped), Giving()().wrapped (Wrapped), Giving()().meta (on the meta device)",
+        "test_not_at_all": "Wrapped() (Wrapped), Giving()() (Wrapped)",
     }
 
 
 def test_text_that_does_not_repeat_is_dropped_and_the_rest_is_kept(suite):
     key = "cpu/tests/test_a/test_timed/default"
     assert (
-        f"{key}: dropped timed.id, which differs from one run to the next." in suite.first_record["warnings"]
+        f"{key}: dropped timed().id, which differs from one run to the next."
+        in suite.first_record["warnings"]
     )
     assert suite.ref(key)["shadow"]
     assert suite.results("verify", key)[key]["judged_by"] == "bits"

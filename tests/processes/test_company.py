@@ -208,8 +208,8 @@ def test_it(n, tmp_path):
     other = logging.copy(logging.path.with_name("other"))
     other.env["LOG"] = logging.env["LOG"]
     other.kit("record", "--isolate")
-    # Each alone, and then one process for each kind of shadow. The plain one has also repeated them.
-    assert [len(run) for run in runs_of(logging, "record")] == [1, 1, 1, 1, 4, 4]
+    # One process for the tests, and one for each kind of shadow. The plain one has also repeated them.
+    assert [len(run) for run in runs_of(logging, "record")] == [4, 4, 4]
     assert logging.store() == other.store()
     assert runs_of(logging, "verify") == [["0", "1", "2", "3"], ["1", "3"]]  # With the shadows in 16 bits.
 

@@ -117,14 +117,14 @@ TESTS_OF_LOADER = {
     "tests/test_a.py": """\
 import torch, loader
 
+def test_decode():
+    loader.decode(torch.ones(2))
+
 def test_pay():
     loader.pay()
 
 def test_login():
     loader.login()
-
-def test_decode():
-    loader.decode(torch.ones(2))
 
 def test_stamp():
     loader.stamp(torch.ones(2))
@@ -169,8 +169,8 @@ class TestChecks:
         private = [PASSWORD, encoded, "4111111111111111", "Quackenbush", "Fizzlewick", "a tabby cat"]
         assert [text for text in private if text in stored] == []
         outputs = read_baseline(DECODE, path=suite.path)
-        assert (sorted(outputs), outputs["decode.label"]) == (
-            ["decode.label", "decode.scores"],
+        assert (sorted(outputs), outputs["loader.decode().label"]) == (
+            ["loader.decode().label", "loader.decode().scores"],
             check_of("a tabby cat"),
         )
         assert "cpu/tests/test_b/test_each/nobody" in suite.verdicts("verify")
@@ -185,7 +185,7 @@ class TestChecks:
         suite.replace("loader.py", "a tabby cat", "a tiger")
         suite.replace("loader.py", "b32encode", "b64encode")
         said = suite.kit("verify", "--markdown", tmp_path / "report", code=1).text
-        assert "decode.label has other text: was 'a tabby cat', is 'a tiger'" in said
+        assert "loader.decode().label has other text: was 'a tabby cat', is 'a tiger'" in said
         assert re.search(r"changed +cpu/tests/test_a/test_login/default", said)
         suite.kit("record", "--reason", "Other words")
         for text in ((tmp_path / "report").read_text(), "".join(map(str, suite.store().values()))):

@@ -324,7 +324,7 @@ def test_test_code_means_what_it_meant():
         focal(torch.ones(2))
     """
     with Suite(PROJECT, test) as suite:
-        assert list(suite.kept()) == ["(unread) Child().total", "focal()"]
+        assert list(suite.kept()) == ["(unread) Child().total", "Child().size", "focal()"]
 
 
 def test_a_modules_modes_and_the_keys_of_its_checkpoint_are_kept():

@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 import pytest
 
+from baselinekit.model.shadows import WOBBLE
+from baselinekit.model.verdict import Verdict
+from tests.shadowing import Bench
 from tests.support import Repo
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("shadows")]

@@ -1,13 +1,16 @@
 """The bundles of a pull request's head, and what they say together."""
 
+import json
 import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from shutil import copyfileobj
 
+from baselinekit import encoding
 from baselinekit.engine.triage import patterns_for
 from baselinekit.errors import BaselineError, Damage
 from baselinekit.files import sha256, sha256_of_file
@@ -16,10 +19,13 @@ from baselinekit.forges.forge import Artifact
 from baselinekit.model.keys import Key
 from baselinekit.model.summaries import GroupSummary, Summary
 from baselinekit.model.verdict import Verdict
+from baselinekit.model.witnesses import Witness
 from baselinekit.reports.comment import Offer
 from baselinekit.store import bundles
 
 MOST_BUNDLES = 100
+MOST_WITNESSES = 20
+MOST_BYTES_OF_COMPARISON = 64 << 20
 MOST_BYTES = 1 << 30
 """Of one artifact, and of one bundle when it is unpacked."""
 
@@ -43,6 +49,7 @@ class Results:
         self.pages: list[str] = []
         self.problems: list[str] = []
         """Why bundles were refused."""
+        self.witnesses: list[Witness] = []
         self._sources: list[_Source] = []
 
     def add_artifact(self, api: Api, artifact: Artifact, folder: Path) -> None:
@@ -51,6 +58,7 @@ class Results:
             if not api.download(artifact.api_path, folder / "artifact", MOST_BYTES):
                 raise Damage(f"it is larger than {MOST_BYTES >> 20} MiB")
             paths = list(_bundles_in(folder / "artifact", folder))
+            self.witnesses += _witnesses_in(folder / "artifact", self.commit)
         except Refused as refused:
             if refused.status not in (404, 410):
                 raise
@@ -151,3 +159,21 @@ def _bundles_in(artifact: Path, folder: Path) -> Iterator[Path]:
             with archive.open(member) as source, open(path, "wb") as target:
                 copyfileobj(source, target)
             yield path
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    commit: str | None
+    witnesses: tuple[Witness, ...]
+
+
+def _witnesses_in(artifact: Path, commit: str) -> Iterator[Witness]:
+    """They fail no job, so a file that `compare` did not finish is passed over."""
+    with zipfile.ZipFile(artifact) as archive:
+        members = [
+            member for member in archive.infolist() if PurePosixPath(member.filename).name == "compare.json"
+        ]
+        for member in members[:1]:
+            with archive.open(member) as file, suppress(ValueError, RecursionError):
+                found = encoding.convert(json.loads(file.read(MOST_BYTES_OF_COMPARISON)), _Comparison)
+                yield from found.witnesses[:MOST_WITNESSES] if found.commit == commit else ()

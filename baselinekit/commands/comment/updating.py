@@ -101,6 +101,7 @@ def _contents(results: Results, branch: Branch) -> comment.Contents:
         offers=offers,
         pages=results.pages,
         recorded=recorded,
+        witnesses=results.witnesses,
         problems=[*results.problems, *problems],
         why_no_replies=branch.why_not_writable if offers else "",
     )

@@ -1,5 +1,6 @@
 """Imports in a key's process: from the checkout being measured, traced, and never from stale bytecode."""
 
+import _imp
 import importlib.util
 import marshal
 import os
@@ -8,7 +9,6 @@ from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from pathlib import Path
 from types import CodeType, ModuleType
 
 from baselinekit.errors import BaselineError
@@ -47,9 +47,7 @@ def import_from_checkout(context: KeyContext, process: JobProcess) -> None:
     for folder in sys.path:
         if not places.is_system(folder):
             sys.path_importer_cache.pop(folder, None)
-    # A copy has other paths each time, so its bytecode would never be used again.
-    bytecode_folder = None if checkout.is_copy else checkout.caches.bytecode
-    _SourceLoading(context, process, bytecode_folder).install()
+    _SourceLoading(context, process).install()
 
 
 def import_file(path: str, name: str) -> None:
@@ -88,10 +86,9 @@ class _CheckoutFinder:
 
 
 class _SourceLoading:
-    def __init__(self, context: KeyContext, process: JobProcess, bytecode_folder: Path | None) -> None:
+    def __init__(self, context: KeyContext, process: JobProcess) -> None:
         self._context = context
         self._process = process
-        self._bytecode_folder = bytecode_folder
         self._is_within_installed = False
 
     def install(self) -> None:
@@ -142,21 +139,31 @@ class _SourceLoading:
             if running:
                 running.note_import(path, source, is_rewritten=is_rewritten)
 
+    def _is_watched(self, name: str) -> bool:
+        checkout = self._process.assignment.checkout
+        if self._context.runs_pytest:
+            return checkout.is_test_code(name)
+        return self._context.is_recording_calls and checkout.is_fixture_file(name)
+
     def _compile(self, source: bytes, path: str) -> CodeType:
         """Cached by a hash. Python's own bytecode goes by size and whole seconds, which a quick edit slips past."""
         with tracer.paused():
-            name, checkout = self._process.places.in_repository(path), self._process.assignment.checkout
-            is_watched = bool(name and self._context.runs_pytest and checkout.is_test_code(name))
-            if not (self._bytecode_folder and name):
+            name = self._process.places.in_repository(path)
+            is_watched = name is not None and self._is_watched(name)
+            if not name:
                 return _compiled(source, path, is_watched=is_watched)
             source_hash = importlib.util.source_hash(source + _rewriter() if is_watched else source)
-            file = self._bytecode_folder / (
-                sha256(f"{path} {sys.version} {sys.flags.optimize} {is_watched}") + ".pyc"
+            # A copy's goes by its contents, so that it pushes no other side's out, and is trimmed with the memo.
+            is_copy, caches = self._process.places.is_a_copy, self._process.assignment.checkout.caches
+            version = (
+                f"{sys.version} {sys.flags.optimize} {is_watched} {source_hash.hex() if is_copy else ''}"
             )
+            file = (caches.memo if is_copy else caches.bytecode) / (sha256(f"{name} {version}") + ".pyc")
             with suppress(OSError, EOFError, ValueError):
                 data = syscalls.read_unwatched(str(file))
                 if data.startswith(source_hash):
                     cached: CodeType = marshal.loads(data[len(source_hash) :])
+                    _imp._fix_co_filename(cached, path)  # type: ignore[attr-defined]
                     return cached
             code = _compiled(source, path, is_watched=is_watched)
             with suppress(BaselineError):

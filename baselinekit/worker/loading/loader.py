@@ -52,7 +52,7 @@ class Loader:
 
     def fixture_of(self, key: Key) -> Fixture:
         fixture = self._fixtures.get(key.fixture)
-        if fixture is None or not (fixture.is_test or key in fixture.keys):
+        if fixture is None or not (self._process.assignment.batch or key in fixture.keys):
             raise BaselineError(undeclared(self._process.assignment.job.file))
         return fixture
 

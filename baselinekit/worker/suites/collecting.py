@@ -125,7 +125,7 @@ class Suite:
         context.named_outputs, self._kept = given, None
         self._generators.rewind()
         with seeded(case.device), self._watching:
-            if not names_its_outputs(item):
+            if not (names_its_outputs(item) or context.is_recording_calls):
                 self._watching.enter_context(self._keeping(item))
             self.session.run(item, self._items[self.following] if self.following else None)
         if not context.ignores_failed_tests:
@@ -164,8 +164,9 @@ class Suite:
         with Patches() as patches, seeded_by_name(fixturedef.argname):
             for forget_later in self._context.before_shared_work:
                 forget_later(patches)
-            with self._keeper.watching_shared_fixture(fixturedef.argname):
-                return (yield)
+            if not self._context.is_recording_calls:
+                patches.enter_context(self._keeper.watching_shared_fixture(fixturedef.argname))
+            return (yield)
 
 
 def _compile_example(source: str, name: str, mode: str, flags: int, *_: object) -> CodeType:

@@ -127,10 +127,14 @@ class _Loop:
     def __init__(self, run_tests: Callable[[], None]) -> None:
         self._run_tests = run_tests
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self) -> bool:
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        """The project's own hooks run first, and pytest's loop with no test."""
+        items, session.items = session.items, []
+        result = yield
+        session.items = items
         self._run_tests()
-        return True
+        return result
 
 
 def _override(options: object) -> None:

@@ -37,6 +37,13 @@ jobs:
       - name: Audit
         if: ${{ !cancelled() && env.BASE != '' }}
         run: baselinekit audit "$BASE..HEAD"
+      - name: Compare on other inputs
+        if: ${{ !cancelled() && env.BASE != '' }}
+        run: |
+          out=$RUNNER_TEMP/baselinekit-cpu
+          mkdir -p "$out"
+          # The comment shows what this finds. It fails no job, since the change may be intended.
+          baselinekit compare "$BASE...HEAD" --json --html "$out/compare.html" >"$out/compare.json" || true
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

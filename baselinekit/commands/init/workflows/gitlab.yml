@@ -35,6 +35,8 @@ baselinekit-cpu:
       [ -n "$base" ] && scope=--since=$base || scope=--isolate
       baselinekit verify "$scope" --bundle $out/cpu.zip --html $out/cpu.html --junit $out/cpu.xml || failed=1
       [ -z "$base" ] || baselinekit audit "$base..HEAD" || failed=1
+      # The comment shows what this finds. It fails no job, since the change may be intended.
+      [ -z "$base" ] || baselinekit compare "$base...HEAD" --json --html $out/compare.html >$out/compare.json || true
       [ $failed = 0 ]
   artifacts:
     when: always

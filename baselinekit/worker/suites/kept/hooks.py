@@ -62,7 +62,7 @@ def index(site: Fields, subject: Any, key: object) -> Callable[[], Any]:
 
 def operate(site: Fields, name: str, *operands: object) -> Callable[[], Any]:
     if watcher := watchers.get(get_ident()):
-        watcher.before_operator(sys._getframe(1), site_of(site), operands)
+        watcher.before_operator(sys._getframe(1), site_of(site), getattr(operator, name), operands)
     return partial(getattr(operator, name), *operands)
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -90,9 +90,16 @@ class Sight:
             self._draws.append(zlib.crc32(torch_settings.state_of_generator()[:1024]))
 
     def begin(
-        self, site: Site, origin: Origin, subject: object, function: object, given: Mapping[str, object]
+        self,
+        site: Site,
+        origin: Origin,
+        subject: object,
+        function: Any,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
     ) -> Step | None:
         with self._naming_failures(site.words):
+            given = {**dict(zip(_names_of(site.operands, len(args)), args, strict=True)), **kwargs}
             step = Step(site, origin, subject, given, makes_an_object=isinstance(function, type))
             if origin is not Origin.PROJECT:
                 return step
@@ -276,3 +283,9 @@ def _is_worth_keeping(step: Step, whole_number: object) -> bool:
     # A flag that depends on no argument and no object usually describes the machine.
     has_no_object = isinstance(step.subject, ModuleType) or step.site.words == f"{step.site.subject}()"
     return step.origin is Origin.PROJECT and bool(step.given or not has_no_object)
+
+
+def _names_of(words: Sequence[str], count: int) -> list[str]:
+    """For positional arguments. A `*` has made them more or fewer than their words."""
+    are_apart = len(words) == count == len(set(words))
+    return list(words) if are_apart else [f"argument{number + 1}" for number in range(count)]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from baselinekit import torch_compat
-from baselinekit.model.names_of_outputs import unread, without_numbers
+from baselinekit.model.names_of_outputs import KEYS_OF_CHECKPOINT, unread, without_numbers
 from baselinekit.worker.suites.kept.series import numbered
 from baselinekit.worker.suites.kept.values import Fingerprint, Parts, copy_of, fingerprint, unwatched
 
@@ -166,7 +166,7 @@ class State:
             if contents.modes:
                 yield f"{held.name}.training", np.array(sorted(contents.modes))
             if contents.keys:
-                yield f"{held.name}.state_dict", "\n".join(sorted(contents.keys))
+                yield held.name + KEYS_OF_CHECKPOINT, "\n".join(sorted(contents.keys))
             values = contents.saved.values | contents.attributes.values
             for name, output in sorted(_worth_keeping(held, contents, guarded).items()):
                 if id(values[name]) not in given:

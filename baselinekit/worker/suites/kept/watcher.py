@@ -94,9 +94,7 @@ class Watcher:
             operands = [value for value in (*args, *kwargs.values()) if value is not self._latest_own]
             origin = max(origin, min(self._origins.of_values(operands), Origin.THROUGH_LIBRARY))
         if origin is not Origin.TEST:
-            names = _names_of(site.operands, len(args))
-            arguments = {**dict(zip(names, args, strict=True)), **kwargs}
-            self._begin(frame, site, origin, function if subject is None else subject, function, arguments)
+            self._begin(frame, site, origin, function if subject is None else subject, function, args, kwargs)
         elif _DRAWS.search(site.words):
             self.sight.note_draw()
         return args
@@ -132,15 +130,16 @@ class Watcher:
         if origin is Origin.OUTSIDE and self._origins.of_module(type(subject).__module__) is Origin.TEST:
             return  # Such as `self.size`.
         if origin:
-            self._begin(frame, site, origin, subject, None, {})
+            self._begin(frame, site, origin, subject, None)
 
-    def before_operator(self, frame: FrameType, site: Site, operands: Sequence[object]) -> None:
+    def before_operator(
+        self, frame: FrameType, site: Site, function: object, operands: Sequence[object]
+    ) -> None:
         if self._open:
             self._forget_ended(frame.f_back)
         self.sight.gradients.note_leaves(site.operands, operands)
         if self._origins.of_values(operands, depth=0) is Origin.PROJECT:
-            arguments = dict(zip(_names_of(site.operands, len(operands)), operands, strict=True))
-            self._begin(frame, site, Origin.PROJECT, None, None, arguments)
+            self._begin(frame, site, Origin.PROJECT, None, function, operands)
 
     def _begin(
         self,
@@ -149,12 +148,13 @@ class Watcher:
         origin: Origin,
         subject: object,
         function: object,
-        arguments: Mapping[str, object],
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] = {},
     ) -> None:
         if torch_compat.are_values_stand_ins():
             return
         with watched_by(None):  # A converter or a property may be test code.
-            step = self.sight.begin(site, origin, subject, function, arguments)
+            step = self.sight.begin(site, origin, subject, function, args, kwargs)
         if step:
             self._open.append((frame, step))
             self.sight.inner_modules.listen_for(step.inner)
@@ -241,9 +241,3 @@ def _is_running(frame: FrameType, innermost: FrameType | None) -> bool:
     while innermost and innermost is not frame:
         innermost = innermost.f_back
     return innermost is frame
-
-
-def _names_of(words: Sequence[str], count: int) -> list[str]:
-    """For positional arguments. A `*` has made them more or fewer than their words."""
-    are_apart = len(words) == count == len(set(words))
-    return list(words) if are_apart else [f"argument{number + 1}" for number in range(count)]

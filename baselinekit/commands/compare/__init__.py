@@ -1,0 +1,1 @@
+"""`baselinekit compare`: whether a change computes the same, with no store."""

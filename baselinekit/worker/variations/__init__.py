@@ -1,0 +1,1 @@
+"""Writing down the calls that a test makes, and running variations of them."""
