@@ -18,6 +18,7 @@ NAMES = (
     "library",
     "source_tree",
     "suites",
+    "real_commits",
     "upstream",
     "explaining",
     "shadows",
