@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 # A small process stands between, since a child's peak memory starts from that of whatever forked it.
 _WEIGH = (
@@ -41,9 +42,23 @@ def seconds(action, *args, **options):
     return time.perf_counter() - start
 
 
-def megabytes(repo, *words):
+class Weighed(NamedTuple):
+    seconds: float
+    megabytes: float
     """The peak of the largest process that the command starts and waits for."""
-    return int(repo.run(sys.executable, "-S", "-c", _WEIGH, *words).stdout.split()[-1]) / 1024
+    output: str
+
+
+def weighed(repo, *words, env=(), code=None):
+    start = time.perf_counter()
+    done = repo.run(sys.executable, "-S", "-c", _WEIGH, *words, env=env, code=code)
+    return Weighed(
+        time.perf_counter() - start, int(done.stdout.split()[-1]) / 1024, done.stderr + done.stdout
+    )
+
+
+def megabytes(repo, *words):
+    return weighed(repo, *words, code=0).megabytes
 
 
 def all_hooks(repo, code=0):
@@ -62,8 +77,8 @@ def with_peer(repo):
 class Edits:
     """Each call stages a new edit to one function, which no memo has seen and which moves no bit."""
 
-    def __init__(self, repo, path, function):
-        self._repo, self._path, self._numbers = repo, path, itertools.count()
+    def __init__(self, repo, path, function, first=0):
+        self._repo, self._path, self._numbers = repo, path, itertools.count(first)
         nodes = ast.parse(repo.read(path)).body
         for name in function.split("."):
             nodes = next(node for node in nodes if getattr(node, "name", "") == name).body

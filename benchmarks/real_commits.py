@@ -12,7 +12,6 @@ real_commits.json lists them. A model found and labelled them. These variables c
 import json
 import os
 import re
-import shutil
 import sys
 import time
 from fnmatch import fnmatch
@@ -21,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measuring import ONE_THREAD, seconds
-from tests.support import Repo
+from benchmarks.suite_library import clone
 
 NUMBER = re.compile(r"-?\d+\.\d*(?:e[-+]?\d+)?")
 # It imports torch once, and runs each script in a fork.
@@ -38,19 +37,6 @@ for script in json.load(sys.stdin):
         os._exit(0)
     os.wait()
 """
-
-
-def clone_of(commit, folder):
-    """At the commit. The library's own folders come first on the import path."""
-    repo = Repo(folder / "clone")
-    shutil.rmtree(repo.path, ignore_errors=True)
-    repo.path.mkdir()
-    source = Path(os.environ["SUITES"]).resolve() / commit["repository"].partition("/")[2]
-    repo.git("clone", "-q", "--shared", "--no-checkout", source, ".")
-    repo.git("checkout", "-q", commit["commit"], code=None)  # Some clones lack large data files.
-    paths = [repo.path / "src", repo.path, *filter(None, [os.environ.get("PYTHONPATH")])]
-    repo.env |= {"PYTHONPATH": os.pathsep.join(map(str, paths)), "HF_HUB_OFFLINE": "1"}
-    return repo
 
 
 def is_more_than_rounding(before, after):
@@ -72,13 +58,24 @@ def count_of_poor_scripts(repo, commit, witnesses):
 
 def over_pytest(repo, commit, words):
     repo.git("checkout", "-qf", f"{commit['commit']}^", code=None)
-    pytest = (sys.executable, "-m", "pytest", "-q", "-p", "no:baselinekit", "-k", commit["k"], *commit["tests"])
+    pytest = (
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:baselinekit",
+        "-k",
+        commit["k"],
+        *commit["tests"],
+    )
     theirs = [seconds(repo.run, *pytest, env=ONE_THREAD, code=None) for _ in range(2)]
     return f"{seconds(repo.kit, *words, '--no-vary', code=None) / theirs[1]:.1f}"
 
 
 def row_of(commit, folder):
-    repo = clone_of(commit, folder)
+    source = Path(os.environ["SUITES"]).resolve() / commit["repository"].partition("/")[2]
+    repo = clone(source, commit["commit"], folder / "clone")
     words = ["compare", f"{commit['commit']}^..{commit['commit']}", "-k", commit["k"], "--json"]
     words += [word for tests in commit["tests"] for word in ("--tests", tests)]
     start = time.perf_counter()

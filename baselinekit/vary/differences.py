@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from baselinekit.model.comparison import Comparison, Drift
-from baselinekit.model.failures import Failed
+from baselinekit.model.failures import Failed, FailureKind
 from baselinekit.model.measurements import Measured, ReadObject
 from baselinekit.model.programs import LAYOUT
 from baselinekit.model.shadows import Cause
@@ -32,6 +32,7 @@ class Difference(NamedTuple):
     """What tells it from others of its kind."""
     drift: Drift | None = None
     """Set while it may still be rounding."""
+    is_a_hang: bool = False
 
 
 def is_valid(old: object) -> bool:
@@ -48,10 +49,9 @@ def other_layouts(old: Measured, new: Measured) -> list[str]:
 def differences(old: Measured, new: Measured | Failed, read: ReadObject) -> list[Difference]:
     """The first of each kind."""
     if isinstance(new, Failed):
-        said = new.error.partition("\n")[0]
-        return [
-            Difference(WitnessKind.RAISES, '"returned"', "it returns", said, f"{new.in_public} {new.place}")
-        ]
+        is_a_hang = new.kind is FailureKind.TIMED_OUT
+        said, mark = "it hangs" if is_a_hang else new.error.partition("\n")[0], f"{new.in_public} {new.place}"
+        return [Difference(WitnessKind.RAISES, '"returned"', "it returns", said, mark, is_a_hang=is_a_hang)]
     new_facts = [
         (WitnessKind(kind), text)
         for kind, text in new.facts

@@ -305,7 +305,7 @@ def _of_options(program: Program, change: Change) -> Iterator[Edit]:
                 yield Edit(f"{name}={shown}", partial(_with_option, statement.callee, name, choice))
             if now is None and like and re.search("mask|weight", name):
                 for axes in range(1, program.arrays[like].values.ndim + 1):
-                    yield Edit(f"a {name}", partial(_with_new_array, statement.callee, name, like, axes))
+                    yield Edit(f"{name} given", partial(_with_new_array, statement.callee, name, like, axes))
 
 
 # Use

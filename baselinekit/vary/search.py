@@ -1,5 +1,6 @@
 """Which variations to try next, and which of those that differ become witnesses."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from baselinekit.vary.variations import Variation, variations_of
 
 MOST_CALLS = 24
 EXAMPLES_OF_A_CAUSE = 2
+_BEST_SIZE = 100
 _SIZES_OF_ROUNDS = (64, 128, 256)
 
 
@@ -57,11 +59,11 @@ def callee_of(program: Program) -> str:
 
 def starting_points(calls: Iterable[tuple[str, RecordedCall]], change: Change) -> list[Variation]:
     """Those that reach a changed function first, and of those one of each callee before a second of any."""
-    by_form: dict[object, tuple[tuple[bool, int], Variation]] = {}
+    by_form: dict[object, tuple[tuple[bool, float], Variation]] = {}
     for key, call in calls:
         if any(file in change.files for file, _ in call.functions):
             program = scripts.with_short_names(call.program)
-            rank = not change.alters_a_function_among(call.functions), size_of(program)
+            rank = not change.alters_a_function_among(call.functions), _unfitness_of(program)
             form = _form_of(program)
             if form not in by_form or rank < by_form[form][0]:
                 by_form[form] = rank, Variation(key, program)
@@ -76,6 +78,11 @@ def starting_points(calls: Iterable[tuple[str, RecordedCall]], change: Change) -
 
 def size_of(program: Program) -> int:
     return sum(array.values.size for array in program.arrays.values())
+
+
+def _unfitness_of(program: Program) -> float:
+    """A tiny input is often a degenerate one, and a large one is slow."""
+    return abs(math.log((size_of(program) + 1) / _BEST_SIZE))
 
 
 def _form_of(program: Program) -> object:
@@ -139,6 +146,8 @@ class Search:
 
         def is_wanted(tried: Tried, difference: Difference) -> bool:
             """An intended change moves nearly every variation, and each would need two shadows."""
+            if difference.drift and not tried.variation.edits:  # Its test's verdict tells of that.
+                return False
             cause = self.cause_of(tried, difference)
             asked[cause] += 1
             return (

@@ -20,14 +20,13 @@ _MOST_CANDIDATES = 24
 
 def shrunk(findings: Sequence[Finding], try_them: Try, has_time: Callable[[], bool]) -> list[Finding]:
     """All at once, since a round takes about as long for a few variations as for one."""
-    best, open_ones = list(findings), set(range(len(findings)))
+    best = list(findings)
+    open_ones = {number for number, finding in enumerate(findings) if not finding.difference.is_a_hang}
     for round_number in range(MOST_ROUNDS):
         if not open_ones or (round_number > 1 and not has_time()):
             break
         owners = {
-            candidate: number
-            for number in sorted(open_ones)
-            for candidate in _candidates(best[number].variation)
+            candidate: number for number in sorted(open_ones) for candidate in _candidates(best[number])
         }
 
         def is_the_same(tried: Tried, difference: Difference, owners: dict[Variation, int] = owners) -> bool:
@@ -66,13 +65,16 @@ def _rounded(values: Any) -> Any:
     )
 
 
-def _candidates(variation: Variation) -> list[Variation]:
-    named = [edit for edit in variation.edits if edit.words]
+def _candidates(finding: Finding) -> list[Variation]:
+    """Values that differ on an ordinary input must not end as a degenerate one, where they may for another cause."""
+    variation, is_of_values = finding.variation, finding.difference.drift is not None
+    named = [edit for edit in variation.edits if edit.words and not (is_of_values and edit is edits.NOISE)]
     fewer = [
         replace(variation, edits=tuple(edit for edit in variation.edits if edit is not dropped))
         for dropped in named
     ]
-    smaller = [variation.with_edits(_unnamed(step)) for step in _steps(variation.program)]
+    steps = _steps(variation.program, least=3 if is_of_values else 1)
+    smaller = [variation.with_edits(_unnamed(step)) for step in steps]
     return [each for each in (*fewer, *smaller) if _cost(each) < _cost(variation)][:_MOST_CANDIDATES]
 
 
@@ -80,18 +82,20 @@ def _unnamed(step: Callable[[Program], Program]) -> Edit:
     return Edit("", lambda program, _: step(program))
 
 
-def _steps(program: Program) -> Iterator[Callable[[Program], Program]]:
+def _steps(program: Program, least: int) -> Iterator[Callable[[Program], Program]]:
+    """`least` bounds the sizes of the last two axes."""
     sizes = sorted(edits.sizes_in(program), reverse=True)
-    for limit in (2, 4):
+    for limit in (max(2, least), 4):
         yield partial(_with_sizes_up_to, limit, [size for size in sizes if size > 3])
     yield _with_fewer_digits
     yield from (partial(_up_to, count) for count in range(1, len(program.statements)))
     for size in sizes[:3]:
-        for new in dict.fromkeys([1, 2, size // 2]):
+        for new in dict.fromkeys(max(new, least) for new in (1, 2, size // 2)):
             yield partial(edits.with_size, old=size, new=new)
     shape = max((array.values.shape for array in program.arrays.values()), key=len, default=())
     yield from (
-        partial(edits.with_axis, axis=axis - len(shape), old=size, new=1) for axis, size in enumerate(shape)
+        partial(edits.with_axis, axis=axis - len(shape), old=size, new=1 if axis < len(shape) - 2 else least)
+        for axis, size in enumerate(shape)
     )
     for position, statement in enumerate(program.statements):
         yield partial(_without_statement, position)

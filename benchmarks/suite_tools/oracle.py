@@ -32,7 +32,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 ROOT = Path.cwd()
-NOT_THE_PROJECT = ("tests/", "testing/", "conftest.py")
+NOT_THE_PROJECT = ("test/", "tests/", "testing/", "conftest.py")
 LARGE = 10_000
 
 

@@ -128,7 +128,9 @@ class Descent(torch.optim.Optimizer):
                 p -= 0.1 * self.state[p]["sum"].add_(p.grad)
 """
     loop = "for _ in range(3): net(x).sum().backward(); descent.step()"
-    repo = project(tmp_path, library, "net = torch.nn.Linear(3, 2); descent = lib.Descent(net.parameters())", loop)
+    repo = project(
+        tmp_path, library, "net = torch.nn.Linear(3, 2); descent = lib.Descent(net.parameters())", loop
+    )
     repo.replace("lib.py", "not self.state[p]", 'group["steps"] == 1')
     [witness] = repo.json("compare", code=1)["witnesses"]
     assert (witness["kind"], witness["variation"]) == ("raises", "a gradient that comes late")
@@ -159,7 +161,9 @@ def test_a_varied_call_that_does_harm_on_the_new_side_is_only_reported(tmp_path,
     repo = project(tmp_path, "def f(x):\n    return x * 2\n", "lib.f(x)")
     repo.env["PRECIOUS"] = str(precious)
     repo.replace("lib.py", "    return", f"    if x.ndim == 1:\n        {harm}\n    return")
-    assert {each["kind"] for each in repo.json("compare", "--seconds", "5", code=1)["witnesses"]} == {"raises"}
+    assert {each["kind"] for each in repo.json("compare", "--seconds", "5", code=1)["witnesses"]} == {
+        "raises"
+    }
     assert precious.read_text() == "mine"
 
 

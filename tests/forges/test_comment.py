@@ -322,7 +322,7 @@ def test_a_link_in_the_store_is_not_written_through(github, comment, measured, t
         Session(Project.find(clone.path), RunnerOptions(may_run_code=False)) as session,
         pytest.raises(BaselineError, match="not allowed"),
     ):
-        session.start_runner(session.project.worktree, session.options.budget, on_ray=False)
+        session.start_runner(session.project.worktree, session.options)
 
 
 def test_github_events_lead_to_the_pull_request(github, comment):

@@ -173,4 +173,4 @@ def _result_of(key: Key, finding: Finding) -> Result:
     now = finding.measurement
     if isinstance(now, Unmeasured) and (now.is_skipped or now.has_nothing_to_keep):  # It ran on the old side.
         return replace(finding.result, verdict=Verdict.REMOVED)
-    return finding.result
+    return replace(finding.result, environment_changes=None)  # Both sides have just run here.
