@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from enum import Enum, auto
-from functools import cache, partial
+from functools import cache, partial, wraps
 from typing import Any
 
 import torch
@@ -215,11 +215,25 @@ def without_fused_recurrent_kernels() -> Iterator[None]:
 
 
 def replace_builtin(patches: Patches, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Replace one of torch's functions, so that TorchScript and `with torch.device(...)` still know it."""
+    """Replace one of torch's functions, so that TorchScript, subclasses and `with torch.device(...)` still know it."""
     torch.utils._device._device_constructors()  # It remembers the functions that it first sees.
-    patches.replace(owner, name, wrapper)
-    torch.jit._builtins._register_builtin(wrapper, f"aten::{name}")
-    patches.callback(torch.jit._builtins._get_builtin_table().pop, id(wrapper))  # type: ignore[no-untyped-call]
+    original = getattr(owner, name)
+
+    @wraps(wrapper)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling() or not any(map(_is_subclass, (*args, *kwargs.values()))):
+            return wrapper(*args, **kwargs)
+        with Patches() as meanwhile:  # `__torch_function__` gets the original, and looks it up to compare.
+            meanwhile.replace(owner, name, original)
+            return wrapper(*args, **kwargs)
+
+    patches.replace(owner, name, replacement)
+    torch.jit._builtins._register_builtin(replacement, f"aten::{name}")
+    patches.callback(torch.jit._builtins._get_builtin_table().pop, id(replacement))  # type: ignore[no-untyped-call]
+
+
+def _is_subclass(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and type(value) not in (torch.Tensor, torch.nn.Parameter)
 
 
 # Tensors

@@ -30,6 +30,7 @@ from baselinekit.store.view import Store
 from baselinekit.wording import counted, first_few
 
 MOST_REFS_TO_NAME = 6
+_FEW_KEYS = 12
 SHADOW_TAKES_LONGER = 4
 """How many times `hook_seconds` the shadow of a test may take."""
 
@@ -136,7 +137,9 @@ def _with_recorded(results: Iterable[Result], changes: Iterable[RefChange]) -> I
 def _headline(project: Project, done: Run, touched: Touched) -> str:
     code = sorted(path for path in touched.paths if not project.fixture_stored_at(path))
     total = counted(done.plan.selection.total, "key")
-    return f"{len(done.results)} of {total} touched by {first_few(code) or 'their refs'}"
+    headline = f"{len(done.results)} of {total} touched by {first_few(code) or 'their refs'}"
+    ran = sum(result.ran_now for result in done.results)
+    return f"{headline}. {ran} had to run" if len(done.results) - ran > _FEW_KEYS else headline
 
 
 def _damage(store: Store, staged: Sequence[Change], done: Run) -> Iterator[Problem]:

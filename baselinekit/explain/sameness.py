@@ -4,14 +4,14 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from baselinekit.model.measurements import Measured
-from baselinekit.model.names_of_outputs import KEYS_OF_CHECKPOINT
+from baselinekit.model.names_of_outputs import KEYS_OF_CHECKPOINT, is_gradient
 from baselinekit.model.operation_logs import OperationLog
 from baselinekit.model.tolerance import Terms
 from baselinekit.store.objects import decode
 from baselinekit.verdict.precision import ShadowedRun
 from baselinekit.verdict.rule import compare
 from baselinekit.verdict.shadows import compare_with_shadows
-from baselinekit.verdict.tensors import Outputs, is_gradient
+from baselinekit.verdict.tensors import Outputs
 from baselinekit.wording import first_few
 
 _NOISE_OF_A_GRADIENT = 1e-6

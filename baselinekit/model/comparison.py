@@ -4,6 +4,7 @@ import math
 import os
 from dataclasses import dataclass, replace
 
+from baselinekit.model.names_of_outputs import is_gradient, is_of_a_call
 from baselinekit.model.shadows import Cause, JudgedBy
 from baselinekit.wording import counted
 
@@ -37,6 +38,8 @@ class Drift:
     after: float | None = None
     finite: bool = True
     report_only: bool = False
+    is_only_of_signs: bool = False
+    """Whether the magnitudes are as they were."""
     sketch: bool = False
     smallest_visible: float | None = None
     """For a sketch, the smallest error of a single element that it sees."""
@@ -55,6 +58,8 @@ class Drift:
             return f"{self.name} {self.note}"
         if self.index == () and self.before is not None and self.after is not None:
             return f"{self.name} {transition(self.before, self.after)}"
+        if self.is_only_of_signs and not self.passed:
+            return f"{self.name} differs only in signs"
         if not self.error:
             return f"{self.name} has other bits" + (", by less than its sketch measures" * self.sketch)
         if self.passed or not self.bound:
@@ -92,14 +97,16 @@ class Comparison:
         return replace(self, tensors=tuple(drift.in_public() for drift in self.tensors))
 
     def worst(self) -> list[Drift]:
-        """The outputs that moved: the loss, then failures before the rest, the worst first."""
+        """The outputs that moved: the loss, then failures before the rest, results first and the worst first."""
         moved = [drift for drift in self.tensors if drift.moved]
         return sorted(
             moved,
             key=lambda drift: (
                 drift.name != "loss",
                 drift.passed,
-                drift.name.startswith(("grads.", "layers.")),
+                is_gradient(drift.name) or drift.name.startswith("layers."),
+                drift.is_only_of_signs,
+                not is_of_a_call(drift.name),
                 -drift.severity,
             ),
         )

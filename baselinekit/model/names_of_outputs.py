@@ -33,3 +33,12 @@ def group_of_unseen(name: str) -> str | None:
 def without_numbers(name: str) -> str:
     """`net.decode()#2.ids` gives `net.decode().ids`."""
     return _CALL_NUMBER.sub("", name)
+
+
+def is_gradient(name: str) -> bool:
+    return "grads" in without_numbers(name).split(".")
+
+
+def is_of_a_call(name: str) -> bool:
+    """As opposed to state, and to what the test has not seen."""
+    return "()" in name and not name.startswith("(")

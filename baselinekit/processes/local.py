@@ -226,9 +226,7 @@ class LocalRunner:
             own_variables["PYTORCH_NVML_BASED_CUDA_CHECK"] = (
                 "1"  # No rank can be forked once the driver has started.
             )
-        is_kept_from_gpus = checkout.is_test_file(job.file) or Instrument.ON_CPU in job.instruments
-        if is_kept_from_gpus and not device.startswith("cuda"):
-            # A test that uses a GPU where there is one would fail its cpu key there.
+        if _is_kept_from_gpus(job, device, checkout):
             own_variables["CUDA_VISIBLE_DEVICES"] = ""
         # Seeing calls would double a shadow's time, which goes into many small ones of ours. Nor does a repeat need it.
         sees_calls = not (job.instruments or job.is_fresh or is_of_variations(job.file)) and (
@@ -316,3 +314,13 @@ class LocalRunner:
 
     def close(self) -> None:
         self._preloads.save()
+
+
+def _is_kept_from_gpus(job: Job, device: str, checkout: Checkout) -> bool:
+    """Code that uses a GPU where there is one would fail its cpu key there.
+
+    A file of fixtures may need one to be imported, and a platform of the user's own may use one without torch.
+    """
+    if checkout.is_test_file(job.file) or Instrument.ON_CPU in job.instruments:
+        return not device.startswith("cuda")
+    return isinstance(job, MeasureJob) and job.key.platform == "cpu"

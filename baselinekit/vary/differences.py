@@ -130,18 +130,8 @@ def _of_drift(drift: Drift, old: Tensor | None, new: Tensor | None) -> Differenc
         WitnessKind.GRADIENT if is_gradient else WitnessKind.VALUE,
         name,
         *said,
-        _mark_of_signs(old, new),
+        "only signs" if drift.is_only_of_signs else "",  # That is often harmless, and must not hide another.
         drift,
-    )
-
-
-def _mark_of_signs(old: Tensor, new: Tensor) -> str:
-    """Such a difference is often harmless, and must not hide another."""
-    if old.sketch or new.sketch or "float" not in old.dtype:
-        return ""
-    before, after = np.abs(old.to_python()), np.abs(new.to_python())
-    return (
-        "only signs" if np.allclose(before, after, rtol=0, atol=1e-3 * float(before.max(initial=0))) else ""
     )
 
 

@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 
 from baselinekit.model.comparison import Drift
+from baselinekit.model.names_of_outputs import is_gradient
 from baselinekit.model.tolerance import Terms
 from baselinekit.verdict.dtypes import constants_for
-from baselinekit.verdict.tensors import Outputs, is_gradient
+from baselinekit.verdict.tensors import Outputs
 
 _REORDERED = (2**8, "the size of reordered float32 arithmetic: another kernel, thread count or processor")
 _TOO_LARGE = (math.inf, "too large for rounding: the computation, its weights or its inputs differ")
@@ -37,7 +38,8 @@ def hint(baseline: Outputs, drifts: Sequence[Drift], terms: Terms) -> str | None
     failures = [
         drift
         for drift in failures
-        if constants_for(baseline.tensors[drift.name].dtype, baseline.precision) == constants
+        if baseline.tensors[drift.name].dtype not in ("float64", "complex128")
+        and constants_for(baseline.tensors[drift.name].dtype, baseline.precision) == constants
     ]
     if outputs := [drift.relative_error for drift in failures if not is_gradient(drift.name)]:
         size = max(outputs) / constants.eps

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from baselinekit.model.names_of_outputs import is_gradient
 from baselinekit.model.tolerance import Terms, Tolerance, tolerance_for
 from baselinekit.verdict.dtypes import DTYPES, INFERRED_FLOAT64, Constants, constants_for
-from baselinekit.verdict.tensors import Floats, Outputs, Tensor, is_gradient
+from baselinekit.verdict.tensors import Floats, Outputs, Tensor
 from baselinekit.verdict.tiers import Tier, tiers_of
 
 _OF_16_BITS = (DTYPES["float16"].constants, DTYPES["bfloat16"].constants)

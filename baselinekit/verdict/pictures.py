@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from baselinekit.model.names_of_outputs import is_gradient
 from baselinekit.verdict import sketches
-from baselinekit.verdict.tensors import Outputs, Tensor, is_gradient, kinds
+from baselinekit.verdict.tensors import Outputs, Tensor, kinds
 
 _NAME_OF_A_CURVE = re.compile(
     r"(?i)loss|curve|history|accurac|perplex|reward|norms|steps|(^|[._])lrs?($|[._])"

@@ -10,12 +10,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from baselinekit.model.comparison import Drift
+from baselinekit.model.names_of_outputs import is_gradient
 from baselinekit.model.shadows import INTEGER_CASTS, Cause, Precision
 from baselinekit.verdict import choices, kernels
 from baselinekit.verdict.distances import differing_elements, error_of, half_step, typical_error
 from baselinekit.verdict.dtypes import DTYPES, constants_for
 from baselinekit.verdict.narrowing import FINEST_FIRST, narrowing
-from baselinekit.verdict.tensors import Outputs, is_gradient
+from baselinekit.verdict.tensors import Outputs
 from baselinekit.verdict.tiers import tiers_of
 
 LESS_PRECISE = 64

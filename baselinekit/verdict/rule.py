@@ -25,6 +25,8 @@ from baselinekit.verdict.limits import Limit, limits
 from baselinekit.verdict.lining_up import line_up
 from baselinekit.verdict.tensors import Floats, Outputs, Sketch, Tensor, kinds
 
+_SHARE_BESIDE_SIGNS = 1e-4
+
 
 def compare(baseline: Outputs, new: Outputs, terms: Terms) -> Comparison:
     lined_up = line_up(baseline, new)
@@ -154,6 +156,7 @@ def _elements(name: str, old: Tensor, new: Tensor, limit: Limit) -> Drift:
     constants = DTYPES[old.dtype].constants
     worst, worst_excess = Drift(name), -math.inf
     outside, misplaced, largest, finite = 0, "", 0.0, True
+    largest_of_magnitudes = 0.0
     for (start, before), (_, after) in zip(old.chunks(), new.chunks(), strict=True):
         old_kinds, new_kinds = kinds(before, huge_from=np.inf), kinds(after, huge_from=np.inf)
         both_finite = (old_kinds == 0) & (new_kinds == 0)
@@ -170,6 +173,8 @@ def _elements(name: str, old: Tensor, new: Tensor, limit: Limit) -> Drift:
         outside += int(np.count_nonzero(other_kind | (errors > bounds)))
         finite = finite and bool(np.isfinite(after).all())
         largest = max(largest, float(errors.max()))
+        of_magnitudes = np.where(both_finite, np.abs(np.abs(after) - np.abs(before)), 0.0)
+        largest_of_magnitudes = max(largest_of_magnitudes, float(of_magnitudes.max()))
         excess = np.where(errors > 0, errors - bounds, -np.inf)
         at = int(excess.argmax())
         if excess[at] > worst_excess:
@@ -194,6 +199,9 @@ def _elements(name: str, old: Tensor, new: Tensor, limit: Limit) -> Drift:
         error=largest if shows_largest else worst.error,
         share=outside / old.size,
         finite=finite,
+        is_only_of_signs=bool(constants)
+        and not misplaced
+        and largest_of_magnitudes < _SHARE_BESIDE_SIGNS * largest,
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from baselinekit.model.comparison import Comparison, Drift, number
+from baselinekit.model.names_of_outputs import is_gradient
 from baselinekit.model.shadows import READ_OUT, WOBBLE, Cause, JudgedBy, Precision
 from baselinekit.model.tolerance import Terms, Tolerance, is_stated, tolerance_for
 from baselinekit.verdict import precision
@@ -165,7 +166,13 @@ def _compare_pairs(old: ShadowedRun, new: ShadowedRun, terms: Terms) -> Comparis
         return replace(comparison, cause=Cause.PRECISION, headline=f"same logic, but {loss}")
     if logic:
         hint = _what_rounding_cannot_explain(list(logic.values()))
-        return replace(comparison, cause=Cause.LOGIC, headline="the logic changed", hint=hint)
+        of_results = [drift.is_only_of_signs for name, drift in logic.items() if not is_gradient(name)]
+        headline = (
+            "the results changed only in their signs"
+            if of_results and all(of_results)
+            else "the logic changed"
+        )
+        return replace(comparison, cause=Cause.LOGIC, headline=headline, hint=hint)
     headline = "same results, other layers" if deciding <= only_locating else "same logic, other rounding"
     return replace(comparison, cause=Cause.ROUNDING, headline=headline)
 

@@ -1,11 +1,12 @@
 """Spotting a baseline that can hardly fail."""
 
+from baselinekit.model.names_of_outputs import is_gradient
 from baselinekit.model.tolerance import Terms, Tolerances, covers, is_stated, tolerance_for
 from baselinekit.verdict.dtypes import DTYPES
 from baselinekit.verdict.limits import Limit, limits
 from baselinekit.verdict.precision import ShadowedRun
 from baselinekit.verdict.sketches import smallest_visible
-from baselinekit.verdict.tensors import Outputs, Tensor, is_gradient
+from baselinekit.verdict.tensors import Outputs, Tensor
 from baselinekit.wording import first_few, suggestion
 
 

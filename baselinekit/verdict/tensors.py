@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from baselinekit.model.names_of_outputs import without_numbers
 from baselinekit.verdict.dtypes import DTYPES
 
 Floats = NDArray[np.float64]
@@ -120,10 +119,6 @@ class Outputs:
     def has_only_float64(self) -> bool:
         """Whether it has floats, and none of another dtype."""
         return {each.dtype for each in self.tensors.values() if DTYPES[each.dtype].constants} == {"float64"}
-
-
-def is_gradient(name: str) -> bool:
-    return "grads" in without_numbers(name).split(".")
 
 
 def kinds(values: Floats, huge_from: float = HUGE) -> NDArray[np.int8]:

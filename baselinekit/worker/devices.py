@@ -17,8 +17,9 @@ from baselinekit import environment
 from baselinekit.config import DEVICES, Platform
 from baselinekit.errors import BaselineError
 from baselinekit.tracing import tracer
+from baselinekit.tracing.patching import Patches
 from baselinekit.tracing.places import Places
-from baselinekit.worker import kernels
+from baselinekit.worker import kernels, torch_errors
 from baselinekit.worker.context import KeyContext, current
 from baselinekit.worker.process import JobProcess
 
@@ -63,8 +64,8 @@ def make_draws_portable(context: KeyContext, device: str, *, is_test: bool) -> N
     context.of_key.when_imported("torch", set_up)
 
 
-def hide_accelerators(context: KeyContext, device: str) -> None:
-    """A test that uses one where there is one would fail its cpu key there. A variable hides CUDA's.
+def hide_accelerators(context: Patches, device: str) -> None:
+    """Code that uses one where there is one would fail its cpu key there. A variable hides CUDA's.
 
     That of `device` stays.
     """
@@ -85,6 +86,8 @@ def set_determinism(context: KeyContext, mode: str) -> None:
 
         torch_settings.restore_determinism_later(context.of_key)
         torch_settings.set_determinism(mode)
+    if mode == "warn":
+        torch_errors.ignore_warning_of_determinism()
 
 
 def seed(device: str = "cpu") -> None:

@@ -1,6 +1,9 @@
 """Recognising those errors of torch's that have no class of their own. This needs no import of torch."""
 
 import re
+import warnings
+
+_NOT_DETERMINISTIC = "does not have a deterministic implementation"
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -10,7 +13,14 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def lacks_deterministic_form(error: BaseException) -> bool:
-    return isinstance(error, RuntimeError) and "does not have a deterministic implementation" in str(error)
+    return isinstance(error, RuntimeError) and _NOT_DETERMINISTIC in str(error)
+
+
+def ignore_warning_of_determinism() -> None:
+    """Only our setting brings it, and a project may turn warnings into errors."""
+    warnings.filterwarnings(
+        "ignore", f"(?s).*({_NOT_DETERMINISTIC}|non-deterministic algorithm|is not deterministic)"
+    )
 
 
 def mixes_dtypes(error: RuntimeError) -> bool:

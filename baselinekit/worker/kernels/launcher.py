@@ -22,7 +22,7 @@ class Launcher:
         triton_compat.skip_tuning(context, self._interprets)
 
     def _has_no_compiler(self) -> bool:
-        """A fixture of a CPU's platform may still reach for a GPU."""
+        """A platform of the user's own may have the CPU as its device, and still reach for a GPU."""
         is_on_cpu = self._process.assignment.platform.device == "cpu"
         return is_on_cpu and not triton_compat.has_cpu_backend() and not torch.cuda.is_available()
 

@@ -53,6 +53,8 @@ def install(patches: Patches, mode: Widening, device: str) -> None:
         torch_compat.replace_builtin(
             patches, networks, name, _wrapped(getattr(networks, name), _step_by_step)
         )
+    # It moves the weights where no operation shows it, and only cuDNN's networks need that.
+    patches.replace(torch, "_cudnn_rnn_flatten_weight", lambda weights, *_: weights[0].new_empty(0))
     patches.call_before(torch.UntypedStorage, "resize_", twins.before_resize)
     patches.call_before(torch.Tensor, "__reduce_ex__", lambda *_: evidence.flips.lose_sight())
     patches.call_before(torch.nn.Parameter, "__reduce_ex__", lambda *_: evidence.flips.lose_sight())

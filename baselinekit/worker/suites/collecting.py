@@ -139,6 +139,7 @@ class Suite:
         outputs, case.precision = self._kept or (given.outputs, case.precision)
         self._kept = None
         if not outputs:
+            self.session.reports.raise_failure()
             raise NothingToKeep
         return outputs
 

@@ -15,7 +15,7 @@ from baselinekit.model.accounts import Unrecorded
 from baselinekit.pytest_settings import BadPytestArguments
 from baselinekit.tracing import tracer
 from baselinekit.tracing.patching import Patches
-from baselinekit.worker import pytest_compat
+from baselinekit.worker import pytest_compat, torch_errors
 from baselinekit.worker.context import KeyContext
 from baselinekit.worker.failures import Skipped
 from baselinekit.worker.process import JobProcess
@@ -121,6 +121,11 @@ class _Overrides:
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, object, object]:
         _override(early_config.known_args_namespace)
         return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        """By now pytest has put the project's filters in front."""
+        torch_errors.ignore_warning_of_determinism()
 
 
 class _Loop:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from baselinekit.errors import NotFinite
-from baselinekit.verdict.tensors import is_gradient
+from baselinekit.model.names_of_outputs import is_gradient
 from baselinekit.wording import first_few
 from baselinekit.worker.suites.kept.sight import Sight
 from baselinekit.worker.suites.kept.values import is_float, unwatched
