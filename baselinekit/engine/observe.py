@@ -24,6 +24,8 @@ class PathFacts:
     """Files and folders that are no longer on disk."""
     probed_files: Collection[str] = ()
     """Probed paths that are files, those that pytest looks for included."""
+    only_by_filter: Collection[str] = ()
+    """Those that not every machine can see a key read."""
 
     def tracked_as(self, path: str) -> str | None:
         """The path itself, or the submodule that holds it."""
@@ -42,6 +44,7 @@ class Observation:
     """Those that it reads, which git neither tracks nor ignores."""
     untracked_in_listings: tuple[str, ...] = ()
     """Such files in the folders that it lists. It need not have minded them."""
+    only_by_filter: Collection[str] = ()
 
 
 def traced_footprints(discovery: Discovery, measurements: Mapping[Key, Measurement]) -> dict[str, Footprint]:
@@ -89,6 +92,7 @@ def observe(
             accumulated=stored.get(name, seen)._replace(
                 declaration=seen.declaration, dependencies=seen.dependencies | kept
             ),
+            only_by_filter=paths.only_by_filter,
             untracked_files=_untracked_files(seen, paths),
             untracked_in_listings=tuple(
                 sorted(path for folder in listed for path in untracked_by_folder[folder])

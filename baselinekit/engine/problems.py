@@ -49,10 +49,11 @@ _EFFECTS = {
     ProblemKind.MISSING_REASON: _Effect(stops=_ALL),
     ProblemKind.UNTRUE_BLOCK: _Effect(stops=_ALL),
     ProblemKind.NOTHING_MEASURED: _Effect(stops=[Purpose.VERIFY]),
-    # `record` mends these three. What a fixture probes can differ between machines, as when it tries an optional
+    # `record` mends these four. What a fixture probes can differ between machines, as when it tries an optional
     # import, so only the hook minds that, where the cure is at hand.
     ProblemKind.GAP: _Effect(stops=[Purpose.COMMIT, Purpose.VERIFY]),
     ProblemKind.GAP_IN_PROBES: _Effect(stops=[Purpose.COMMIT]),
+    ProblemKind.GAP_FOR_FILTER: _Effect(stops=[Purpose.COMMIT], warns=[Purpose.VERIFY]),
     ProblemKind.LEFTOVER_FOOTPRINT: _Effect(stops=[Purpose.COMMIT], warns=[Purpose.VERIFY]),
     ProblemKind.BROKEN_TESTS: _Effect(stops=[], warns=_ALL),
     ProblemKind.DISAGREEMENT: _Effect(stops=_ALL),
@@ -67,6 +68,7 @@ _EFFECTS = {
 _CURED_BY_RECORD = {
     ProblemKind.GAP,
     ProblemKind.GAP_IN_PROBES,
+    ProblemKind.GAP_FOR_FILTER,
     ProblemKind.LEFTOVER_FOOTPRINT,
     ProblemKind.DAMAGE,
     ProblemKind.MISSING_REASON,
@@ -251,16 +253,20 @@ def _gap(observation: Observation, stored: Footprint) -> Problem | None:
     probes = {str(each) for each in seen.dependencies if each.kind in (Kind.PROBE, Kind.PYTEST)}
     globs = frozenset(each for each in stored.dependencies if each.kind is Kind.GLOB)  # Which are declared.
     missing = seen.lines() - untracked - stored._replace(dependencies=globs).lines()
+    of_filter = {str(each) for each in seen.dependencies if each.name in observation.only_by_filter}
     lacks = f"lacks {first_few(sorted(missing))}."
-    if not missing.isdisjoint(map(str, seen.dependencies)):
+    if missing & of_filter and missing <= probes | of_filter:
+        lacks += " Only Linux shows what subprocesses and native code read, so `record` adds that there."
+    elif not missing.isdisjoint(map(str, seen.dependencies)):
         lacks += f" {_UPGRADE_TRACES_MORE}"
-    if missing - probes:
+    if missing - probes - of_filter:
         return _of_footprint(ProblemKind.GAP, fixture, lacks)
     # A key that is no longer declared shows as removed, and a move to another file as a missing line.
     options = stored.declaration._replace(keys=(), files=())
     if outdated := options.lines() - seen.lines():
         return _of_footprint(ProblemKind.GAP, fixture, f"still has {first_few(sorted(outdated))}.")
-    return _of_footprint(ProblemKind.GAP_IN_PROBES, fixture, lacks) if missing else None
+    kind = ProblemKind.GAP_FOR_FILTER if missing - probes else ProblemKind.GAP_IN_PROBES
+    return _of_footprint(kind, fixture, lacks) if missing else None
 
 
 def _of_footprint(kind: ProblemKind, fixture: str, fault: str) -> Problem:

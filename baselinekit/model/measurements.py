@@ -156,6 +156,8 @@ class FilesRead:
     """The files that it wrote in the repository, by their names there."""
     caches_outside: frozenset[str] = frozenset()
     """The files elsewhere that the project looked for and then wrote."""
+    only_by_filter: frozenset[str] = frozenset()
+    """The paths that a machine without the filter of system calls, such as a Mac, may not see it read."""
     has_connected: bool = False
     """To a server, from which it may have read anything."""
     of_company: frozenset[Dependency] = frozenset()
@@ -181,6 +183,7 @@ class FilesRead:
             strays=self.strays,
             made=self.made,
             caches_outside=self.caches_outside,
+            only_by_filter=self.only_by_filter,
             has_connected=self.has_connected or earlier.has_connected,
             of_company=(earlier.dependencies | earlier.of_company) - self.dependencies,
         )

@@ -13,6 +13,8 @@ class ProblemKind(Enum):
     """A footprint is not what its fixture declares and reads."""
     GAP_IN_PROBES = auto()
     """A footprint lacks only paths that the fixture tested for."""
+    GAP_FOR_FILTER = auto()
+    """It lacks only what the machine that recorded it may have been unable to see."""
     LEFTOVER_FOOTPRINT = auto()
     """A footprint has outlived its fixture and its keys."""
     UNTRACKED_READ = auto()

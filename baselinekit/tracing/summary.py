@@ -155,8 +155,15 @@ def _summed_up(events: Events, places: Places) -> FilesRead:
         caches_outside=frozenset(
             path for path in made & events[Event.MISSED] if not places.tree_of(_real(path))
         ),
+        only_by_filter=frozenset(filter(None, map(places.in_repository, _only_by_filter(events, folders)))),
         has_connected=bool(events[Event.CONNECTED]),
     )
+
+
+def _only_by_filter(events: Events, folders: set[str]) -> set[str]:
+    opened = set(map(_source_of, events[Event.OPENED] | events[Event.OPENED_BY_SUBPROCESS]))
+    files = set(filter(os.path.isfile, opened - events[Event.READ] - events[Event.IMPORTED]))
+    return files | folders if events[Event.SUBPROCESS_STARTED] else files
 
 
 class _Tally:

@@ -15,6 +15,7 @@ from baselinekit.vary.change import Change
 
 MOST_ELEMENTS = 1 << 18
 _MOST_SIZES = 4
+_LARGEST_SMALL_SIZE = 32
 _MOST_CHOICES = 6
 _IS_NO_OPTION = re.compile(
     r"path|file|dir|folder|url|name$|device|seed|verbose|workers|download|pretrained|compile"
@@ -67,6 +68,17 @@ def with_size(program: Program, old: int, new: int, *, in_options: bool = True) 
     return replace(
         program, statements=tuple(statement.mapped(in_place_of_old) for statement in program.statements)
     )
+
+
+def scaled_down(program: Program) -> Program:
+    """Its large sizes keep their order, and stay multiples of 8, which most numbers of heads divide."""
+    numbers = (
+        value for statement in program.statements for value in statement.values() if type(value) is int
+    )
+    large = sorted(size for size in {*sizes_in(program), *numbers} if size > _LARGEST_SMALL_SIZE)
+    for position, size in enumerate(large, 1):
+        program = with_size(program, size, min(8 * position, _LARGEST_SMALL_SIZE))
+    return program
 
 
 def _swapped(old: int, new: int, value: object) -> object:

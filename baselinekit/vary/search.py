@@ -16,7 +16,7 @@ from baselinekit.vary.variations import Variation, variations_of
 
 MOST_CALLS = 24
 EXAMPLES_OF_A_CAUSE = 2
-_BEST_SIZE = 100
+_BEST_SIZE, _LARGE = 100, 5000
 _SIZES_OF_ROUNDS = (64, 128, 256)
 
 
@@ -110,7 +110,19 @@ class Search:
 
     def run(self, starts: Sequence[Variation], try_them: Try, has_time: Callable[[], bool]) -> None:
         """The rounds have fixed sizes, so that the time decides only how far it gets."""
-        valid = self._take(starts, try_them)
+        smaller = {
+            Variation(start.key, edits.scaled_down(start.original)): start
+            for start in starts
+            if size_of(start.original) > _LARGE
+        }
+        taken = self._take([*smaller, *starts], try_them)
+        lines = {tried.variation: tried.lines & self.change.lines for tried in taken}
+        needless = {
+            large
+            for small, large in smaller.items()
+            if small in lines and lines[small] >= lines.get(large, set())
+        }
+        valid = [tried for tried in taken if tried.variation not in needless]
         for tried in sorted(valid, key=lambda tried: tried.lines.isdisjoint(self.change.lines))[:MOST_CALLS]:
             self._add_source(tried.variation, 1 if tried.lines.isdisjoint(self.change.lines) else 3)
         sizes = iter(_SIZES_OF_ROUNDS)

@@ -112,6 +112,13 @@ def test_an_option_of_a_constructor_is_varied_the_same_way_each_time_and_can_be_
     assert list(repo.verdicts("verify", code=1).values()) == ["changed"]
 
 
+def test_a_call_with_large_inputs_is_varied_at_a_small_size(tmp_path):
+    repo = project(tmp_path, MODULE, "lib.Norm(256)(torch.randn(1024, 256))")
+    repo.replace("lib.py", "x.mean(0)", "x.mean()")
+    found = repo.json("compare", code=1)
+    assert "time ran out" not in found["variations"] and found["witnesses"][0]["script"]
+
+
 def test_an_optimiser_gets_a_gradient_that_comes_late(tmp_path):
     library = """\
 class Descent(torch.optim.Optimizer):

@@ -130,6 +130,12 @@ def test_a_senseless_tolerance_is_refused(fields):
         Tolerance(**fields)
 
 
+def test_an_error_in_float64_gets_no_hint_about_float32():
+    old, new = (flatten(np.array([value]), "float32", allow_nonfinite=False) for value in (1.0, 1.1))
+    comparison = compare(old, new, Terms())
+    assert not comparison.passed and comparison.hint is None
+
+
 def test_a_matmul_with_tf32_inputs_fails_and_gets_the_hint_only_on_an_accelerator():
     a, b = np.random.default_rng(0).normal(size=(2, 64, 64)).astype(np.float32)
     a10, b10 = (((x.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32) for x in (a, b))

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from baselinekit import torch_compat
+from baselinekit.tracing.patching import Patches
 from tests.support import CHECKOUT
 
 ONLY_FROM_TORCH_2_9 = "_fp32_precision_"
@@ -70,3 +71,20 @@ def test_the_compiler_still_counts_its_graphs():
     assert torch_compat.count_of_compilations() > before
     assert importlib.import_module(torch_compat._COMPILER_METRICS).generated_kernel_count >= 0
     assert importlib.import_module(torch_compat.COMPILER_CONFIG)
+
+
+def test_a_subclass_still_knows_a_function_that_we_have_replaced():
+    from torch.nn.attention.bias import causal_lower_right
+
+    attention, calls = torch.nn.functional.scaled_dot_product_attention, []
+
+    def wrapper(*args, **kwargs):
+        calls.append(args)
+        return attention(*args, **kwargs)
+
+    q, k = torch.randn(1, 2, 4, 8), torch.randn(1, 2, 6, 8)
+    expected = attention(q, k, k, causal_lower_right(4, 6))
+    with Patches() as patches:
+        torch_compat.replace_builtin(patches, torch.nn.functional, "scaled_dot_product_attention", wrapper)
+        result = torch.nn.functional.scaled_dot_product_attention(q, k, k, causal_lower_right(4, 6))
+    assert calls and torch.equal(result, expected)
