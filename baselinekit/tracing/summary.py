@@ -163,7 +163,9 @@ def _summed_up(events: Events, places: Places) -> FilesRead:
 def _only_by_filter(events: Events, folders: set[str]) -> set[str]:
     opened = set(map(_source_of, events[Event.OPENED] | events[Event.OPENED_BY_SUBPROCESS]))
     files = set(filter(os.path.isfile, opened - events[Event.READ] - events[Event.IMPORTED]))
-    return files | folders if events[Event.SUBPROCESS_STARTED] else files
+    return (
+        files | folders if events[Event.SUBPROCESS_STARTED] or events[Event.OPENED_BY_SUBPROCESS] else files
+    )
 
 
 class _Tally:

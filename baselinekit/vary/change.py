@@ -13,6 +13,7 @@ from baselinekit.selection import source
 
 LARGEST_CONSTANT = 4096
 Line = tuple[str, int]
+_COMPUTING = (ast.Assign, ast.AugAssign, ast.Return, ast.Expr)
 
 
 class Change:
@@ -72,6 +73,18 @@ class Change:
                 if tag != "equal":
                     found |= {(file, line) for line in range(start + 1, max(end, start + 1) + 1)}
         return frozenset(found)
+
+    def statements_missed_by(self, reached: Collection[Line]) -> Iterator[Line]:
+        """The first lines of the changed ones in functions that did run. A variation that raises never counts."""
+        for file, (_, now) in self._sources.items():
+            spans = [range(each.first_line, each.last_line + 1) for each in self._new_functions[file]]
+            ran = [span for span in spans if any((file, line) in reached for line in span)]
+            for node in ast.walk(_parsed(now)):
+                is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+                if isinstance(node, _COMPUTING) and not is_text and any(node.lineno in span for span in ran):
+                    lines = {(file, line) for line in range(node.lineno, (node.end_lineno or 0) + 1)}
+                    if lines & self.lines and lines.isdisjoint(reached):
+                        yield file, node.lineno
 
     @cached_property
     def words(self) -> frozenset[str]:

@@ -224,6 +224,14 @@ def _in_dtype(dtype: str, program: Program, _: Draws) -> Program:
     return _calling_on_modules(".to", (Code(f"torch.{dtype}"),), program) if "float" in dtype else program
 
 
+def _one_in_dtype(name: str, dtype: str, program: Program, _: Draws) -> Program:
+    if name not in program.arrays:
+        return program
+    with np.errstate(all="ignore"):
+        array = replace(program.arrays[name], values=program.arrays[name].values.astype(dtype), dtype=dtype)
+    return replace(program, arrays={**program.arrays, name: array})
+
+
 def _of_values(program: Program) -> Iterator[Edit]:
     floats = [name for name, array in program.arrays.items() if array.is_float]
     if floats:
@@ -239,6 +247,9 @@ def _of_values(program: Program) -> Iterator[Edit]:
                 _of_floats(words, _OF_FLOATS[words], name)
                 for words in ("zeros", "some zeros", "ties", "values of both signs")
             )
+        for name, array in list(program.arrays.items())[:4]:
+            for dtype in ("int64", "bool", "float64") if array.is_float else ("int32", "float32"):
+                yield Edit(f"{dtype} in {name}", partial(_one_in_dtype, name, dtype), sets_values=True)
     if len(floats) < len(program.arrays):
         yield _of_whole_numbers("other whole numbers", _anew)
         yield _of_whole_numbers(

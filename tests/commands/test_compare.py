@@ -65,6 +65,16 @@ def test_a_fault_that_no_test_shows_gets_a_witness_whose_script_shows_it(tmp_pat
     assert before[1] == 0 and before != after
 
 
+def test_a_changed_line_that_no_variation_reaches_is_named(tmp_path):
+    repo = project(
+        tmp_path,
+        "def f(x):\n    if isinstance(x, list):\n        return x[0]\n    return x * 2\n",
+        "lib.f(x)",
+    )
+    repo.replace("lib.py", "x[0]", "x[1]")
+    assert "no variation ran these changed lines: lib.py:5." in repo.kit("compare").text
+
+
 def test_other_rounding_is_no_finding(tmp_path):
     repo = project(tmp_path, "def f(x):\n    return (x * 0.1).sum(1) / 3\n", "lib.f(x)")
     repo.replace("lib.py", "(x * 0.1).sum(1) / 3", "(x * 0.1 / 3).flip(1).sum(1)")

@@ -72,12 +72,14 @@ def library(recorded, tmp_path):
 
 
 def everything(repo):
-    """Each file with the time of its last write, but for the caches that plain `coverage` also fills."""
+    """Each file with the time of its last write, but for the caches of bytecode and of watched imports."""
     paths = (path for folder in (repo.path, repo.path / "../tmp") for path in folder.rglob("*"))
     return {
         path: path.stat().st_mtime_ns
         for path in paths
-        if path.is_file() and not {"bytecode", "watched"} & {*path.parts}
+        if path.is_file()
+        and not {"bytecode", "watched"} & {*path.parts}
+        and not path.match("baselinekit/memo/*.pyc")
     }
 
 

@@ -21,6 +21,7 @@ from baselinekit.model.witnesses import Witness, WitnessKind
 from baselinekit.vary import scripts, search, shrinking
 from baselinekit.vary.change import Change, Line
 from baselinekit.vary.search import Finding, Search
+from baselinekit.wording import first_few
 
 MOST_TESTS = 60
 """Whose calls are written down."""
@@ -81,6 +82,7 @@ def vary(
             (kind, difference.mark, witness.line or search.callee_of(finding.variation.program)),
             (witness, finding),
         )
+    missed = [f"{file}:{line}" for file, line in sorted(sides.change.statements_missed_by(found.reached))]
     ending = "" if found.is_complete else " The time ran out before the rest, for which --seconds gives more."
     return Varied(
         witnesses=tuple(witness for witness, _ in by_cause.values()),
@@ -88,7 +90,10 @@ def vary(
         reached=frozenset(found.reached),
         valid=found.valid,
         summary=f"Compared {found.valid:,} valid variations of {found.tried:,} in {searched:.0f} s.{ending}",
-        notes=tuple(trying.notes),
+        notes=(
+            *trying.notes,
+            *[f"no variation ran these changed lines: {first_few(missed, 10)}."] * bool(missed),
+        ),
     )
 
 
