@@ -4,9 +4,9 @@ import re
 import shutil
 import sys
 
-from benchmarks import edits, leftovers, workload
 from benchmarks.measuring import PEER, with_peer
 from tests.support import Repo
+from tests.workloads import edits, leftovers, workload
 
 RANDOM_EDITS = 40
 

@@ -3,9 +3,10 @@
 import shutil
 from statistics import median
 
-from benchmarks import shadows, workload
+from benchmarks import shadows
 from benchmarks.measuring import seconds
 from tests.support import Repo
+from tests.workloads import workload
 
 
 def store_size(repo):

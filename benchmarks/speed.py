@@ -4,9 +4,9 @@ import itertools
 import re
 from statistics import median
 
-from benchmarks import workload
 from benchmarks.measuring import PEER, all_hooks, seconds, with_peer
 from tests.support import Repo
+from tests.workloads import workload
 
 ROUNDS = 5
 EMPTY_HOOK = "repos: [{repo: local, hooks: [{id: empty, name: empty, entry: 'true', language: system, always_run: true}]}]"

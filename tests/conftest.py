@@ -3,8 +3,8 @@ import shutil
 import pytest
 from hypothesis import settings
 
-from benchmarks import workload
 from tests.support import TWO_MODELS, Repo
+from tests.workloads import workload
 
 settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
 settings.load_profile("repeatable")

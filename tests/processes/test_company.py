@@ -2,8 +2,8 @@
 
 import pytest
 
-from benchmarks import edits, leftovers
 from tests.processes.test_sharing import install
+from tests.workloads import edits, leftovers
 
 VARIANTS = "variants=baselinekit.matrix(n=range(4))"
 NOTES_ITS_PROCESS = "print(os.getpid(), case.key, file=open(os.environ['LOG'], 'a'))\n"

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from benchmarks import edits
+from tests.workloads import edits
 
 pytestmark = pytest.mark.xdist_group("zoo")
 

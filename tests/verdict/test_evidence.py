@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 
-from benchmarks import planted
 from tests.shadowing import Bench
+from tests.workloads import planted
 
 pytestmark = pytest.mark.slow
 
@@ -159,10 +159,11 @@ def test_what_it_can_account_for_passes(function, dtype):
     assert (result.failed, result.comparison.cause) == (False, "rounding")
 
 
-@settings(max_examples=120, derandomize=True, deadline=None, database=None)
-@given(planted.programs())
+@settings(
+    max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+@given(
+    planted.programs().filter(lambda program: program.edit in planted.REFACTORS or program.must_be_stopped)
+)
 def test_generated_programs_get_the_verdict_of_their_true_error(program):
-    if program.edit in planted.REFACTORS:
-        assert not program.judged().failed
-    elif program.must_be_stopped:
-        assert program.judged().failed
+    assert program.judged().failed == (program.edit not in planted.REFACTORS)

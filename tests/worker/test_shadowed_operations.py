@@ -117,7 +117,7 @@ def test_a_crash_of_ours_is_called_that(monkeypatch):
 
 def test_a_sample_of_torchs_own_operations_does_not_crash_it():
     # Importing torch's list of them freezes its settings, which baselinekit has to get past.
-    done = Repo(CHECKOUT).run("python", "-m", "benchmarks.sample_operations", "40")
+    done = Repo(CHECKOUT).run("python", "-m", "tests.workloads.sample_operations", "40")
     outcomes = done.stdout.split()
     assert outcomes.count("SHADOW") > 100
     assert not {"OUR_FAULT", "FAILED", "KILLED"} & {*outcomes}

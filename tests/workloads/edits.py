@@ -3,7 +3,7 @@
 import ast
 import random
 
-from benchmarks import workload
+from tests.workloads import workload
 
 SHARED = "mlp transformer convnet recurrent scripted"
 EVERY = " ".join(workload.MODELS)

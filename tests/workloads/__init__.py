@@ -1,0 +1,1 @@
+"""Projects, programs and edits that both the tests and the benchmarks use."""
