@@ -20,6 +20,8 @@ _MOST_CHOICES = 6
 _IS_NO_OPTION = re.compile(
     r"path|file|dir|folder|url|name$|device|seed|verbose|workers|download|pretrained|compile"
 )
+_IS_A_COUNT = re.compile(r"^n(um)?_|channels|features|size|heads|layers|width|depth|_dim$")
+"""Nobody asks for none of these, or for fewer."""
 
 Draws = np.random.Generator
 
@@ -115,7 +117,7 @@ def _of_sizes(program: Program, change: Change) -> Iterator[Edit]:
             yield edit(f"a size of {new} on axis {axis}", with_axis, axis, first[axis], new)
     for old in sizes_in(program)[:_MOST_SIZES]:
         for new in dict.fromkeys(
-            [1, (old + 1) | 1, old + 1, 2 * old, 0, *(constant + 1 for constant in change.constants[-2:])]
+            [1, (old + 1) | 1, old + 1, 2 * old, *(constant + 1 for constant in change.constants[-2:])]
         ):
             yield edit(f"a size of {new} in place of {old}", with_size, old, new)
     for name, shape in list(shapes.items())[:3] if len(shapes) > 1 else ():
@@ -276,7 +278,8 @@ def _choices_for(parameter: Parameter, now: Any, named: Mapping[str, list[object
     if isinstance(now, bool) or (is_none and "bool" in annotation):
         choices += [True, False]
     elif isinstance(now, int) or (is_none and re.search(r"\bint\b", annotation)):
-        choices += [1, 2, 0, -1] if is_none else [1, now + 1, 2, 0, -1, *[0.5] * ("float" in annotation)]
+        choices += [1, 2] if is_none else [1, now + 1, 2, *[0.5] * ("float" in annotation)]
+        choices += [] if _IS_A_COUNT.search(parameter.name) else [0, -1]
     elif isinstance(now, float) or (is_none and "float" in annotation):
         choices += [now / 2, 0.0, 1.0, now * 2] if now else [0.1, 0.5]
     elif isinstance(now, (tuple, list)) and now and all(type(item) is int for item in now):

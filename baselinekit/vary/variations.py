@@ -35,7 +35,9 @@ class Variation:
 
     @property
     def words(self) -> str:
-        return ", ".join(edit.words for edit in self.edits if edit.words) or "none"
+        return ", ".join(edit.words for edit in self.edits if edit.words) or (
+            "smaller inputs" if self.edits else "none"
+        )
 
     def with_edits(self, *more: Edit) -> "Variation":
         return replace(self, edits=(*self.edits, *more))

@@ -122,6 +122,13 @@ def test_an_option_of_a_constructor_is_varied_the_same_way_each_time_and_can_be_
     assert list(repo.verdicts("verify", code=1).values()) == ["changed"]
 
 
+def test_an_option_that_is_taken_from_kwargs_is_varied(tmp_path):
+    library = "def f(x, **kwargs):\n    return x.mean(0) if kwargs.get('reduce', False) else x * 2\n"
+    repo = project(tmp_path, library, "lib.f(x)")
+    repo.replace("lib.py", "mean", "sum")
+    assert "reduce=True" in repo.json("compare", code=1)["witnesses"][0]["variation"]
+
+
 def test_a_call_with_large_inputs_is_varied_at_a_small_size(tmp_path):
     repo = project(tmp_path, MODULE, "lib.Norm(256)(torch.randn(1024, 256))")
     repo.replace("lib.py", "x.mean(0)", "x.mean()")

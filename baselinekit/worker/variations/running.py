@@ -22,6 +22,7 @@ from baselinekit.model.programs import LAYOUT, Array, Runnable
 from baselinekit.model.witnesses import WitnessKind
 from baselinekit.tracing import tracer
 from baselinekit.worker import context, torch_settings
+from baselinekit.worker.failures import NothingToKeep
 from baselinekit.worker.suites.kept.values import fingerprint, unwatched
 from baselinekit.worker.variations.sandbox import sandbox
 
@@ -65,7 +66,10 @@ def _outputs_of(runnable: Runnable, changed_files: Collection[str], case: Case) 
         _noting_lines(changed_files, running.places.in_repository),
     ):
         exec(code, variables)
-    outputs = dict(part for name in runnable.results for part in _parts(name, variables[name]))
+    try:
+        outputs = dict(part for name in runnable.results for part in _parts(name, variables[name]))
+    except Exception:  # The call itself has returned, such as with a sparse tensor that is not valid.
+        raise NothingToKeep from None
     outputs = dict(list(outputs.items())[:MOST_OUTPUTS])
     changed = {name: value for name, value in inputs.items() if fingerprint(value) != before[name]}
     with unwatched():

@@ -1,11 +1,14 @@
 """Turning the values that a test passes into those of a program."""
 
+import ast
 import inspect
 import keyword
 import math
 import re
 import sys
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum
 from functools import cache
 from types import BuiltinFunctionType, FunctionType
@@ -137,6 +140,8 @@ class Writer:
                     found.setdefault(parameter.name, self._parameter(parameter))
             if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
                 break
+            for option in _taken_from_kwargs(callee):
+                found.setdefault(option.name, option)
         return tuple(found.values())
 
     def _parameter(self, parameter: inspect.Parameter) -> Parameter:
@@ -166,6 +171,16 @@ def _signature_of(function: Any) -> list[inspect.Parameter]:
         return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         return []
+
+
+def _taken_from_kwargs(callee: Any) -> Iterator[Parameter]:
+    try:
+        source = inspect.getsource(callee)
+    except (OSError, TypeError):
+        return
+    for name, default in re.findall(r"""kwargs\.(?:get|pop)\(\s*["'](\w+)["'](?:,\s*([^(),]*))?""", source):
+        with suppress(ValueError, SyntaxError):
+            yield Parameter(name, ast.literal_eval(default or "None"), "")
 
 
 @cache
