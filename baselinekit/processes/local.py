@@ -320,7 +320,8 @@ def _is_kept_from_gpus(job: Job, device: str, checkout: Checkout) -> bool:
     """Code that uses a GPU where there is one would fail its cpu key there.
 
     A file of fixtures may need one to be imported, and a platform of the user's own may use one without torch.
+    So with a GPU, such a file is imported once more for its keys of the CPU.
     """
     if checkout.is_test_file(job.file) or Instrument.ON_CPU in job.instruments:
         return not device.startswith("cuda")
-    return isinstance(job, MeasureJob) and job.key.platform == "cpu"
+    return isinstance(job, MeasureJob) and job.key.platform == "cpu" and not hardware.why_unavailable("cuda")

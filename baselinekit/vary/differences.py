@@ -19,6 +19,7 @@ from baselinekit.verdict.tensors import Outputs, Tensor
 _BEYOND_OWN_ROUNDING = 16
 _WITHOUT_SHADOW = {"float64": 1e-6, "float32": 1e-2}
 """The least relative error that counts if no shadow can vouch, or if only the precision is lost."""
+_ROUNDING_OF_GRADIENTS = 1e-6
 _SHOWN_ELEMENTS = 12
 
 
@@ -67,9 +68,13 @@ def differences(old: Measured, new: Measured | Failed, read: ReadObject) -> list
     accounted_for = {text for _, text in new_facts} | {
         text for kind, text in old.facts if kind == WitnessKind.NOT_FINITE
     }
+    # A gradient that should be zero is made of the rounding errors of the others.
+    scales = (tensor.scale() for name, tensor in before.tensors.items() if name.startswith(GRADIENTS))
+    noise = _ROUNDING_OF_GRADIENTS * max(scales, default=0.0)
     for drift in compare(before, after, Terms()).worst():
         if (
             not drift.passed
+            and (drift.note or drift.error > noise or not drift.name.startswith(GRADIENTS))
             and drift.name not in accounted_for
             and drift.name in {*before.tensors, *after.tensors}
         ):

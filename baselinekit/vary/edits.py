@@ -83,6 +83,19 @@ def scaled_down(program: Program) -> Program:
     return program
 
 
+def sorted_like(original: Program, program: Program) -> Program:
+    """Whole numbers that a test passes in order, such as the graph of each node, usually have to be."""
+
+    def was_sorted(name: str, _: Array) -> bool:
+        values = original.arrays[name].values if name in original.arrays else np.zeros(0)
+        is_list = values.dtype.kind in "iu" and values.ndim == 1 and values.size > 3
+        return is_list and bool((values[1:] >= values[:-1]).all())
+
+    return _with_arrays(
+        program, lambda array: np.sort(array.values, axis=None).reshape(array.values.shape), was_sorted
+    )
+
+
 def _swapped(old: int, new: int, value: object) -> object:
     return new if type(value) is int and value == old else value
 
@@ -250,7 +263,7 @@ def _of_values(program: Program) -> Iterator[Edit]:
                 for words in ("zeros", "some zeros", "ties", "values of both signs")
             )
         for name, array in list(program.arrays.items())[:4]:
-            for dtype in ("int64", "bool", "float64") if array.is_float else ("int32", "float32"):
+            for dtype in ("int64", "bool", "float64") if array.is_float else ("int32",):
                 yield Edit(f"{dtype} in {name}", partial(_one_in_dtype, name, dtype), sets_values=True)
     if len(floats) < len(program.arrays):
         yield _of_whole_numbers("other whole numbers", _anew)

@@ -31,7 +31,7 @@ class Variation:
         program = self.original
         for edit in self.edits:
             program = edit.apply(program, np.random.default_rng([self.seed, zlib.crc32(edit.words.encode())]))
-        return program.without_unused_arrays()
+        return edits.sorted_like(self.original, program).without_unused_arrays()
 
     @property
     def words(self) -> str:

@@ -19,8 +19,12 @@ def suite(tmp_path, library, test, **more):
     return repo
 
 
-def test_a_fixtures_key_of_the_cpu_sees_no_gpu(empty):
-    empty.env["CUDA_VISIBLE_DEVICES"] = "0"
+def test_a_fixtures_key_of_the_cpu_sees_no_gpu(empty, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from baselinekit.processes import hardware\n"
+        "hardware._has_gpu_driver, hardware._torch_is_for_cpus_only = lambda: True, lambda: False\n"
+    )
+    empty.env |= {"CUDA_VISIBLE_DEVICES": "0", "PYTHONPATH": str(tmp_path)}
     empty.fixture("a", "assert os.environ['CUDA_VISIBLE_DEVICES'] == ''\nreturn 1.5")
     assert empty.verdicts("record") == {"cpu/a/default": "new"}
 

@@ -290,7 +290,7 @@ def test_a_test_keeps_what_its_own_ranks_compute_and_needs_no_port(empty):
         empty.git("add", "-A")
         empty.kit("init", "--tests", "test_it.py")
         empty.kit("record")
-        assert {"shared", "rank0.Linear in train", "rank1.final.grads.Linear.weight"} <= set(
+        assert {"shared", "(inside) rank0.target(): module", "rank1.final.grads.Linear.weight"} <= set(
             read_baseline(spawn, path=empty.path)
         )
         assert "rank1.sent" in read_baseline(processes, path=empty.path)
