@@ -91,7 +91,7 @@ def warm_clone(library):
     repo.kit("daemon", "start")
     try:
         Edits(repo, *library.core, first=1000)()
-        all_hooks(repo, code=None)
+        all_hooks(repo)
         repo.git("reset", "-q", "--hard")
         yield repo
     finally:
@@ -104,10 +104,10 @@ def hook(library):
             edit = Edits(repo, *place)
             if name == "leaf":
                 edit()
-                all_hooks(repo, code=None)
+                all_hooks(repo)
             edit()
             time.sleep(1)
-            took = seconds(all_hooks, repo, code=None)
+            took = seconds(all_hooks, repo)
             yield f"The warm hook for an edit to a {name}", over_pytest(library, took), target
             repo.git("reset", "-q", "--hard")
 
