@@ -62,21 +62,23 @@ def body_of(function, gain=1):
 def generate(draw):
     """The project's files, and the keys that reach each function."""
     users = {f"f{number}": set() for number in range(FUNCTIONS)}
-    library, tests = dict.fromkeys([HEAD, *map(body_of, users)]), ["import torch\n\nimport lib"]
+    library, tests = dict.fromkeys([HEAD, *map(body_of, users)]), {}
     for number in range(TESTS):
-        lines = ["x = torch.randn(4)"]
+        lines, file = (
+            ["x = torch.randn(4)"],
+            f"tests/test_it{number // 2}",
+        )  # What runs counts for its whole file.
         for function in draw.sample(sorted(users), 2):
             count, (definition, call) = draw.randint(1, 200), draw.choice(WAYS)
             library[definition.format(f=function)] = None
             lines += [f"for _ in range({count}):", f"    {draw.choice(LOOPS)}"]
             lines += [f"x = {call.format(f=function, count=count)}"]
-            users[function].add(f"cpu/tests/test_it/test_{number}/default")
-        tests.append(f"def test_{number}():\n" + textwrap.indent("\n".join(lines), "    "))
-    files = {
-        "lib.py": "\n\n\n".join(filter(None, library)) + "\n",
-        "tests/test_it.py": "\n\n\n".join(tests) + "\n",
-    }
-    return files, users
+            users[function].add(f"cpu/{file}/test_{number}/default")
+        tests.setdefault(f"{file}.py", ["import torch\n\nimport lib"]).append(
+            f"def test_{number}():\n" + textwrap.indent("\n".join(lines), "    ")
+        )
+    parts = {"lib.py": filter(None, library), **tests}
+    return {name: "\n\n\n".join(each) + "\n" for name, each in parts.items()}, users
 
 
 @pytest.mark.slow
