@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from baselinekit import environment
@@ -32,6 +32,7 @@ class PrivateSources:
         self._variables = variables
         self._root = root
         self.is_tracked = is_tracked
+        self._is_private = cache(self._find_out_if_private)  # Thousands of ids have the same few words.
 
     @property
     def exist(self) -> bool:
@@ -44,13 +45,11 @@ class PrivateSources:
 
     def may_have_given(self, name: str) -> bool:
         """For a parameter's id or a path. These have to be committed as they are, or not at all."""
-        for word in _WORD.findall(name):
-            is_private = any(word in value for value in self._private_values) or _is_in(
-                self._private_files, word
-            )
-            if is_private and not self._is_public(word):
-                return True
-        return False
+        return any(map(self._is_private, _WORD.findall(name)))
+
+    def _find_out_if_private(self, word: str) -> bool:
+        is_there = any(word in value for value in self._private_values) or _is_in(self._private_files, word)
+        return is_there and not self._is_public(word)
 
     def _is_public(self, word: str) -> bool:
         """pytest numbers the ids that it makes from an argument's name."""
