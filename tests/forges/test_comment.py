@@ -325,6 +325,29 @@ def test_a_link_in_the_store_is_not_written_through(github, comment, measured, t
         session.start_runner(session.project.worktree, session.options)
 
 
+@pytest.mark.parametrize("is_of_head", [True, False])
+def test_the_witnesses_of_the_heads_comparison_are_shown_as_text(forge, comment, is_of_head):
+    text = "``` @someone <img src=x>"
+    witness = {
+        "key": A,
+        "call": "f(x)",
+        "variation": "zeros",
+        "kind": "raises",
+        "before": "it returns",
+        "after": text,
+    }
+    compared = {
+        "commit": forge.head if is_of_head else "0" * 40,
+        "witnesses": [witness | {"script": "print(1)"}],
+    }
+    with zipfile.ZipFile(io.BytesIO(forge.artifacts["baselinekit-cpu"])) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    forge.artifacts["baselinekit-cpu"] = zipped(members | {"compare.json": json.dumps(compared)})
+    comment(forge)
+    assert ("A call now fails" in forge.report) == (text in forge.report) == is_of_head
+    assert "@someone" not in re.sub(r"(?ms)^(`{3,})\w*\n.*?^\1$", "", forge.report)
+
+
 def test_github_events_lead_to_the_pull_request(github, comment):
     for event in ({"workflow_run": {"head_sha": "0" * 40}}, {"issue": {"number": 7}}):
         assert "no open pull request" in comment(github, event=event)
