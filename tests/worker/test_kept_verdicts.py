@@ -103,7 +103,11 @@ BUGS = {
         X + "top(x)",
         "top().7 is missing",
     ),
-    "swapped names": (net(result="{'a': y, 'b': -y} if NEW else {'a': -y, 'b': y}"), N, "net().a off by"),
+    "swapped names": (
+        net(result="{'a': y, 'b': -y} if NEW else {'a': -y, 'b': y}"),
+        N,
+        "net().a differs only in signs",
+    ),
     "a few masked calls among many": (
         "def step(x, i): return x if i % 10 else (x / (0.2 if NEW else 0.7)).masked_fill(x > 1, -1e9)",
         X + "for i in range(3, 99): step(x, i)",
