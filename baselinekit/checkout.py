@@ -157,10 +157,10 @@ class Checkout:
 
     def is_test_code(self, path: str) -> bool:
         """A test file, a conftest.py, or a helper in a folder of tests."""
-        is_only_for_doctests = self._has_doctests(path) and not self._may_hold_tests(path)
-        if posixpath.basename(path) == "conftest.py" or (
-            self.is_test_file(path) and not is_only_for_doctests
-        ):
+        if posixpath.basename(path) == "conftest.py":
+            return True
+        # A module that pytest collects only for its doctests is the product's.
+        if self.is_test_file(path) and (self._may_hold_tests(path) or not self._has_doctests(path)):
             return True
         return any(map(self._holds_only_tests, (folder.as_posix() for folder in Path(path).parents)))
 

@@ -1,7 +1,7 @@
 """pytest's config files, read without importing pytest, for which a hook has no time."""
 
 import fnmatch
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -28,37 +28,39 @@ def python_files_among(arguments: Sequence[str]) -> list[str]:
     return patterns
 
 
-def python_files_in(folder: Path) -> list[str]:
-    """The patterns of test files that any config file in that folder states."""
-    patterns: list[str] = []
+def _settings_that_mention(word: str, folder: Path) -> Iterator[Mapping[str, Any]]:
+    """Those of each config file in that folder. The other files need no parsing."""
     for name in PYTEST_CONFIGS:
         data = read_if_present(folder / name) if (folder / name).is_file() else None
-        if data and b"python_files" in data:
-            stated = _settings(name, data).get("python_files", ())
-            patterns += stated.split() if isinstance(stated, str) else map(str, stated)
-    return [pattern.strip("'\"") for pattern in patterns]
+        if data and word.encode() in data:
+            yield _settings(name, data)
+
+
+def _words_of(stated: Any) -> list[str]:
+    return stated.split() if isinstance(stated, str) else list(map(str, stated))
+
+
+def python_files_in(folder: Path) -> list[str]:
+    """The patterns of test files that any config file in that folder states."""
+    return [
+        pattern.strip("'\"")
+        for settings in _settings_that_mention("python_files", folder)
+        for pattern in _words_of(settings.get("python_files", ()))
+    ]
 
 
 def testpaths_in(folder: Path) -> tuple[str, ...]:
     """Where plain `pytest` looks, if a config file in that folder says."""
-    for name in PYTEST_CONFIGS:
-        data = read_if_present(folder / name) if (folder / name).is_file() else None
-        if data and b"testpaths" in data and (stated := _settings(name, data).get("testpaths")):
-            return tuple(stated.split() if isinstance(stated, str) else map(str, stated))
+    for settings in _settings_that_mention("testpaths", folder):
+        if stated := settings.get("testpaths"):
+            return tuple(_words_of(stated))
     return ()
 
 
 def runs_doctests_in(folder: Path) -> bool:
     """Whether `addopts` has `--doctest-modules` in any config file in that folder."""
-    for name in PYTEST_CONFIGS:
-        data = read_if_present(folder / name) if (folder / name).is_file() else None
-        if (
-            data
-            and b"--doctest-modules" in data
-            and "--doctest-modules" in str(_settings(name, data).get("addopts"))
-        ):
-            return True
-    return False
+    option = "--doctest-modules"
+    return any(option in str(settings.get("addopts")) for settings in _settings_that_mention(option, folder))
 
 
 def matches_any(patterns: Sequence[str], path: Path) -> bool:

@@ -35,7 +35,6 @@ class Varied:
     findings: tuple[Finding, ...] = ()
     """That of each witness."""
     reached: frozenset[Line] = frozenset()
-    valid: int = 0
     summary: str = ""
     notes: tuple[str, ...] = ()
 
@@ -88,7 +87,6 @@ def vary(
         witnesses=tuple(witness for witness, _ in by_cause.values()),
         findings=tuple(finding for _, finding in by_cause.values()),
         reached=frozenset(found.reached),
-        valid=found.valid,
         summary=f"Compared {found.valid:,} valid variations of {found.tried:,} in {searched:.0f} s.{ending}",
         notes=(
             *trying.notes,

@@ -203,17 +203,17 @@ def copy_storage(target: torch.Tensor, source: torch.Tensor) -> None:
 def copy_of_twin(storage: Any) -> _Twin | None:
     """None if the storage holds exact values."""
     twin: _Twin | None = getattr(storage, _ATTRIBUTE, None)
-    return (
-        replace(twin, storage=twin.storage.clone(), place=None, view=None)
-        if twin and twin.storage is not None
-        else None
-    )
+    return _copied(twin) if twin and twin.storage is not None else None
+
+
+def _copied(twin: _Twin) -> _Twin:
+    return replace(twin, storage=twin.storage.clone(), place=None, view=None)
 
 
 def adopt(storage: Any, twin: _Twin | None) -> None:
     """Give a storage a copy of the twin of another that had the same bytes."""
     if twin:
-        setattr(storage, _ATTRIBUTE, replace(twin, storage=twin.storage.clone(), place=None, view=None))
+        setattr(storage, _ATTRIBUTE, _copied(twin))
 
 
 def bytes_of(storage: Any) -> torch.Tensor:
