@@ -34,7 +34,9 @@ def wait(name):
     time.sleep(float(os.environ.get("WAIT", 0)))
     if "RUNS" in os.environ:
         with open(os.environ["RUNS"], "a") as runs:
-            print(name, file=runs)
+            print(f"{name:2}", file=runs, flush=True)
+            if runs.tell() / 3 == int(os.environ["HANGS_IN_RUN"]):
+                time.sleep(300)
 """
 HEAD = "import pytest\nimport torch\n\nimport library\n\n"
 FILES = {
@@ -179,13 +181,15 @@ def test_a_record_that_is_interrupted_goes_on_where_it_was(tmp_path):
     repo.git("add", "-A")
     repo.kit("init")
     runs.touch()
-    env = {"RUNS": str(runs), "WAIT": "0.02"}
+    env = {"RUNS": str(runs), "HANGS_IN_RUN": str(51 + 25 + 1)}
     with repo.start("baselinekit", "record", "--all", env=env) as process:
-        wait_until(lambda: len(runs.read_text().split()) > 51 + 25, 200)
+        # The command hears of tests a moment after they end: here of two imports, 54 first runs and 25 repeats.
+        wait_until(lambda: len(list(repo.path.glob(".git/baselinekit/memo/*.json"))) == 2 + 54 + 25, 200)
         process.send_signal(signal.SIGINT)
     assert process.returncode
+    runs.write_text("")
     assert set(repo.verdicts("record", "--all", env=env).values()) == {"new"}
-    assert len(runs.read_text().split()) <= 2 * 51 + 2
+    assert runs.read_text().split() == [str(n) for n in range(51 - 25, 0, -1)]
     runs.write_text("")
     repo.kit("record", "cpu/tests/test_a/*/1", env=env)
     assert runs.read_text().split() == ["1"]
