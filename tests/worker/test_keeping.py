@@ -236,6 +236,32 @@ def test_the_test_cannot_tell_that_it_is_probed():
         assert "net.encode().grads.x" in suite.kept()
 
 
+@pytest.mark.parametrize(("depth", "is_probed"), [(2, True), (40, False)])
+def test_a_probe_gives_up_on_a_backward_pass_that_doubles_with_each_layer(depth, is_probed):
+    project = f"""
+        class Implicit(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x, weight):
+                ctx.save_for_backward(x, weight)
+                return x * weight
+
+            @staticmethod
+            def backward(ctx, gradient):
+                x, weight = ctx.saved_tensors
+                with torch.enable_grad():
+                    return torch.autograd.grad(x * weight, (x, weight), gradient, retain_graph=True)
+
+        def solve(weight):
+            x = weight.cos()
+            for _ in range({depth}):
+                x = Implicit.apply(x, weight)
+            return x
+    """
+    with Suite(project, "w = torch.ones(3, requires_grad=True)\nsolve(w)") as suite:
+        assert ("solve().grads.w" in suite.kept()) == is_probed
+        assert ("its backward pass could not be run" in suite.warnings) != is_probed
+
+
 def test_probes_can_be_switched_off():
     with Suite(PROJECT, LEARNT + "focal(x)", config=Config(probe_gradients=False)) as suite:
         assert values_among(suite.kept()) == ["focal()"]

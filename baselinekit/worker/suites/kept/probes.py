@@ -3,12 +3,13 @@
 They are taken once the test has ended, so that none of its hooks, generators or `.grad` can tell.
 """
 
+import itertools
 import math
 import warnings
-from collections.abc import Callable, Collection, Iterator, MutableMapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, MutableMapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from baselinekit.worker.suites.kept.values import Values, unwatched
 
 FIRST_CALLS = 3
 """Of each site. These and its last call are probed."""
+_MOST_VISITS = 4
 _PRIME = 2_147_483_647
 
 Gradients = list[tuple[torch.Tensor, torch.Tensor]]
@@ -118,7 +120,7 @@ class Probes:
         leaves = [each for each in graphs.leaves_among(nodes) if each.requires_grad]
         retain_graph &= not any(map(torch_compat.is_compiled_node, nodes))
         try:
-            with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+            with torch.random.fork_rng(devices=[]), warnings.catch_warnings(), _without_circles(nodes):
                 warnings.simplefilter("ignore")
                 with torch.inference_mode(False), torch.enable_grad():
                     total = _projection(results)
@@ -127,6 +129,24 @@ class Probes:
             probe.has_failed = True
         else:
             probe.gradients = [pair for pair in zip(leaves, gradients, strict=True) if pair[1] is not None]
+
+
+@contextmanager
+def _without_circles(nodes: Iterable[Any]) -> Iterator[None]:
+    """A custom `backward` that differentiates the graph behind it doubles the work with each such node.
+
+    A count gives up at the same point on every machine, which a clock would not.
+    """
+
+    def count(visits: Iterator[int], _: object) -> None:
+        if next(visits) >= _MOST_VISITS:
+            raise RecursionError
+
+    with ExitStack() as hooks:
+        for node in nodes:
+            if isinstance(node, torch.autograd.function.BackwardCFunction):
+                hooks.enter_context(node.register_prehook(partial(count, itertools.count())))  # type: ignore[attr-defined]
+        yield
 
 
 def _maker(copy: torch.Tensor) -> Any:
