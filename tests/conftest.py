@@ -3,6 +3,7 @@ import shutil
 import pytest
 from hypothesis import settings
 
+from tests import in_process
 from tests.support import TWO_MODELS, Repo
 from tests.workloads import workload
 
@@ -16,6 +17,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"template", "empty", "warm_zoo"} & set(getattr(item, "fixturenames", ())):
             item.add_marker("slow")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _commands_in_this_process():
+    with in_process.Commands() as Repo.call:
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -117,6 +117,9 @@ def hanging_once(repo, folder):
 
 
 class Repo:
+    call = None
+    """If set, `kit` offers it each command, to run in this process. Benchmarks leave it unset."""
+
     def __init__(self, path):
         self.path = Path(path)
         home = self.path.parent / "home"
@@ -215,19 +218,21 @@ class Repo:
 
     def run(self, *words, code=0, env=(), cwd=".", stdin=""):
         """`code` is the exit status to expect. None takes any."""
-        variables = self.env | dict(env)
         done = subprocess.run(
             list(map(str, words)),
             cwd=self.path / cwd,
-            env=variables,
+            env=self.env | dict(env),
             input=stdin,
             capture_output=True,
             text=True,
             timeout=900,
         )
+        return self._checked(done, code)
+
+    def _checked(self, done, code):
         done.stdout, done.stderr = (PROGRESS.sub("", each) for each in (done.stdout, done.stderr))
         done.text = done.stdout + done.stderr
-        assert code in (None, done.returncode), f"{words} gave {done.returncode}:\n{done.text}"
+        assert code in (None, done.returncode), f"{done.args} gave {done.returncode}:\n{done.text}"
         assert not re.search(r'File ".*/baselinekit/', done.text), done.text
         assert "could not write the review block" not in done.text, done.text
         return done
@@ -235,8 +240,12 @@ class Repo:
     def git(self, *words, **options):
         return self.run("git", *words, **options).stdout.strip()
 
-    def kit(self, *words, **options):
-        return self.run("baselinekit", *words, **options)
+    def kit(self, *words, code=0, env=(), cwd=".", stdin=""):
+        if Repo.call and (
+            done := Repo.call(list(map(str, words)), self.path / cwd, self.env | dict(env), stdin)
+        ):
+            return self._checked(done, code)
+        return self.run("baselinekit", *words, code=code, env=env, cwd=cwd, stdin=stdin)
 
     def json(self, *words, **options):
         return json.loads(self.kit(*words, "--json", **options).stdout)

@@ -15,8 +15,15 @@ def main() -> None:
     set_threshold(50_000)  # Most objects come from imports, and are never garbage.
     # Starting a thread for each core takes as long as importing NumPy. Keys get a number of their own.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    status = run(sys.argv[1:])
+    freeze()  # Which spares the collection at exit.
+    sys.exit(status)
+
+
+def run(words: list[str]) -> int:
+    """Returns the exit status."""
     try:
-        status = _run(sys.argv[1:])
+        status = _run(words)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -29,8 +36,7 @@ def main() -> None:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         status = _INTERRUPTED
-    freeze()  # Which spares the collection at exit.
-    sys.exit(status)
+    return status
 
 
 def _run(words: list[str]) -> int:

@@ -2,14 +2,15 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache, partial
 
 from baselinekit.engine.discover import Discovery
 from baselinekit.model.dependencies import IN_FOOTPRINTS, Dependency, Kind, looked_for_by_pytest
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Measured, Measurement
+from baselinekit.model.measurements import FilesRead, Measured, Measurement
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +25,8 @@ class PathFacts:
     """Files and folders that are no longer on disk."""
     probed_files: Collection[str] = ()
     """Probed paths that are files, those that pytest looks for included."""
-    only_by_filter: Collection[str] = ()
-    """Those that not every machine can see a key read."""
+    only_by_filter: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """For each fixture, those that not every machine can see it read."""
 
     def tracked_as(self, path: str) -> str | None:
         """The path itself, or the submodule that holds it."""
@@ -48,29 +49,41 @@ class Observation:
 
 
 def traced_footprints(discovery: Discovery, measurements: Mapping[Key, Measurement]) -> dict[str, Footprint]:
-    """For each fixture, what its import and its keys read together, ignored paths included.
-
-    What runs once in a file counts for all its tests, so they have one set between them.
-    """
-
-    def owner(fixture: str) -> object:
-        declaration = discovery.declared[fixture].declaration
-        return declaration.files if declaration.is_test else fixture
-
+    """For each fixture, what its import and its keys read together, ignored paths included."""
     parts: dict[object, set[frozenset[Dependency]]] = defaultdict(set)
-    for name, footprint in discovery.declared.items():
-        parts[owner(name)].add(footprint.dependencies)
-    for key, measurement in measurements.items():
-        if isinstance(measurement, Measured):
-            parts[owner(key.fixture)].add(measurement.files_read.dependencies)
+    for footprint in discovery.declared.values():
+        parts[_reader(footprint)].add(footprint.dependencies)
+    for reader, files_read in _reads(discovery, measurements):
+        parts[reader].add(files_read.dependencies)
     read = {
-        name: frozenset(each for part in sets for each in part if each.kind in IN_FOOTPRINTS)
-        for name, sets in parts.items()
+        reader: frozenset(each for part in sets for each in part if each.kind in IN_FOOTPRINTS)
+        for reader, sets in parts.items()
     }
     return {
-        name: footprint._replace(dependencies=read[owner(name)])
+        name: footprint._replace(dependencies=read[_reader(footprint)])
         for name, footprint in discovery.declared.items()
     }
+
+
+def seen_only_by_filter(discovery: Discovery, measurements: Mapping[Key, Measurement]) -> dict[str, set[str]]:
+    paths: dict[object, set[str]] = defaultdict(set)
+    for reader, files_read in _reads(discovery, measurements):
+        paths[reader] |= files_read.only_by_filter
+    return {name: paths[_reader(footprint)] for name, footprint in discovery.declared.items()}
+
+
+def _reader(footprint: Footprint) -> object:
+    """What runs once in a file counts for all its tests, so they read as one."""
+    declaration = footprint.declaration
+    return declaration.files if declaration.is_test else declaration.fixture
+
+
+def _reads(
+    discovery: Discovery, measurements: Mapping[Key, Measurement]
+) -> Iterator[tuple[object, FilesRead]]:
+    for key, measurement in measurements.items():
+        if isinstance(measurement, Measured):
+            yield _reader(discovery.declared[key.fixture]), measurement.files_read
 
 
 def observe(
@@ -79,9 +92,10 @@ def observe(
     untracked_by_folder = defaultdict(list)
     for path in paths.untracked:
         untracked_by_folder[posixpath.dirname(path) or "."].append(path)
+    as_git_sees_them = cache(partial(_as_git_sees_them, paths=paths))  # The tests of a file have the same.
     observations = {}
     for name, footprint in traced.items():
-        seen = footprint._replace(dependencies=_as_git_sees_them(footprint.dependencies, paths))
+        seen = footprint._replace(dependencies=as_git_sees_them(footprint.dependencies))
         earlier = stored[name].dependencies if name in stored else frozenset()
         kept = {
             each for each in earlier if each.kind in (Kind.PROBE, Kind.GLOB) or each.name not in paths.missing
@@ -92,7 +106,7 @@ def observe(
             accumulated=stored.get(name, seen)._replace(
                 declaration=seen.declaration, dependencies=seen.dependencies | kept
             ),
-            only_by_filter=paths.only_by_filter,
+            only_by_filter=paths.only_by_filter.get(name, ()),
             untracked_files=_untracked_files(seen, paths),
             untracked_in_listings=tuple(
                 sorted(path for folder in listed for path in untracked_by_folder[folder])

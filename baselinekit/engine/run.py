@@ -9,7 +9,7 @@ from baselinekit.engine.edit_finder import EditFinder
 from baselinekit.engine.fixture_edits import FixtureEdits
 from baselinekit.engine.judge import Objects, held, without_outputs
 from baselinekit.engine.measurer import Measurer
-from baselinekit.engine.observe import Observation, PathFacts, observe, traced_footprints
+from baselinekit.engine.observe import Observation, PathFacts, observe, seen_only_by_filter, traced_footprints
 from baselinekit.engine.old_code import OldCodeFinder
 from baselinekit.engine.plan import Plan, plan
 from baselinekit.engine.questions import Finding, Question, Subject
@@ -22,7 +22,7 @@ from baselinekit.model.dependencies import Dependency, Kind, looked_for_by_pytes
 from baselinekit.model.failures import Unmeasured
 from baselinekit.model.footprints import Footprint
 from baselinekit.model.keys import Key
-from baselinekit.model.measurements import Measured, Measurement
+from baselinekit.model.measurements import Measurement
 from baselinekit.model.problems import Problem
 from baselinekit.model.refs import live
 from baselinekit.model.results import Result
@@ -81,10 +81,7 @@ def run(
     measurements = {key: finding.measurement for key, finding in findings.items()}
     traced = traced_footprints(planned.discovery, measurements)
     paths = _look_up_paths(measurer, store, traced.values(), map(planned.known.footprint, traced))
-    of_filter = {
-        each.files_read.only_by_filter for each in measurements.values() if isinstance(each, Measured)
-    }
-    paths = replace(paths, only_by_filter=frozenset[str]().union(*of_filter))
+    paths = replace(paths, only_by_filter=seen_only_by_filter(planned.discovery, measurements))
     observations = observe(traced, planned.known.footprints, paths)
     found = [
         *planned.problems,

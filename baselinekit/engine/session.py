@@ -103,7 +103,13 @@ class Session(ExitStack):
         if options.uses_ray:
             from baselinekit.processes.cluster import RayRunner
 
-            runner = RayRunner(self.project, checkout, self.scratch, self.objects_folder)
+            runner = RayRunner(
+                self.project,
+                checkout,
+                scratch=self.scratch,
+                objects_folder=self.objects_folder,
+                budget=options.budget,
+            )
         else:
             scratch, objects = self.scratch, self.objects_folder  # First, so that they outlast the parents.
             runner = LocalRunner(

@@ -19,7 +19,7 @@ from baselinekit.errors import BaselineError
 from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.budget import Budget
 from baselinekit.model.dependencies import Kind
-from baselinekit.model.failures import Failed, Unmeasured
+from baselinekit.model.failures import OUT_OF_TIME, Failed, Unmeasured
 from baselinekit.model.measurements import Answer, Imported, Job, Measured, MeasureJob, processes_of
 from baselinekit.processes import Start
 from baselinekit.processes.local import LocalRunner, Parents, variables_for
@@ -36,7 +36,9 @@ FEWEST_TESTS_TO_SPLIT = 20
 
 
 class RayRunner:
-    def __init__(self, project: Project, checkout: Checkout, scratch: Path, objects_folder: Path) -> None:
+    def __init__(
+        self, project: Project, checkout: Checkout, *, scratch: Path, objects_folder: Path, budget: Budget
+    ) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         # Under `uv run`, Ray would ship the current folder with a runtime environment of its own.
         os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
@@ -47,7 +49,7 @@ class RayRunner:
                 "--runner ray needs Ray. Install baselinekit with its `ray` extra."
             ) from error
         self._ray, self._checkout, self._objects_folder = ray, checkout, objects_folder
-        self._refs = project.refs
+        self._refs, self._budget = project.refs, budget
         address = os.environ.get("RAY_ADDRESS", "auto")
         shipped = {
             "working_dir": str(_copy_for_shipping(project, checkout.root, scratch / "shipped")),
@@ -91,10 +93,14 @@ class RayRunner:
             arguments = self._checkout.prefix, self._refs, config, task_jobs, start
             pending[task.options(**options).remote(*arguments)] = task_jobs
         while pending:
-            [done], _ = self._ray.wait(list(pending))
-            task_jobs = pending.pop(done)
+            seconds = self._budget.seconds_left() if self._budget.is_limited else None
+            done, late = self._ray.wait(list(pending), timeout=seconds)
+            task_jobs = pending.pop((done or late)[0])
+            answers: Sequence[Answer]
             try:
-                answers, objects = self._ray.get(done)
+                answers, objects = self._ray.get((done or late)[0], timeout=None if done else 0)
+            except self._ray.exceptions.GetTimeoutError:  # The task ends when the command leaves the cluster.
+                answers, objects = [OUT_OF_TIME] * len(task_jobs), {}
             except self._ray.exceptions.RayError as error:
                 cause = str(getattr(error, "cause", error)).strip().partition("\n")[0]
                 answers, objects = [Failed(f"Ray could not run it: {cause}")] * len(task_jobs), {}

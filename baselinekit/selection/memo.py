@@ -76,7 +76,7 @@ class Memo:
         self._changed_sources = cache(self._find_changed_sources)
         self._edited_functions = cache(self._find_edited_functions)
         self._still_valid = cache(self._find_if_still_valid)
-        self._blob_of_reads = cache(self._write_reads)
+        self._blob_of_reads, self._noted = cache(self._write_reads), cache(self._note)
 
     def recall(
         self, job: ImportJob | MeasureJob, variables: Variables, *, only_of_attempt: bool = False
@@ -195,15 +195,16 @@ class Memo:
     def _write_reads(
         self, dependencies: frozenset[Dependency], of_company: frozenset[Dependency], reader: _Reader
     ) -> str:
-        digests, variables = [], dict(reader.variables)
-        for each in with_hiding_modules(dependencies | of_company):
-            digest = self._digests.of(each, fixture=reader.fixture, variables=variables)
-            digests.append((each.kind, each.name, digest))
-            if each.is_python_source:
-                self._write_blob(digest, self._checkout.root.joinpath(each.name).read_bytes)
+        digests = [self._noted(each, reader) for each in with_hiding_modules(dependencies | of_company)]
         data = encoding.to_json(_Reads(dependencies, of_company, digests))
         self._write_blob(sha256(data), lambda: data)
         return sha256(data)
+
+    def _note(self, dependency: Dependency, reader: _Reader) -> tuple[Kind, str, str]:
+        digest = self._digests.of(dependency, fixture=reader.fixture, variables=dict(reader.variables))
+        if dependency.is_python_source:
+            self._write_blob(digest, self._checkout.root.joinpath(dependency.name).read_bytes)
+        return *dependency, digest
 
     def trim(self) -> None:
         """Drop what was used longest ago, down to the configured size."""

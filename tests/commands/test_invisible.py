@@ -58,6 +58,15 @@ def test_what_only_the_filter_sees_fails_no_verify_of_a_store_from_a_machine_wit
     assert "scale.txt" in repo.footprint("tests/test_it/test_it")
 
 
+def test_one_keys_subprocess_excuses_no_gap_in_the_footprint_of_another(repo):
+    repo.write({"scale.txt": "1.5"}).git("add", "-A")
+    repo.fixture("c", "return float(os.popen('cat scale' + '.txt').read())")
+    repo.fixture("d", "return float(open('scale.txt').read())").kit("record")
+    footprint = "baselines/footprints/d.txt"
+    repo.replace(footprint, "file scale.txt\n", "")
+    assert "the footprint of d lacks file scale.txt" in repo.kit("verify", code=1).stderr
+
+
 @pytest.mark.parametrize(
     ("new", "said", "unsaid"),
     [

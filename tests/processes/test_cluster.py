@@ -65,6 +65,14 @@ def test_a_lost_worker_is_retried(repo, cluster, tmp_path):
     assert command.returncode == 0
 
 
+def test_the_hooks_budget_holds_on_the_cluster(repo, cluster):
+    repo.write({"baselinekit.toml": "hook_budget = 5\n"}).commit_unhooked("Set a budget")
+    repo.replace("model_a.py", "    return np.tanh", "    __import__('time').sleep(200)\n    return np.tanh")
+    repo.git("add", "-A")
+    result = repo.results("check", "--runner", "ray", env=cluster)[A]
+    assert (result["verdict"], "hook_budget" in result["detail"]) == ("unmeasured", True)
+
+
 def test_shadows_run_on_the_cluster(repo, cluster):
     repo.fixture("c", "return case.randn(64).sin() * 1.1").kit("record", "c", "--runner", "ray", env=cluster)
     repo.replace("baselines/fixtures/c.py", "1.1", "1.100001")

@@ -1,18 +1,13 @@
 """Imports in a key's process: from the checkout being measured, traced, and never from stale bytecode."""
 
-import _imp
 import importlib.util
-import marshal
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
-from functools import cache
+from contextlib import nullcontext
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
 
-from baselinekit.errors import BaselineError
-from baselinekit.files import sha256, write_atomically
 from baselinekit.model.measurements import is_of_hooks
 from baselinekit.tracing import imports, syscalls, tracer
 from baselinekit.tracing.patching import ask_later_finders
@@ -20,7 +15,7 @@ from baselinekit.tracing.places import Places
 from baselinekit.worker.context import KeyContext
 from baselinekit.worker.process import JobProcess
 from baselinekit.worker.sources import modules_named_in, package_of
-from baselinekit.worker.suites.kept import rewriting
+from baselinekit.worker.suites import bytecode
 
 _LOADED_ONLY_FOR_US = ("statistics", "profile", "resource")
 """Standard modules that must not hide a project's module of the same name."""
@@ -129,7 +124,7 @@ class _SourceLoading:
 
     def _code_of(self, path: str, source: bytes) -> CodeType:
         self._note(path, source)
-        return self._compile(source, path)
+        return bytecode.code_of(self._process, source, path, is_watched=self._is_watched(path))
 
     def _note(self, path: str, source: bytes, *, is_rewritten: bool = False) -> None:
         running = tracer.current()
@@ -139,48 +134,14 @@ class _SourceLoading:
             if running:
                 running.note_import(path, source, is_rewritten=is_rewritten)
 
-    def _is_watched(self, name: str) -> bool:
-        checkout = self._process.assignment.checkout
+    @tracer.paused()
+    def _is_watched(self, path: str) -> bool:
+        checkout, name = self._process.assignment.checkout, self._process.places.in_repository(path)
+        if name is None:
+            return False
         if self._context.runs_pytest:
             return checkout.is_test_code(name)
         return self._context.is_recording_calls and checkout.is_fixture_file(name)
-
-    def _compile(self, source: bytes, path: str) -> CodeType:
-        """Cached by a hash. Python's own bytecode goes by size and whole seconds, which a quick edit slips past."""
-        with tracer.paused():
-            name = self._process.places.in_repository(path)
-            is_watched = name is not None and self._is_watched(name)
-            if not name:
-                return _compiled(source, path, is_watched=is_watched)
-            source_hash = importlib.util.source_hash(source + _rewriter() if is_watched else source)
-            # A copy's goes by its contents, so that it pushes no other side's out, and is trimmed with the memo.
-            is_copy, caches = self._process.places.is_a_copy, self._process.assignment.checkout.caches
-            version = (
-                f"{sys.version} {sys.flags.optimize} {is_watched} {source_hash.hex() if is_copy else ''}"
-            )
-            file = (caches.memo if is_copy else caches.bytecode) / (sha256(f"{name} {version}") + ".pyc")
-            with suppress(OSError, EOFError, ValueError):
-                data = syscalls.read_unwatched(str(file))
-                if data.startswith(source_hash):
-                    cached: CodeType = marshal.loads(data[len(source_hash) :])
-                    _imp._fix_co_filename(cached, path)  # type: ignore[attr-defined]
-                    return cached
-            code = _compiled(source, path, is_watched=is_watched)
-            with suppress(BaselineError):
-                write_atomically(file, source_hash + marshal.dumps(code), durable=False)
-            return code
-
-
-def _compiled(source: bytes, path: str, *, is_watched: bool) -> CodeType:
-    if is_watched:
-        return rewriting.compile_watched(source, path)
-    return compile(source, path, "exec", dont_inherit=True)
-
-
-@cache
-def _rewriter() -> bytes:
-    """Cached test code is only as good as what rewrote it."""
-    return _read(rewriting.__file__)
 
 
 def _read(path: str) -> bytes:

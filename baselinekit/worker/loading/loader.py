@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 WORTH_A_PAUSE = 0.02
 """Seconds of work. A pause costs about as much."""
+WORTH_A_PAUSE_BEFORE_A_BATCH = 0.25
+"""It takes all the file's tests that are asked for, so few other jobs would start from there."""
 
 
 def undeclared(file: str) -> str:
@@ -63,7 +65,10 @@ class Loader:
     def _arrive(self, position: Position) -> None:
         process = self._process
         process.position = position
-        if process.seconds_since_pause() > WORTH_A_PAUSE:
+        is_about_to_test = process.assignment.batch and position.steps[-1].kind is StepKind.LOAD
+        if process.seconds_since_pause() > (
+            WORTH_A_PAUSE_BEFORE_A_BATCH if is_about_to_test else WORTH_A_PAUSE
+        ):
             process.pause()
         process.report_progress()
 

@@ -24,7 +24,7 @@ from baselinekit.worker import devices
 from baselinekit.worker.context import KeyContext
 from baselinekit.worker.failures import NothingToKeep
 from baselinekit.worker.process import JobProcess
-from baselinekit.worker.suites import naming
+from baselinekit.worker.suites import bytecode, naming
 from baselinekit.worker.suites.finding import WayToFile
 from baselinekit.worker.suites.kept import inherited, rewriting
 from baselinekit.worker.suites.kept.keeper import Keeper
@@ -93,7 +93,8 @@ class Suite:
             file = getattr(module, "__file__", None) or ""
             is_projects = file.endswith(".py") and self._process.places.in_repository(file)
             if module and is_projects and HOOKS not in vars(module):
-                inherited.watch(module)
+                source = Path(file).read_bytes()
+                inherited.watch(module, bytecode.code_of(self._process, source, file, is_watched=True))
 
     def _fixture(self, name: str, items: dict[Key, pytest.Item], path: str) -> Fixture:
         given = Named()

@@ -6,23 +6,19 @@ the code that they would have had.
 
 import inspect
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
 from baselinekit.worker.suites.kept import hooks
-from baselinekit.worker.suites.kept.rewriting import compile_watched
 from baselinekit.worker.suites.kept.sites import HOOKS
 
 
-def watch(module: ModuleType) -> None:
-    path = str(module.__file__)
-    watched = compile_watched(Path(path).read_bytes(), path)
+def watch(module: ModuleType, watched: CodeType) -> None:
     by_place = {(code.co_name, code.co_firstlineno): code for code in _outermost_functions(watched)}
     vars(module)[HOOKS] = hooks
     for function in _functions_among(vars(module).values(), module.__name__):
         old = function.__code__
         new = by_place.get((old.co_name, old.co_firstlineno))
-        if new and old.co_filename == path and new.co_freevars == old.co_freevars:
+        if new and old.co_filename == watched.co_filename and new.co_freevars == old.co_freevars:
             function.__code__ = new
 
 

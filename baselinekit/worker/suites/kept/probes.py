@@ -145,7 +145,7 @@ def _without_circles(nodes: Iterable[Any]) -> Iterator[None]:
     with ExitStack() as hooks:
         for node in nodes:
             if isinstance(node, torch.autograd.function.BackwardCFunction):
-                hooks.enter_context(node.register_prehook(partial(count, itertools.count())))  # type: ignore[attr-defined]
+                hooks.enter_context(node.register_prehook(partial(count, itertools.count())))
         yield
 
 

@@ -6,8 +6,8 @@ test's own frame. Each function also keeps its body as it was written, which it 
 
 import ast
 import builtins
+import pickle
 import re
-from copy import deepcopy
 from types import CodeType
 from typing import Any
 
@@ -129,7 +129,7 @@ class _Rewriter(ast.NodeTransformer):
         stored = (node for node in ast.walk(function) if isinstance(node, ast.Name))
         own = {*_parameters(function), *(node.id for node in stored if isinstance(node.ctx, ast.Store))}
         self._is_watching, self._locals = True, self._locals | own
-        watched = [self.visit(node) for node in deepcopy(body)]
+        watched = [self.visit(node) for node in pickle.loads(pickle.dumps(body))]  # `deepcopy` is slow.
         self._is_watching, self._locals = outside
         return watched
 
