@@ -19,7 +19,6 @@ NAMES = (
     "source_tree",
     "suites",
     "real_commits",
-    "upstream",
     "explaining",
     "shadows",
     "compiled",

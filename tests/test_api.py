@@ -26,7 +26,7 @@ def test_shell_completion(repo, typed, offered):
         "COMP_WORDS": f"baselinekit {typed}",
         "COMP_CWORD": str(len(typed.split())),
     }
-    assert re.findall("plain,(.*)", repo.kit(env=env).stdout) == offered
+    assert re.findall("plain,(.*)", repo.run("baselinekit", env=env).stdout) == offered
 
 
 def test_outputs_of_two_dtypes_are_compared_as_the_coarser_allows():

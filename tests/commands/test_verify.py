@@ -64,5 +64,7 @@ def test_reports_and_bundles_are_written_through_links_and_into_pipes(repo, tmp_
         words += [f"--{flag}", tmp_path / flag]
     repo.kit("verify", *words)
     assert [path.is_symlink() and path.stat().st_size > 0 for path in words[1::2]] == [True] * 4
-    assert repo.kit("verify", "--markdown", "/dev/stdout").stdout.startswith("### Baselines: 2 unchanged")
+    assert repo.run("baselinekit", "verify", "--markdown", "/dev/stdout").stdout.startswith(
+        "### Baselines: 2 unchanged"
+    )
     assert "Name another file" in repo.kit("verify", "--junit", f"{os.devnull}/x", code=2).stderr
