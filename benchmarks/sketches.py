@@ -23,7 +23,7 @@ def size(outputs):
 
 def rows(folder):
     yield "Case", "Result"
-    case = Case("cpu/x/default", "cpu", Terms())
+    case = Case("cpu/x/default", "cpu", {})
     large = whole(case.draw.normal((8, 512, 1536)))
     [drift] = compare(kept := within_budget(large), kept, Terms()).tensors
     yield "A 25 MB float32 output", f"{size(kept) / 1024:.0f} KiB"

@@ -171,6 +171,10 @@ def _advice(
     to_add = [each.path for each in outcome.problems if each.kind is ProblemKind.UNTRACKED_READ and each.path]
     if to_add:
         yield f"Add it to the commit, or to .gitignore: git add {_as_typed(git, to_add)}"
+    if outcome.having(Verdict.ERROR) or any(
+        each.kind is ProblemKind.BROKEN_FILE for each in outcome.problems
+    ):
+        yield "Mend the errors above, stage the fix and commit again."
     if any(not result.own_reason for result in outcome.having(Verdict.CHANGED)):
         yield "To see what else the change does, on inputs that no test has: baselinekit compare"
     if problems.fixtures_to_record(outcome):
@@ -185,10 +189,6 @@ def _advice(
         ]
         to_add += refs if 0 < len(refs) <= MOST_REFS_TO_NAME else [project.refs]
         to_add += [project.objects, project.footprints]
-    if outcome.having(Verdict.ERROR) or any(
-        each.kind is ProblemKind.BROKEN_FILE for each in outcome.problems
-    ):
-        yield "Mend the errors above, stage the fix and commit again."
     if git.is_committing_named_paths and to_add:
         together = dict.fromkeys([*(change.path for change in staged), *to_add])
         yield f"Then commit them together: git commit {_as_typed(git, together)}"

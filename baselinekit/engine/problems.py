@@ -199,7 +199,9 @@ def weaknesses(measurements: Mapping[Key, Measurement]) -> Iterator[Problem]:
     measured = {key: each for key, each in sorted(measurements.items()) if isinstance(each, Measured)}
     for key, each in measured.items():
         for warning in each.warnings:
-            yield Problem.of_key(ProblemKind.WEAK_FIXTURE, f"{key}: {warning}", key)
+            problem = Problem.of_key(ProblemKind.WEAK_FIXTURE, f"{key}: {warning}", key)
+            # Each test of a suite has its own names for values, so those that get the same advice are told as one.
+            yield replace(problem, cause=warning.rpartition(". ")[2]) if each.is_test else problem
 
 
 def gaps(

@@ -123,7 +123,7 @@ class Comparison:
 
 
 def number(value: float) -> str:
-    return f"{value:.1e}".replace("e-0", "e-").replace("e+0", "e") if value else "0"
+    return f"{value:.1e}".replace("e+00", "").replace("e-0", "e-").replace("e+0", "e") if value else "0"
 
 
 def times(factor: float) -> str:

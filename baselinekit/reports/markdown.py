@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from baselinekit.model import unguarded
 from baselinekit.model.results import Group, Outcome, Result
+from baselinekit.model.verdict import Verdict
 from baselinekit.reports import comment, text, witnesses
 
 MOST_ROWS = 200
@@ -40,12 +41,16 @@ def report(outcome: Outcome) -> str:
     if outcome.unguarded:
         lines += [escape(unguarded.describe(outcome.unguarded)), ""]
     results = text.in_report_order(outcome.results)
-    if results and outcome.groups:
-        lines += ["#### All keys", ""]
-    if results:
-        lines += _results([text.result_row(result) for result in results[:MOST_ROWS]])
+    listed = results
     if len(results) > MOST_ROWS:
-        lines += [f"And {len(results) - MOST_ROWS} more keys.", ""]
+        listed = [each for each in results if text.is_notable(each) or each.verdict is not Verdict.UNCHANGED]
+        listed = listed[:MOST_ROWS]
+    if listed and outcome.groups:
+        lines += ["#### All keys", ""]
+    if listed:
+        lines += _results([text.result_row(result) for result in listed])
+    if listed and len(results) > len(listed):
+        lines += [f"And {len(results) - len(listed)} more keys.", ""]
     failing = [each for each in results if each.failed and each.comparison and not each.is_only_renamed]
     for result in failing[:MOST_DETAILS]:
         lines += _details(result)

@@ -194,7 +194,8 @@ def counts(outcome: Outcome) -> str:
     labels = Counter(label(result) for result in results if not result.recorded_as)
     recorded = Counter(result.recorded_as for result in outcome.results if result.recorded_as)
     parts = [f"{count} {verdict} as recorded" for verdict, count in recorded.items()]
-    parts += [f"{labels[word]} {word}" for word in (RENAMED, *map(str, Verdict)) if word in labels]
+    for word in filter(labels.__contains__, (RENAMED, *map(str, Verdict))):
+        parts.append(counted(labels[word], word) if word == Verdict.ERROR.value else f"{labels[word]} {word}")
     if held := sum(bool(result.held) for result in outcome.results):
         parts.append(f"{held} held")
     if outcome.witnesses:

@@ -75,6 +75,19 @@ def test_a_changed_line_that_no_variation_reaches_is_named(tmp_path):
     assert "no variation ran these changed lines: lib.py:5." in repo.kit("compare").text
 
 
+def test_many_failures_of_one_cause_read_as_one(tmp_path):
+    many = "import pytest, torch, lib\n\n@pytest.mark.parametrize('n', range(1, 31))\ndef test_n(n):\n"
+    files = {"tests/test_many.py": f"{many}    assert lib.f(torch.ones(n))[0] < 3 or n > 10\n"}
+    repo = project(tmp_path, "def f(x):\n    return x * 2\n", "lib.f(x)", **files)
+    repo.replace("lib.py", "x * 2", "x * 4")
+    lines = repo.kit("compare", "--no-vary", code=1).stdout.splitlines()
+    assert [line for line in lines if not line.startswith(" ")] == [
+        "changed    21 keys: the logic changed, after edits to f in lib.py",
+        "error      10 keys: at tests/test_many.py:5 in test_n",
+        "10 errors, 21 changed.",
+    ]
+
+
 def test_other_rounding_is_no_finding(tmp_path):
     repo = project(tmp_path, "def f(x):\n    return (x * 0.1).sum(1) / 3\n", "lib.f(x)")
     repo.replace("lib.py", "(x * 0.1).sum(1) / 3", "(x * 0.1 / 3).flip(1).sum(1)")

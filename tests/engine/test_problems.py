@@ -9,7 +9,7 @@ from baselinekit.model.keys import Key
 from baselinekit.model.problems import Problem, ProblemKind
 from baselinekit.model.results import Result
 from baselinekit.model.verdict import Verdict
-from tests.engine.values import GPU, OBJECTS, A, B, declaration, dependencies, ref
+from tests.engine.values import GPU, OBJECTS, A, B, declaration, dependencies, measured, ref
 
 UNCHANGED, NO_GPU = Result(A, Verdict.UNCHANGED), Result(GPU, Verdict.UNMEASURED, detail="no GPU")
 
@@ -142,3 +142,12 @@ def test_a_problem_that_many_fixtures_share_is_reported_once_and_cured_for_all()
         f"the footprint of f lacks file y. {UPGRADE}",
     ]
     assert problems.fixtures_to_record(outcome) == list("abcdef")
+
+
+@pytest.mark.parametrize(("is_test", "warnings"), [(True, 1), (False, 2)])
+def test_weak_tests_that_get_the_same_advice_are_one_warning(is_test, warnings):
+    runs = {
+        key: measured(1.0, is_test=is_test, warnings=(f"{key[4]}.w is zero. Mend it.",)) for key in (A, B)
+    }
+    said = problems.conclude(Purpose.RECORD, [], problems.weaknesses(runs)).warnings
+    assert len(said) == warnings and B in said[-1]

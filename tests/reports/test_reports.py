@@ -226,3 +226,11 @@ def test_long_names_leave_the_drift_room_on_a_desktop_and_a_phone(with_long_name
             page.documentElement.scrollWidth <= page.documentElement.clientWidth]))</script>"""
     )
     assert "[[true,true],[true,true]]" in in_chromium(Repo.new(tmp_path / "repo"), tmp_path / "frame.html")
+
+
+def test_the_markdown_of_a_large_suite_lists_only_the_keys_that_need_a_look():
+    results = [Result(Key(f"cpu/t/{n}"), Verdict.UNCHANGED) for n in range(500)]
+    results += [Result(Key(f"cpu/z/{verdict}"), verdict) for verdict in (Verdict.NEW, Verdict.UNMEASURED)]
+    report = markdown.report(Outcome(results=tuple(results)))
+    assert re.findall(r"cpu/\S+", report) == ["cpu/z/new", "cpu/z/unmeasured"]
+    assert "And 500 more keys." in report

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from baselinekit.model.shadows import NoShadow
-from baselinekit.worker.shadow import ties
+from baselinekit.worker.shadow import stand_ins, ties
 from tests.shadowing import Bench
 from tests.support import CHECKOUT, Repo
 
@@ -121,3 +121,11 @@ def test_a_sample_of_torchs_own_operations_does_not_crash_it():
     outcomes = done.stdout.split()
     assert outcomes.count("SHADOW") > 100
     assert not {"OUR_FAULT", "FAILED", "KILLED"} & {*outcomes}
+
+
+def test_a_fused_optimisers_rate_stays_float32_off_the_cpu():
+    on_device, on_cpu = torch.ones((), device="meta"), torch.ones(())
+    assert [stand_ins.is_left_narrow("_fused_adam", "lr", rate) for rate in (on_device, on_cpu)] == [
+        True,
+        False,
+    ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from baselinekit.commands.compare import sides as of_sides
@@ -12,11 +12,14 @@ from baselinekit.commands.compare.sides import Sides
 from baselinekit.commands.compare.witnesses import Varied
 from baselinekit.engine.from_processes import MemoUse, ProcessMeasurer
 from baselinekit.engine.session import Session
+from baselinekit.engine.triage import Edit, triage
 from baselinekit.explain.locating import Locator
 from baselinekit.git.index import Git
 from baselinekit.git.trees import WORKTREE
+from baselinekit.model.dependencies import Dependency, Kind
+from baselinekit.model.keys import Key
 from baselinekit.model.measurements import Measured
-from baselinekit.model.results import Outcome
+from baselinekit.model.results import Group, Outcome
 from baselinekit.model.sides import Side
 from baselinekit.model.unguarded import Unguarded
 from baselinekit.model.verdict import Verdict
@@ -76,6 +79,7 @@ def compare(session: Session, options: CompareOptions) -> Compared:
     unreached = tuple(_unreached(sides, existing, varied))
     outcome = Outcome(
         results=existing.results,
+        groups=_groups(git, sides, existing),
         warnings=(*existing.warnings, *varied.notes),
         witnesses=varied.witnesses,
         unreached=unreached,
@@ -96,6 +100,18 @@ def compare(session: Session, options: CompareOptions) -> Compared:
 
 def _read(git: Git, tree: str, path: str) -> bytes:
     return git.read(tree, [path]).get(path, b"")
+
+
+def _groups(git: Git, sides: Sides, existing: Existing) -> tuple[Group, ...]:
+    @cache
+    def edit_to(path: str) -> Edit:
+        return Edit(path, _read(git, sides.old.tree, path), _read(git, sides.new.tree, path))
+
+    def edits_of(key: Key) -> list[Edit]:
+        read = existing.old[key].files_read.dependencies
+        return [edit_to(path) for path in sides.change.files if Dependency(Kind.FILE, path) in read]
+
+    return triage(existing.results, existing.new, edits_of, existing.jobs)
 
 
 def _status(outcome: Outcome, sides: Sides, varied: Varied) -> int:

@@ -120,7 +120,7 @@ STAND_INS: dict[str, Callable[..., Any]] = {
 def is_left_narrow(kind: str, argument: str, value: torch.Tensor) -> bool:
     """Fused optimisers read these as float32, whatever the parameters are."""
     is_among_them = argument in ("grad_scale", "found_inf") or (
-        argument == "state_steps" and not value.is_cpu
+        argument in ("state_steps", "lr") and not value.is_cpu
     )
     return is_among_them and kind.startswith(("_fused_adam", "_fused_sgd", "_fused_adagrad"))
 

@@ -177,8 +177,8 @@ def _warning_of(not_kept: Mapping[str, str]) -> Iterator[str]:
     if names:
         yield (
             f"these values are not kept, so a change to them would pass: "
-            f"{first_few(dict.fromkeys(names), _MOST_NAMED_IN_WARNING)}. Register a baselinekit.converter for "
-            "their type, or pass them to baseline(...)."
+            f"{first_few(dict.fromkeys(names), _MOST_NAMED_IN_WARNING)}. To keep them, pass them to baseline(...), "
+            "or register a baselinekit.converter if their type is the cause."
         )
 
 
