@@ -13,6 +13,7 @@ NAMES = (
     "misses",
     "scale",
     "many_tests",
+    "commands",
     "small_keys",
     "case_files",
     "library",

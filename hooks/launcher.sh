@@ -23,7 +23,10 @@ python=${BASELINEKIT_PYTHON:-}
 
 if [ -x "$python" ] || command -v "$python" >/dev/null; then
     # Unlike -m, this keeps the project's own modules from shadowing the standard library.
-    set -- "$python" -c 'import sys; sys.path[:] = filter(None, sys.path); from baselinekit.cli import main; main()' hook "$@"
+    set -- "$python" -c 'import sys; sys.path[:] = filter(None, sys.path)
+try: from baselinekit.cli import main
+except ImportError: sys.exit(f"error: {sys.executable} has no baselinekit. Install it there, set BASELINEKIT_PYTHON, or take its hooks out of the hook config.")
+main()' hook "$@"
 elif [ -z "$python" ] && command -v baselinekit >/dev/null; then
     set -- baselinekit hook "$@"
 else

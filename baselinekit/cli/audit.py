@@ -10,7 +10,7 @@ from baselinekit.project import Project
 @click.argument("revisions", metavar="RANGE", default="HEAD")
 @options.as_json
 def command(revisions: str, as_json: bool) -> int:
-    """Check that each commit that changes a ref carries a true block. Measures nothing.
+    """Check that commit messages report each change to a baseline. Runs nothing.
 
     RANGE is A..B, or one revision for all the history up to it.
     """

@@ -11,7 +11,10 @@ from baselinekit.wording import counted
 @click.option("--dry-run", "-n", is_flag=True, help="Only list them.")
 @options.as_json
 def command(dry_run: bool, as_json: bool) -> None:
-    """Remove the objects that no ref in the working tree, the index or HEAD names."""
+    """Remove the stored values that no baseline uses any more.
+
+    Those that the working tree, the index or HEAD needs are kept.
+    """
     paths = collect_garbage(Project.find(), dry_run=dry_run)
     if as_json:
         console.print_json({"removed": paths, "dry_run": dry_run})

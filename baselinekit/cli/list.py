@@ -15,7 +15,7 @@ from baselinekit.reports import accounts, listings
 @options.choice
 @options.as_json
 def command(choice: Choice, as_json: bool) -> int:
-    """List the keys that the fixture files declare, with their baselines."""
+    """List the keys and their baselines."""
     with Session(Project.find(), RunnerOptions(progress=console.progress)) as session:
         listing = list_keys(session, choice)
     if as_json:

@@ -36,7 +36,7 @@ def command(
     as_json: bool,
     runner: RunnerOptions,
 ) -> int:
-    """Check the store, measure without the memo, and compare. For CI."""
+    """Run every key afresh and hold it to its baseline. For CI."""
     if store_only and bundle:
         raise click.UsageError("--store-only measures nothing, so there is nothing for --bundle. Drop one.")
     if store_only and logic:

@@ -31,6 +31,10 @@ from baselinekit.wording import counted, first_few
 
 MOST_REFS_TO_NAME = 6
 _FEW_KEYS = 12
+_STAGE_THE_EDITS = (
+    "The staged baselines are not those of the staged code. If you recorded edits that are not staged, add those "
+    "with `git add` and commit again. Recording again would replace their baselines."
+)
 SHADOW_TAKES_LONGER = 4
 """How many times `hook_seconds` the shadow of a test may take."""
 
@@ -94,7 +98,13 @@ def check(session: Session, commit: NextCommit, *, describe_sketches: bool = Tru
         arguments = "--staged"
     else:
         arguments = ""
-    return replace(outcome, advice=tuple(_advice(project, outcome, commit.staged, arguments)))
+    advice = list(_advice(project, outcome, commit.staged, arguments))
+    recorded = {change.key for change in changes}
+    if arguments == "--staged" and any(
+        result.failed and result.key in recorded for result in outcome.results
+    ):
+        advice.insert(0, _STAGE_THE_EDITS)
+    return replace(outcome, advice=tuple(advice))
 
 
 def _budget(config: Config) -> Budget:

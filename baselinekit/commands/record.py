@@ -22,6 +22,7 @@ from baselinekit.errors import Damage, NewerFormat
 from baselinekit.files import read_if_present, write_atomically
 from baselinekit.git.trees import INDEX, WORKTREE
 from baselinekit.model.choice import Choice, Touched
+from baselinekit.model.dependencies import Kind
 from baselinekit.model.failures import EXCEPTED
 from baselinekit.model.footprints import declaring_files
 from baselinekit.model.keys import Key
@@ -273,6 +274,8 @@ def _advice(project: Project, done: Run, proposal: Proposal, untracked: Sequence
         result.key.fixture for result in proposal.results if result.verdict.moves_ref and not result.held
     }
     files = {file for fixture in moved & declared.keys() for file in declared[fixture].declaration.own_files}
+    reads = {done.observations[fixture].seen.dependencies for fixture in moved & done.observations.keys()}
+    files |= {name for each in reads for kind, name in each if kind is Kind.FILE}
     if edited := [
         project.from_here(each.path) for each in project.git.changes(INDEX, WORKTREE) if each.path in files
     ]:

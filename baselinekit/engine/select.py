@@ -131,9 +131,10 @@ def _why_not_this_test(key: Key, choice: Choice, stored: Footprint, baselines: C
         return "too slow for a hook"
     if key not in stored.left_out or key in baselines or choice.retries_tests:
         return ""
-    if choice.is_recording and stored.left_out[key] == EXCEPTED:
+    is_edited = choice.touched and not choice.touched.fixture_files.isdisjoint(stored.declaration.files)
+    if choice.is_recording and (is_edited or stored.left_out[key] == EXCEPTED):
         return ""
-    return f"left out: {stored.left_out[key]}"
+    return f"left out when it was recorded: {stored.left_out[key]}"
 
 
 def why_not_in_hook(declaration: Declaration, config: Config) -> str:
@@ -151,7 +152,7 @@ def pinned_image(key: Key, declaration: Declaration, config: Config) -> str:
     return config.platform(key.platform).image
 
 
-@lru_cache(maxsize=1)  # pytest asks about the same keys for each of its items.
+@lru_cache(maxsize=1)  # pytest asks about the same keys for each file.
 def _errors_of_case(keys: frozenset[Key]) -> dict[Key, str]:
     errors = {}
     for key, other in case_clashes(sorted(keys)).items():

@@ -20,7 +20,7 @@ from baselinekit.model.verdict import Verdict
 from baselinekit.pytest_settings import BadPytestArguments
 from baselinekit.wording import first_few
 
-LEFT_OUT = "it is left out until `baselinekit record` is given its name"
+LEFT_OUT = "it is left out, and `baselinekit record` tries again once you edit its file or name its key"
 
 
 def refuse_bad_arguments(file: str, answer: Answer, pytest_args: Sequence[str]) -> None:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -132,7 +133,7 @@ class LocalRunner:
         self._may_use_daemon = True
 
     def why_unavailable(self, platform: Platform) -> str:
-        return hardware.why_unavailable(platform.device, {**os.environ, **platform.env})
+        return hardware.why_unavailable(platform.device, ChainMap(dict(platform.env), os.environ))
 
     def run(self, jobs: Sequence[Job], start: Start = Start.COLD) -> Iterator[tuple[Job, Answer]]:
         schedule = Schedule(self._config, most_at_once(self._config), jobs, self._checkout.is_test_file)

@@ -1,6 +1,8 @@
 """Keys as pytest items. Together they fail where `verify` does."""
 
+from collections import defaultdict
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from baselinekit.engine import problems
 from baselinekit.engine.from_processes import MemoUse, ProcessMeasurer
 from baselinekit.engine.plan import plan
 from baselinekit.engine.problems import Purpose
-from baselinekit.engine.run import run, store_problems
+from baselinekit.engine.run import Run, run, store_problems
 from baselinekit.engine.session import Session
 from baselinekit.errors import BaselineError
 from baselinekit.git.trees import WORKTREE
@@ -38,6 +40,11 @@ class Plugin:
             raise pytest.UsageError(f"--baselines: {error}") from None
         self._store = Store(session.project, WORKTREE)
         self.path = session.project.folder / "baselines"
+        self._is_xdist_worker = hasattr(config, "workerinput")
+        self._batch_of: dict[Key, object] = {}
+        self._selected: dict[object, set[Key]] = defaultdict(set)
+        self._runs: dict[Key, Run] = {}
+        """For the keys that were measured with another, and whose own turn is still to come."""
         self._skipped: list[Result] = []
         self._has_measured = False
         self._closing_lines: list[str] = []
@@ -48,10 +55,26 @@ class Plugin:
         found = [*store_problems(self._store), *planned.problems]
         if not planned.selection.keys and not found:
             found += problems.nothing_measured(Choice(), [], self._measurer.why_absent)
+        for key in planned.selection.keys:
+            # Another worker may get the rest of a file, so there only tests, which are many and quick, go together.
+            declaration = planned.discovery.declared.get(
+                key.fixture, planned.known.footprint(key.fixture)
+            ).declaration
+            self._batch_of[key] = (
+                key if self._is_xdist_worker and not declaration.is_test else declaration.files
+            )
         return planned.selection.keys, problems.conclude(Purpose.VERIFY, (), found)
 
     def verify(self, key: Key) -> Outcome:
-        return outcome_of(run(self._measurer, Choice(keys=frozenset([key])), self._store))
+        if key not in self._runs:
+            batch = frozenset({key, *self._selected.pop(self._batch_of[key], ())})
+            self._runs |= dict.fromkeys(batch, run(self._measurer, Choice(keys=batch), self._store))
+        return outcome_of(_only_about(key, self._runs.pop(key)))
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        for item in session.items:
+            if isinstance(item, BaselineItem) and item.name in self._batch_of:
+                self._selected[self._batch_of[Key(item.name)]].add(Key(item.name))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
@@ -75,8 +98,7 @@ class Plugin:
             self._has_measured = True
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        is_xdist_worker = hasattr(session.config, "workerinput")
-        if self._skipped and not self._has_measured and not is_xdist_worker:
+        if self._skipped and not self._has_measured and not self._is_xdist_worker:
             found = problems.nothing_measured(Choice(), self._skipped, self._measurer.why_absent)
             self._closing_lines = terminal.problems_and_advice(problems.conclude(Purpose.VERIFY, (), found))
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
@@ -84,6 +106,16 @@ class Plugin:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         for line in self._closing_lines:
             terminalreporter.write_line(text.printable(line), red=True)
+
+
+def _only_about(key: Key, done: Run) -> Run:
+    """Less what the items of the other keys report."""
+    others = {name for each in done.choice.keys or () for name in (each, each.fixture)} - {key, key.fixture}
+    return replace(
+        done,
+        results=tuple(result for result in done.results if result.key not in others),
+        problems=tuple(each for each in done.problems if (each.subject or each.fixture) not in others),
+    )
 
 
 class Baselines(pytest.Collector):

@@ -119,7 +119,7 @@ def what_sketch_sees(smallest_visible: float | None) -> str:
     """Where no error is allowed, the sketch's hash decides."""
     if not smallest_visible:
         return "sketch: sees any change"
-    return f"sketch: sees one element off by {number(smallest_visible)}"
+    return f"sketch: would see one element off by {number(smallest_visible)}"
 
 
 def findings(result: Result) -> list[str]:
@@ -199,7 +199,9 @@ def counts(outcome: Outcome) -> str:
     if held := sum(bool(result.held) for result in outcome.results):
         parts.append(f"{held} held")
     if outcome.witnesses:
-        parts.append(f"{len(outcome.witnesses)} {'witness' if len(outcome.witnesses) == 1 else 'witnesses'}")
+        parts.insert(
+            0, f"{len(outcome.witnesses)} {'witness' if len(outcome.witnesses) == 1 else 'witnesses'}"
+        )
     if outcome.problems:
         parts.append(counted(len(outcome.problems), "problem"))
     return ", ".join(parts)

@@ -4,6 +4,7 @@ Release 0.1.0 stored the text of errors and skips, which may quote a password. I
 """
 
 import re
+from functools import lru_cache
 
 from baselinekit.model.failures import EXCEPTED, SKIPPED, FailureKind
 from baselinekit.model.shadows import NoShadow, WhyNoShadow
@@ -26,6 +27,7 @@ def why_no_shadow(stored: str) -> WhyNoShadow:
     return WhyNoShadow(why.kind, kind_of_failure(why.detail)) if why.kind is NoShadow.FAILED else why
 
 
+@lru_cache(maxsize=64)
 def as_it_was_written(stored: str) -> WhyNoShadow:
     if re.fullmatch(_NO_LONGER_A_REASON, stored):
         return WhyNoShadow(NoShadow.NOT_TRIED)

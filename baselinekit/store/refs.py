@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -79,6 +80,7 @@ def encode(ref: Ref) -> bytes:
     return ref.file or json.dumps(to_json(ref), indent=2, sort_keys=True).encode() + b"\n"
 
 
+@lru_cache(maxsize=20_000)  # The working tree, the index and HEAD have mostly the same.
 def decode(data: bytes, path: str) -> Ref:
     cure = f"Restore it with `git checkout HEAD -- {path}`, or run `baselinekit record` for its key."
     if re.search(rb"^(<{7}|>{7}) ", data, re.MULTILINE):

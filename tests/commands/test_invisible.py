@@ -84,3 +84,13 @@ def test_a_report_says_if_only_signs_changed(tmp_path, new, said, unsaid):
     repo.replace("lib.py", "x * 1", new)
     report = repo.kit("verify", code=1).text
     assert said in report and unsaid not in report
+
+
+def test_a_test_that_failed_at_first_gets_its_baseline_once_it_is_mended(tmp_path):
+    repo = suite(
+        tmp_path, "def f(x):\n    return x * 2\n", "def test_it():\n    assert lib.f(torch.ones(1)) == 3\n"
+    )
+    assert "it is left out" in repo.kit("record").text
+    repo.commit_unhooked("Guard the tests")
+    repo.replace("tests/test_it.py", "== 3", "== 2")
+    assert repo.verdicts("record") == {"cpu/tests/test_it/test_it/default": "new"}

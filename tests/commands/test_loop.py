@@ -1,5 +1,6 @@
 import hashlib
 import json
+import sys
 
 import pytest
 
@@ -318,3 +319,18 @@ def test_outside_a_project_the_error_says_what_to_run(empty):
     assert "no key was measured" in empty.kit("verify", code=1).stderr
     (empty.path / "baselines/fixtures").rmdir()
     assert "baselinekit init" in empty.kit("verify", code=2).stderr
+
+
+def test_record_and_the_hook_name_the_edit_that_was_not_staged(repo):
+    repo.scale("a", 3)
+    assert "Stage your edits too: git add model_a.py" in repo.kit("record", "--reason", "Three").text
+    assert "add those with `git add` and commit again" in repo.commit("Scale", code=1).text
+    repo.commit("Scale", "-a")
+    assert repo.block() == {A: ("changed", "Three")}
+
+
+def test_a_hook_whose_python_has_lost_baselinekit_says_so(repo, tmp_path):
+    repo.write({"../python": f'#!/bin/sh\nexec "{sys.executable}" -S "$@"\n', "README.md": "Edited.\n"})
+    (tmp_path / "python").chmod(0o755)
+    said = repo.commit("Edit", "-a", env={"BASELINEKIT_PYTHON": str(tmp_path / "python")}, code=1).text
+    assert "has no baselinekit. Install it there" in said and "Traceback" not in said

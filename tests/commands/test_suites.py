@@ -227,7 +227,7 @@ def test_what_cannot_be_guarded_gets_one_line_and_stops_nothing(suite):
     for name, (said, kept) in said_and_kept.items():
         assert re.search(rf"test_{name}/default .*{said}", suite.first_record)
         assert results[f"{NET}/test_{name}/default"]["verdict"] == "unmeasured"
-        assert results[f"{NET}/test_{name}/default"]["detail"] == f"left out: {kept}"
+        assert results[f"{NET}/test_{name}/default"]["detail"] == f"left out when it was recorded: {kept}"
     assert "tests/test_unimportable.py cannot be imported" in suite.first_record
     assert re.search("too slow for a hook.*test_slow", suite.first_record)
     assert (results[SHAPE]["verdict"], results[f"{NET}/test_slow/default"]["verdict"]) == (

@@ -16,6 +16,18 @@ def test_pytest_runs_each_key_as_an_item(repo):
     assert "1 passed, 3 deselected" in repo.run("pytest", "--baselines", "-k", B).stdout
 
 
+def test_the_selected_keys_of_a_file_are_measured_together_and_reported_apart(repo, tmp_path):
+    body = f"print(os.getpid(), file=open({str(tmp_path / 'runs')!r}, 'a'))\nreturn [1, 2, 3, 4][case.params['n']]"
+    repo.fixture("c", body, "variants=baselinekit.matrix(n=range(4))").kit("record")
+    repo.replace("baselines/fixtures/c.py", "[1, 2, 3, 4]", "[1, 2, 30, 40]")
+    repo.write({"../runs": ""})
+    said = repo.run("pytest", "--baselines", "-k", "cpu/c and not 3", code=1).stdout
+    assert "1 failed, 2 passed" in said
+    assert "changed    cpu/c/n=2" in said and "cpu/c/n=1" not in said and "cpu/c/n=3" not in said
+    first, second = repo.read("../runs").split()[:2]
+    assert first == second
+
+
 @pytest.mark.parametrize("words", [[], ["-n", "2"]], ids=["alone", "xdist"])
 def test_it_fails_when_no_key_could_be_measured(empty, words):
     empty.write(OTHER_TEST | {"baselinekit.toml": "[platforms.ipu]\navailable = 'builtins:bool'\n"})

@@ -72,7 +72,7 @@ def test_json_and_junit_name_the_layer_and_the_sketch(reported):
     assert [tensor["name"] for tensor in result["tensors"] if tensor["smallest_visible"]] == ["large"]
     failure = ElementTree.parse(reported[1] / "diff.xml").find(".//testcase[@name='cpu/c/default']/failure")
     assert "First diverging layer: <b>2" in failure.text
-    assert "sketch: sees one element off by" in failure.text
+    assert "sketch: would see one element off by" in failure.text
 
 
 def in_chromium(repo, file):

@@ -27,7 +27,8 @@ def files_with_the_secret(repo):
 def test_it_verifies_and_the_next_record_takes_its_text_out(old):
     results = old.results("verify", env={"ATEN_CPU_CAPABILITY": "default"})
     assert (
-        results.pop("cpu/tests/test_net/test_login/default")["detail"] == "left out: raised ConnectionError"
+        results.pop("cpu/tests/test_net/test_login/default")["detail"]
+        == "left out when it was recorded: raised ConnectionError"
     )
     assert [each["verdict"] for each in results.values()] == ["unchanged"] * 10
     # Its commit stands in for the baseline, and runs under the same kernels.

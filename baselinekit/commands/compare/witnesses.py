@@ -87,7 +87,8 @@ def vary(
         witnesses=tuple(witness for witness, _ in by_cause.values()),
         findings=tuple(finding for _, finding in by_cause.values()),
         reached=frozenset(found.reached),
-        summary=f"Compared {found.valid:,} valid variations of {found.tried:,} in {searched:.0f} s.{ending}",
+        summary=f"Compared {found.valid:,} variations that the old code accepts, of {found.tried:,} tried in "
+        f"{searched:.0f} s.{ending}",
         notes=(
             *trying.notes,
             *[f"no variation ran these changed lines: {first_few(missed, 10)}."] * bool(missed),

@@ -87,9 +87,10 @@ def _write_and_stage(project: Project, in_use: Framework, wanted: dict[str, str]
     edited = {change.path for change in git.changes(INDEX, WORKTREE, *wanted)} if wanted else set()
     lines = []
     for path, text in to_write.items():
+        verb = "Edited" if (git.root / path).exists() else "Wrote"
         write_atomically((git.root / path).resolve(), text.encode())
         remark = " (not staged: it has other edits)" if path in edited else ""
-        lines.append(f"Wrote {project.from_here(path)}{remark}")
+        lines.append(f"{verb} {project.from_here(path)}{remark}")
     git.stage({*to_write, *hook_files, *write_git_rules(project), *_first_fixtures(project)} - edited)
     return [*lines, *dict.fromkeys(remarks)]
 
@@ -154,7 +155,11 @@ def _test_entry(project: Project, given: str) -> str:
     path, separator, name = given.partition("::")
     entry = os.path.relpath(Path(path).resolve(), project.folder) + separator + name
     if not project.worktree.with_config(project.worktree.config._replace(tests=(entry,))).test_files():
-        what = "holds no test_*.py or *_test.py" if os.path.isdir(path) else "is no Python file or folder"
+        what = (
+            "holds no test_*.py or *_test.py"
+            if os.path.isdir(path)
+            else f"is no Python file or folder in {Path.cwd()}"
+        )
         raise BaselineError(f"--tests: {path} {what}. Name the files or folders that pytest would run.")
     return entry
 
