@@ -54,6 +54,7 @@ from parallel import Net, ddp
 
 torch.distributed.init_process_group("gloo")
 ddp(Net(), torch.randn(4, 6, 8), torch.randn(4, 6, 8), torch.randint(0, 2, (4, 6)))
+torch.distributed.barrier()
 torch.distributed.destroy_process_group()
 """
 # torchrun's own store listens on every interface, so its launcher is given one on loopback.

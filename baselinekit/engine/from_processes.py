@@ -8,7 +8,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property, partial
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from baselinekit import environment
 from baselinekit.checkout import Checkout
@@ -56,6 +56,14 @@ class MemoUse(Enum):
     IGNORE = auto()
 
 
+class _Look(NamedTuple):
+    """Whether a run that read these files was one of the side's own code."""
+
+    files_read: FilesRead
+    was_edited_meanwhile: bool
+    why_unfaithful: str
+
+
 class ProcessMeasurer:
     """A `Measurer`. It runs its own side itself, and has one more of its kind for each other side."""
 
@@ -79,7 +87,7 @@ class ProcessMeasurer:
         self._imports: dict[Job, Answer] = {}
         self._variables: dict[object, dict[str, str]] = {}
         self._private_sources: dict[object, PrivateSources] = {}
-        self._latest_look: tuple[FilesRead | None, bool, str] = None, False, ""
+        self._latest_look: _Look | None = None
         self._real_runs: dict[Key, Measured] = {}
         """The runs without instruments, whose lists of calls also stand for their shadows'."""
         if copies.needs_copy(self._project, side):
@@ -328,16 +336,16 @@ class ProcessMeasurer:
         return job.expects(answer) if answer.had_company else not (job.in_order and answer.is_out_of_order)
 
     def _why_unfaithful(self, answer: Imported | Measured) -> str:
-        return self._look_at(answer.files_read)[2]
+        return self._look_at(answer.files_read).why_unfaithful
 
     def _is_overtaken(self, answer: Imported | Measured) -> bool:
-        return self._look_at(answer.files_read)[1]
+        return self._look_at(answer.files_read).was_edited_meanwhile
 
-    def _look_at(self, files_read: FilesRead) -> tuple[FilesRead | None, bool, str]:
+    def _look_at(self, files_read: FilesRead) -> _Look:
         """Once for the tests that are reported together."""
-        if self._latest_look[0] is not files_read:
+        if not self._latest_look or self._latest_look.files_read is not files_read:
             why = faithful.why_unfaithful(files_read, self.side, self._on_disk, self._project)
-            self._latest_look = files_read, self._was_edited_meanwhile(files_read), why
+            self._latest_look = _Look(files_read, self._was_edited_meanwhile(files_read), why)
         return self._latest_look
 
     def _was_edited_meanwhile(self, files_read: FilesRead) -> bool:
