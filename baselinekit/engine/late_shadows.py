@@ -16,6 +16,10 @@ from baselinekit.store import headers
 
 MOST_NEW_TESTS_WITH_SHADOWS = 50
 LOGIC_NOT_COMPARED = "other rounding, logic not compared"
+_NO_LATER_EDIT = (
+    "The commit that recorded it gives the same bits here, so no later edit is the cause. If only the processor "
+    "differs, run `baselinekit record --shadows` for this key on the machine that recorded it."
+)
 
 
 def keys_to_put_off(new_tests: Mapping[Key, Measured], read_object: ReadObject) -> set[Key]:
@@ -51,6 +55,8 @@ def saying_what_was_compared(result: Result, ref: Ref, now: Measured) -> Result:
         if comparison.judged_by is JudgedBy.RULE and not result.failed:
             note = "The commit that recorded it gives the same bits here, so no shadow was needed."
             return replace(result, comparison=replace(comparison, notes=(note,)))
+        if result.failed:
+            return replace(result, comparison=replace(comparison, notes=(*comparison.notes, _NO_LATER_EDIT)))
     elif not old_run.measured and now.shadow:
         note = f"The logic was not compared, because {old_run.why_none or 'the commit that recorded it was not run'}."
         headline = LOGIC_NOT_COMPARED if comparison.cause is Cause.ROUNDING else ""

@@ -22,7 +22,7 @@ def scale(x):
 
 def norm(x):
     if "OTHER_MACHINE" in os.environ:
-        x = x * 3 / 3
+        x = x * 3 / 3 + (float(os.environ["OTHER_MACHINE"]) - 1)
     return x / (x.square().mean(-1, keepdim=True) + 1e-6).sqrt()
 
 
@@ -116,6 +116,11 @@ def test_bits_that_only_the_machine_moves_need_no_shadow(suite):
     suite.replace("library.py", "x + 1", "1 + x")
     said = suite.kit("verify", NORM, env={"OTHER_MACHINE": "1"}).stdout
     assert "gives the same bits here, so no shadow was needed" in said
+
+
+def test_a_failure_that_the_refs_commit_shares_is_blamed_on_no_edit(suite):
+    said = suite.kit("verify", NORM, env={"OTHER_MACHINE": "1.5"}, code=1).stdout
+    assert "no later edit is the cause" in said and "record --shadows" in said
 
 
 def test_explain_and_record_work_from_a_shadow_that_was_put_off(suite):
