@@ -197,11 +197,12 @@ def passing_again(results: Iterable[Result], known_failures: Mapping[Key, str]) 
 
 def weaknesses(measurements: Mapping[Key, Measurement]) -> Iterator[Problem]:
     measured = {key: each for key, each in sorted(measurements.items()) if isinstance(each, Measured)}
+    # Where the report would cut some off, those that give the same advice are told as one.
+    are_too_many = len({warning for each in measured.values() for warning in each.warnings}) > MOST_WARNINGS
     for key, each in measured.items():
         for warning in each.warnings:
             problem = Problem.of_key(ProblemKind.WEAK_FIXTURE, f"{key}: {warning}", key)
-            # Each test of a suite has its own names for values, so those that get the same advice are told as one.
-            yield replace(problem, cause=warning.rpartition(". ")[2]) if each.is_test else problem
+            yield replace(problem, cause=warning.rpartition(". ")[2]) if are_too_many else problem
 
 
 def gaps(

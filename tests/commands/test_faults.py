@@ -112,6 +112,7 @@ def test_an_interrupted_commit_keeps_unstaged_work(repo, tmp_path):
 def test_two_records_at_once_both_land(repo):
     for model in "ab":
         repo.scale(model, 3)
+    repo.git("add", "-A")
     for command in [repo.start("baselinekit", "record", model, "--reason", f"for {model}") for model in "ab"]:
         said = [line for line in command.communicate()[1].splitlines() if not line.startswith("Waiting for")]
         assert (said, command.returncode) == ([], 0)

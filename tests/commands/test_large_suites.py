@@ -182,14 +182,15 @@ def test_a_suite_can_be_adopted_piece_by_piece(tmp_path):
 
 
 def test_a_record_that_is_interrupted_goes_on_where_it_was(tmp_path):
-    repo, runs = Repo.new(tmp_path / "repo", FILES), tmp_path / "runs"
+    one_file = {name: text for name, text in FILES.items() if name != "tests/test_z.py"}
+    repo, runs = Repo.new(tmp_path / "repo", one_file), tmp_path / "runs"
     repo.git("add", "-A")
     repo.kit("init")
     runs.touch()
     env = {"RUNS": str(runs), "HANGS_IN_RUN": str(51 + 25 + 1)}
     with repo.start("baselinekit", "record", "--all", env=env) as process:
-        # The command hears of tests a moment after they end: here of two imports, 54 first runs and 25 repeats.
-        wait_until(lambda: len(list(repo.path.glob(".git/baselinekit/memo/*.json"))) == 2 + 54 + 25, 200)
+        # The command hears of tests a moment after they end: here of one import, 51 first runs and 25 repeats.
+        wait_until(lambda: len(list(repo.path.glob(".git/baselinekit/memo/*.json"))) == 1 + 51 + 25, 200)
         process.send_signal(signal.SIGINT)
     assert process.returncode
     runs.write_text("")

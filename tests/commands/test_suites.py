@@ -71,7 +71,7 @@ import torch
 from library import Halving, Net
 
 with open(os.environ["COUNTER"], "a") as file:
-    file.write("tests\\n")
+    file.write("tests\\n"), time.sleep(0.1)  # A quicker import is not worth sharing.
 GENERATOR = random.Random()
 
 

@@ -129,7 +129,7 @@ def suite(tmp_path_factory):
 
 def test_record_names_once_each_output_that_is_not_kept(suite):
     named = {
-        each.split("/")[3]: re.search(r"would pass: (.*)\. Register", each)[1]
+        each.split("/")[3]: re.search(r"would pass: (.*)\. To keep them", each)[1]
         for each in suite.first_record["warnings"]
         if "not kept" in each
     }

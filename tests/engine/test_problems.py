@@ -144,10 +144,7 @@ def test_a_problem_that_many_fixtures_share_is_reported_once_and_cured_for_all()
     assert problems.fixtures_to_record(outcome) == list("abcdef")
 
 
-@pytest.mark.parametrize(("is_test", "warnings"), [(True, 1), (False, 2)])
-def test_weak_tests_that_get_the_same_advice_are_one_warning(is_test, warnings):
-    runs = {
-        key: measured(1.0, is_test=is_test, warnings=(f"{key[4]}.w is zero. Mend it.",)) for key in (A, B)
-    }
-    said = problems.conclude(Purpose.RECORD, [], problems.weaknesses(runs)).warnings
-    assert len(said) == warnings and B in said[-1]
+@pytest.mark.parametrize(("keys", "warnings"), [(10, 10), (11, 1)])
+def test_warnings_with_the_same_advice_become_one_rather_than_be_cut_off(keys, warnings):
+    runs = {Key(f"cpu/t/{n}"): measured(1.0, warnings=(f"w{n} is zero. Mend it.",)) for n in range(keys)}
+    assert len(problems.conclude(Purpose.RECORD, [], problems.weaknesses(runs)).warnings) == warnings
