@@ -18,6 +18,7 @@ def test_pytest_runs_each_key_as_an_item(repo):
 
 def test_the_selected_keys_of_a_file_are_measured_together_and_reported_apart(repo, tmp_path):
     body = f"print(os.getpid(), file=open({str(tmp_path / 'runs')!r}, 'a'))\nreturn [1, 2, 3, 4][case.params['n']]"
+    repo.write({"baselinekit.toml": "jobs = 1\n"})  # A second core would take the second key.
     repo.fixture("c", body, "variants=baselinekit.matrix(n=range(4))").kit("record")
     repo.replace("baselines/fixtures/c.py", "[1, 2, 3, 4]", "[1, 2, 30, 40]")
     repo.write({"../runs": ""})
