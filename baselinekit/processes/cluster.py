@@ -95,10 +95,11 @@ class RayRunner:
         while pending:
             seconds = self._budget.seconds_left() if self._budget.is_limited else None
             done, late = self._ray.wait(list(pending), timeout=seconds)
-            task_jobs = pending.pop((done or late)[0])
+            first = (done or late)[0]
+            task_jobs = pending.pop(first)
             answers: Sequence[Answer]
             try:
-                answers, objects = self._ray.get((done or late)[0], timeout=None if done else 0)
+                answers, objects = self._ray.get(first, timeout=None if done else 0)
             except self._ray.exceptions.GetTimeoutError:  # The task ends when the command leaves the cluster.
                 answers, objects = [OUT_OF_TIME] * len(task_jobs), {}
             except self._ray.exceptions.RayError as error:

@@ -68,8 +68,8 @@ class Plugin:
     def verify(self, key: Key) -> Outcome:
         if key not in self._runs:
             batch = frozenset({key, *self._selected.pop(self._batch_of[key], ())})
-            self._runs |= dict.fromkeys(batch, run(self._measurer, Choice(keys=batch), self._store))
-        return outcome_of(_only_about(key, self._runs.pop(key)))
+            self._runs |= _split(run(self._measurer, Choice(keys=batch), self._store), batch)
+        return outcome_of(self._runs.pop(key))
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         for item in session.items:
@@ -108,14 +108,21 @@ class Plugin:
             terminalreporter.write_line(text.printable(line), red=True)
 
 
-def _only_about(key: Key, done: Run) -> Run:
-    """Less what the items of the other keys report."""
-    others = {name for each in done.choice.keys or () for name in (each, each.fixture)} - {key, key.fixture}
-    return replace(
-        done,
-        results=tuple(result for result in done.results if result.key not in others),
-        problems=tuple(each for each in done.problems if (each.subject or each.fixture) not in others),
-    )
+def _split(done: Run, keys: frozenset[Key]) -> dict[Key, Run]:
+    """For each key, the run less what the items of the other keys report."""
+    names = {name for key in keys for name in (key, key.fixture)}
+    results = {result.key: result for result in done.results}
+    of_no_item = [result for result in done.results if result.key not in keys]
+    owners = [(problem.subject or problem.fixture, problem) for problem in done.problems]
+    runs = {}
+    for key in keys:
+        own_result, own_names = [results[key]] if key in results else [], (key, key.fixture)
+        runs[key] = replace(
+            done,
+            results=(*own_result, *of_no_item),
+            problems=tuple(problem for owner, problem in owners if owner in own_names or owner not in names),
+        )
+    return runs
 
 
 class Baselines(pytest.Collector):
